@@ -1,0 +1,1 @@
+"""Mixture density models, and optimal transport between them."""
