@@ -1,0 +1,38 @@
+"""Checks of settings, with errors that name the setting and what it accepts."""
+
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+
+def check_integer(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
+
+
+def check_amount(name: str, value: Any, *, auto: bool = False) -> None:
+    """A finite number that is not negative, or, where allowed, "auto"."""
+    if auto and isinstance(value, str) and value == "auto":
+        return
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        other = ' or "auto"' if auto else ""
+        raise ValueError(f"{name} must be a finite number of at least 0{other}; got {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+@contextmanager
+def all_or_nothing(estimator: object) -> Iterator[None]:
+    """Put the estimator's attributes back if the body fails or is interrupted."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise

@@ -1,0 +1,319 @@
+"""The Deep GMM estimator."""
+
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from deepmix._checks import check_amount, check_choice, check_integer
+from deepmix.mixture._base import Mixture
+from deepmix.mixture._deep_settings import (
+    MAX_SCALES,
+    MAX_VALUES,
+    check_layer_sizes,
+    check_paths,
+    check_symmetries,
+)
+from deepmix.mixture._deep_steps import prior_for, start_top
+from deepmix.mixture._gaussian import GaussianMixture
+from deepmix.mixture._layers import Layers
+from deepmix.mixture._prior import Prior
+from deepmix.mixture._regularise import Regulariser, column_steps
+from deepmix.mixture._rows import Plan, Rows
+from deepmix.mixture._start import sample_size, without_gaps
+from deepmix.mixture._symmetry import Symmetries
+
+if TYPE_CHECKING:
+    from deepmix.mixture._deep_training import Training
+
+_WIDEST_START = 32  # A wider top layer grows by splitting.
+
+
+class DeepGaussianMixture(Mixture):
+    """Layers of affine maps over a standard normal: one Gaussian for each path through them.
+
+    Parameters
+    ----------
+    layer_sizes : tuple of int, default=(4, 2)
+        Nodes in each layer, from the top (the latent side) down. Raising them before a warm
+        ``fit`` or a ``partial_fit`` grows the fitted model by splitting its heaviest nodes.
+    assignment : {"coordinate", "hard", "soft"}, default="coordinate"
+        How training gives rows to paths: the best one by coordinate ascent, the best of all, or
+        all of them by their posteriors.
+    n_restarts : int, default=3
+        Starts of coordinate ascent in each E-step, besides the row's last path.
+    shortlist : int, optional
+        In "soft" and "hard" training, try only the paths under each row's ``shortlist`` most
+        likely pairs of top node and symmetry. Much faster, but the objective may then fall.
+    n_scales : int, default=1
+        Learned scalars that multiply the latent vector, which model contrast and heavy tails.
+    symmetries : array-like of shape (n_symmetries, n_features, n_features), optional
+        Invertible matrices, one of which acts after the last layer. Include the identity.
+    label_layer : int, optional
+        The layer whose nodes are the labels. By default the paths are, in C order.
+    prior_strength : float or "auto", default="auto"
+        The prior's weight in rows; 0 is maximum likelihood. "auto" is ``n_features + 2``.
+    reg_covar : float or "auto", default="auto"
+        Variance added to each column, as in `GaussianMixture`.
+    max_iter : int, default=100
+        The most EM iterations, growth included. The fitted model always has its full size.
+    m_step_max_iter : int, default=1000
+        The most L-BFGS-B iterations in an M-step. It stops sooner once its gains are small.
+    tol : float, default=1e-3
+        EM stops when the objective, in nats a row, changes by less.
+    n_init : int, default=1
+        The number of starts; the fit with the best objective is kept.
+    warm_start : bool, default=False
+        Whether ``fit`` goes on from the fitted model.
+    n_jobs : int, optional
+        Threads, as in joblib. None uses as many as BLAS would. Results do not depend on it.
+    random_state : int, RandomState or None
+        Seeds the start, the splits and ``sample``.
+    verbose : int, default=0
+        Above 0, fitting and long scoring show a progress bar.
+
+    Attributes
+    ----------
+    layer_matrices_ : list of ndarray of shape (layer_sizes[l], n_features, n_features)
+    layer_biases_ : list of ndarray of shape (layer_sizes[l], n_features)
+        Node ``i`` of layer ``l`` maps ``h`` to ``layer_matrices_[l][i] @ h + layer_biases_[l][i]``.
+    weights_ : ndarray of shape layer_sizes
+        The probability of each path.
+    scales_ : ndarray of shape (n_scales,)
+    scale_weights_ : ndarray of shape (layer_sizes[0], n_scales)
+    symmetry_weights_ : ndarray of shape (n_symmetries,)
+    history_ : list of dict
+        For each iteration: the penalised ``objective`` in nats a row, ``layer_sizes``, ``seconds``
+        of training so far, and an ``event``, which is None, "grew" or "revived".
+    n_iter_ : int
+    converged_ : bool
+    """
+
+    history_: list[dict[str, Any]]
+
+    def __init__(
+        self,
+        layer_sizes: tuple[int, ...] = (4, 2),
+        *,
+        assignment: str = "coordinate",
+        n_restarts: int = 3,
+        shortlist: int | None = None,
+        n_scales: int = 1,
+        symmetries: Any = None,
+        label_layer: int | None = None,
+        prior_strength: float | str = "auto",
+        reg_covar: float | str = "auto",
+        max_iter: int = 100,
+        m_step_max_iter: int = 1000,
+        tol: float = 1e-3,
+        n_init: int = 1,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.layer_sizes = layer_sizes
+        self.assignment = assignment
+        self.n_restarts = n_restarts
+        self.shortlist = shortlist
+        self.n_scales = n_scales
+        self.symmetries = symmetries
+        self.label_layer = label_layer
+        self.prior_strength = prior_strength
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.m_step_max_iter = m_step_max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def score_samples(self, X: Any, shortlist: int | None = None) -> np.ndarray:
+        """The exact log-density of each row, summed over all paths, of shape (n_samples,).
+
+        With ``shortlist``, a faster lower bound: the sum over the paths under each row's
+        ``shortlist`` most likely pairs of top node and symmetry.
+        """
+        if shortlist is not None:
+            check_integer("shortlist", shortlist, 1)
+        return self._map(X, "scores", (), np.float64, shortlist=shortlist)
+
+    def predict_paths(self, X: Any) -> np.ndarray:
+        """The most probable path of each row, of shape (n_samples, n_layers)."""
+        check_is_fitted(self)
+        return self._map(X, "best_paths", (self.weights_.ndim,), np.intp)
+
+    def to_gaussian_mixture(self) -> GaussianMixture:
+        """The same density, with a component for each path, scale and symmetry, in C order."""
+        check_is_fitted(self)
+        model = self._layers()
+        count = model.weights.size * len(model.scales) * len(model.symmetries)
+        if count > (limit := MAX_VALUES // model.n_features**2):
+            raise ValueError(
+                f"This model has {count:,} Gaussians, and a flat mixture of {model.n_features} "
+                f"columns is limited to {limit:,}. Score with the deep model itself, or fit a "
+                "smaller mixture to its samples."
+            )
+        flat = GaussianMixture.from_parameters(*model.flatten())
+        if hasattr(self, "feature_names_in_"):
+            flat.feature_names_in_ = self.feature_names_in_
+        return flat.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        sizes = check_layer_sizes(self.layer_sizes)
+        check_paths(sizes)
+        self._label_layer(len(sizes))
+        check_choice("assignment", self.assignment, ("coordinate", "hard", "soft"))
+        check_integer("n_restarts", self.n_restarts, 1)
+        check_integer("n_scales", self.n_scales, 1)
+        check_integer("m_step_max_iter", self.m_step_max_iter, 1)
+        check_amount("prior_strength", self.prior_strength, auto=True)
+        if self.n_scales > MAX_SCALES:
+            raise ValueError(f"n_scales is limited to {MAX_SCALES}; got {self.n_scales}.")
+        if self.shortlist is not None:
+            check_integer("shortlist", self.shortlist, 1)
+            if self.assignment == "coordinate":
+                raise ValueError('shortlist needs assignment="soft" or "hard".')
+
+    def _label_layer(self, depth: int) -> int | None:
+        layer = self.label_layer
+        if layer is not None and not (isinstance(layer, Integral) and -depth <= layer < depth):
+            raise ValueError(f"label_layer must be None or from 0 to {depth - 1}; got {layer!r}.")
+        return None if layer is None else layer % depth
+
+    def _n_nodes(self) -> int:
+        return max(self.layer_sizes)
+
+    @property
+    def _n_features_out(self) -> int:
+        layer = self._label_layer(self.weights_.ndim)
+        return self.weights_.size if layer is None else self.weights_.shape[layer]
+
+    def _fit(self, rows: Rows, warm: bool) -> None:
+        rng, best = check_random_state(self.random_state), None
+        for _ in range(1 if warm else self.n_init):
+            # All starts share the first one's prior, so that their objectives compare.
+            training = self._training(rows, warm, rng, best.prior if best else None)
+            training.fit(self._sizes(), self.max_iter, self.tol, bool(self.verbose))
+            if best is None or _objective(training) > _objective(best):
+                best = training
+        assert best is not None
+        self._adopt(best)
+
+    def _step(self, rows: Rows, warm: bool, step: float) -> None:
+        history = self.history_ if warm else []
+        training = self._training(rows, warm, check_random_state(self.random_state), None, history)
+        if warm:
+            training.step(self._sizes(), step)
+        else:
+            training.fit(self._sizes(), 2 + 4 * len(self._sizes()), 0.0, verbose=False)
+        self._adopt(training)
+
+    def _sizes(self) -> tuple[int, ...]:
+        return check_layer_sizes(self.layer_sizes)
+
+    def _training(
+        self,
+        rows: Rows,
+        warm: bool,
+        rng: np.random.RandomState,
+        prior: Prior | None,
+        history: list[dict[str, Any]] | None = None,
+    ) -> "Training":
+        from deepmix.mixture._deep_jobs import Search
+        from deepmix.mixture._deep_training import Training
+
+        d, sizes, history = rows.n_features, self._sizes(), list(history or [])
+        check_paths(sizes, d)
+        symmetries = check_symmetries(self.symmetries, d)
+        strength = d + 2.0 if isinstance(self.prior_strength, str) else float(self.prior_strength)
+        generator = np.random.default_rng([rng.randint(2**31), len(history)])
+        if warm:
+            model = self._resumed(symmetries)
+            noise = self._noise
+            if self.reg_covar != self._noise_setting:
+                regulariser = Regulariser(self.reg_covar, self._steps)
+                noise = regulariser.amount(model.weights.ravel(), *self._path_spreads())
+            prior = Prior(strength, self._prior_centre, self._prior_root, noise)
+        else:
+            top = min(sizes[0], _WIDEST_START)
+            sample = rows.sample(sample_size(top, d), generator)
+            self._steps = column_steps(sample.X)
+            X, weights = without_gaps(sample, top)
+            model = start_top(X, weights, top, self.n_scales, symmetries, self._steps, rng)
+            prior = prior or prior_for(model, strength, Regulariser(self.reg_covar, self._steps))
+        search = Search(self.assignment, self.n_restarts, self.shortlist)
+        return Training(
+            rows, model, prior, search, self.m_step_max_iter, self.n_jobs, generator, history
+        )
+
+    def _resumed(self, symmetries: Symmetries) -> Layers:
+        model, sizes = self._layers(), self._sizes()
+        shrunk = len(sizes) < len(model.sizes) or any(map(int.__lt__, sizes, model.sizes))
+        for name, changed in [
+            (f"layer_sizes can only grow, but went from {model.sizes} to {sizes}", shrunk),
+            ("n_scales changed", self.n_scales != len(model.scales)),
+            ("symmetries changed", not np.array_equal(symmetries.matrices, self._symmetries)),
+        ]:
+            if changed:
+                raise ValueError(
+                    f"{name}, so the fitted model cannot go on training. Set it back, or call fit "
+                    "with warm_start=False."
+                )
+        return model
+
+    def _adopt(self, training: "Training") -> None:
+        model, prior = training.model, training.prior
+        self.layer_matrices_ = [np.ascontiguousarray(A) for A in model.matrices]
+        self.layer_biases_ = [np.ascontiguousarray(b) for b in model.biases]
+        self.weights_, self.scales_ = model.weights, model.scales
+        self.scale_weights_, self.symmetry_weights_ = model.scale_weights, model.symmetry_weights
+        self.history_, self.n_iter_ = training.history, len(training.history)
+        self.converged_, self._symmetries = training.converged, model.symmetries.matrices
+        self._prior_centre, self._prior_root = prior.centre, prior.root
+        self._noise, self._noise_setting = prior.noise, self.reg_covar
+
+    def _layers(self) -> Layers:
+        return Layers(
+            self.layer_matrices_,
+            self.layer_biases_,
+            self.weights_,
+            self.scales_,
+            self.scale_weights_,
+            Symmetries(self._symmetries),
+            self.symmetry_weights_,
+        )
+
+    def _plan(self, rows: Rows, output: str, shortlist: int | None = None) -> Plan:
+        from deepmix.mixture._deep_jobs import Scoring
+
+        layer = self._label_layer(self.weights_.ndim)
+        return partial(Scoring, self._layers(), rows.single, output, layer, shortlist)
+
+    def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        X, paths = self._layers().sample(n, rng)
+        layer = self._label_layer(self.weights_.ndim)
+        return X, paths if layer is None else np.unravel_index(paths, self.weights_.shape)[layer]
+
+    def _n_parameters(self) -> int:
+        return self._layers().n_parameters()
+
+    def _path_spreads(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means and variances of the paths."""
+        model = self._layers()
+        roots = model.path_roots()
+        return model.path_means(), np.einsum("pij,pij->pi", roots, roots)
+
+    def _warn_of_collapse(self) -> None:
+        regulariser = Regulariser(self.reg_covar, self._steps)
+        regulariser.warn_of_collapse(self.weights_.ravel(), *self._path_spreads())
+
+
+def _objective(training: "Training") -> float:
+    return training.history[-1]["objective"] if training.history else -np.inf

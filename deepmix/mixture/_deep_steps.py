@@ -1,0 +1,134 @@
+"""The start and the M-step of a Deep GMM, as pure functions."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from deepmix.mixture._covariance import COVARIANCE_TYPES
+from deepmix.mixture._flat_start import Given, Starter
+from deepmix.mixture._layer_fit import LayerLoss, fit_layers
+from deepmix.mixture._layers import Layers, chunks
+from deepmix.mixture._moments import Moments, diagonals
+from deepmix.mixture._prior import SCALE_SHARE, Prior, typical_root
+from deepmix.mixture._regularise import Regulariser
+from deepmix.mixture._symmetry import Symmetries
+
+if TYPE_CHECKING:
+    from deepmix.mixture._deep_jobs import PathStatistics
+
+_SCALE_RANGE = (1e-3, 1e3)
+
+
+def start_top(
+    X: np.ndarray,
+    weights: np.ndarray,
+    size: int,
+    n_scales: int,
+    symmetries: Symmetries,
+    steps: np.ndarray,
+    rng: np.random.RandomState,
+) -> Layers:
+    """A model of one layer, from a sample of the rows."""
+    d = X.shape[1]
+    if not symmetries.trivial:
+        X = X @ symmetries.inverses[0].T
+    starter = Starter(X, weights, size, COVARIANCE_TYPES["full"], Regulariser("auto", steps), None)
+    flat = starter.start("auto", Given(), rng)
+    # Neighbouring scales overlap more, and so can lie further apart, in few dimensions.
+    places = np.linspace(-1, 1, n_scales) if n_scales > 1 else np.zeros(1)
+    reach = min(1.8, (n_scales - 1) / 2 * min(0.7, 2.4 / np.sqrt(d)))
+    shares = np.exp(-2 * places**2)
+    return Layers(
+        [flat.roots],
+        [flat.means],
+        flat.weights,
+        np.exp(reach * places),
+        np.tile(shares / shares.sum(), (size, 1)),
+        symmetries,
+        np.full(len(symmetries), 1 / len(symmetries)),
+    )
+
+
+def prior_for(model: Layers, strength: float, regulariser: Regulariser) -> Prior:
+    """The prior that suits a starting model of one layer."""
+    roots, means, weights = model.matrices[0], model.biases[0], model.weights
+    covariances = roots @ roots.mT
+    noise = regulariser.amount(weights, means, diagonals(covariances))
+    return Prior(strength, weights @ means, typical_root(covariances, weights), noise)
+
+
+def maximise(
+    statistics: "PathStatistics",
+    old: Layers,
+    prior: Prior,
+    max_iter: int,
+    n_jobs: int | None,
+    step: float = 1.0,
+) -> Layers:
+    """The next parameters; ``statistics`` is used up.
+
+    Below 1, ``step`` mixes the statistics with those that ``old`` itself expects. The prior then
+    takes the same share, so that it weighs against all the rows that the model remembers.
+    """
+    diagonals(statistics.moments.scatter)[...] += statistics.moments.weights[:, None] * prior.noise
+    if step < 1:
+        statistics = _blend(statistics, old, statistics.counts.sum() * (1 - step) / step)
+        prior = prior.scaled(step)
+    counts = statistics.counts.sum(axis=0)
+    loss = LayerLoss(statistics.moments, counts, old, prior, n_jobs)
+    matrices, biases = fit_layers(loss, max_iter)
+    weights = _shares(counts, prior.pseudo_count(len(counts), old.sizes[0]))
+    return replace(
+        old,
+        matrices=matrices,
+        biases=biases,
+        weights=weights.reshape(old.sizes),
+        scales=_scales(statistics, old),
+        scale_weights=_shares(
+            statistics.scale_counts, prior.pseudo_count(len(old.scales)) * SCALE_SHARE
+        ),
+        symmetry_weights=_shares(
+            statistics.counts.sum(axis=1), prior.pseudo_count(len(old.symmetries))
+        ),
+    )
+
+
+def _shares(counts: np.ndarray, extra: float) -> np.ndarray:
+    counts = np.maximum(counts + extra, 1e-15 * counts.sum() / counts.size)
+    return counts / counts.sum(axis=-1, keepdims=True)
+
+
+def _scales(statistics: "PathStatistics", old: Layers) -> np.ndarray:
+    """The matrices correct the overall size at the same time, so that is left out of this move."""
+    counts = statistics.scale_counts.sum(axis=0)
+    used = (counts > 1e-9 * counts.sum()) & (statistics.scale_distances > 0)
+    if used.sum() < 2:
+        return old.scales
+    moves = np.zeros(len(counts))
+    best = np.sqrt(statistics.scale_distances[used] / (old.n_features * counts[used]))
+    moves[used] = np.log(best / old.scales[used])
+    return np.clip(old.scales * np.exp(moves - counts @ moves / counts.sum()), *_SCALE_RANGE)
+
+
+def _blend(statistics: "PathStatistics", model: Layers, rows: float) -> "PathStatistics":
+    """Add the statistics that the model expects of so many of its own rows."""
+    d, top, lower = model.n_features, model.sizes[0], model.lower_maps()[0]
+    counts = rows * model.weights.reshape(top, -1)
+    weights = counts * (model.scale_weights @ model.scales**-2)[:, None]
+    means, moments = model.path_means().reshape(top, -1, d), statistics.moments
+    for part in chunks(top, lower.size):  # In place: the scatter of all paths is large.
+        roots = (lower.reshape(-1, d) @ model.matrices[0][part]).reshape(-1, d, d)
+        roots *= np.sqrt(counts[part]).reshape(-1, 1, 1)
+        expected = Moments(weights[part].ravel(), means[part].reshape(-1, d), roots @ roots.mT)
+        span = slice(part.start * len(lower), part.stop * len(lower))
+        arrays = moments.weights[span], moments.means[span], moments.scatter[span]
+        both = Moments(*arrays) + expected
+        arrays[0][:], arrays[1][:], arrays[2][:] = both.weights, both.means, both.scatter
+    scale_counts = counts.sum(axis=1)[:, None] * model.scale_weights
+    return replace(
+        statistics,
+        counts=statistics.counts + model.symmetry_weights[:, None] * counts.ravel(),
+        scale_counts=statistics.scale_counts + scale_counts,
+        scale_distances=statistics.scale_distances + scale_counts.sum(axis=0) * d * model.scales**2,
+    )

@@ -1,0 +1,199 @@
+"""Compiled loops over paths, scales and symmetries.
+
+Under top node ``i``, a squared distance ``m`` has the log-density ``logsumexp_j(intercepts[i, j] +
+slopes[j] * m)`` over the scales. Its largest term, the *rough* value, is cheap and is a lower bound
+within ``log(n_scales)``.
+"""
+
+import numpy as np
+
+from deepmix._compile import kernel
+
+_TILE = 192
+_LOWEST = -3e38
+
+
+@kernel(inline="always")
+def _over_scales(m: float, slopes: np.ndarray, intercepts: np.ndarray, top: int) -> float:
+    largest = -np.inf
+    for s in range(len(slopes)):
+        largest = max(largest, intercepts[top, s] + slopes[s] * m)
+    total = 0.0
+    for s in range(len(slopes)):
+        gap = intercepts[top, s] + slopes[s] * m - largest
+        if gap > -37.0:
+            total += np.exp(gap)
+    return largest + np.log(total)
+
+
+@kernel(fastmath={"contract"})
+def _rough(
+    m: np.ndarray, offset: float, slopes: np.ndarray, intercepts: np.ndarray, out: np.ndarray
+) -> None:
+    cast = out.dtype.type
+    slope, intercept = cast(slopes[0]), cast(intercepts[0] + offset)
+    for j in range(len(out)):
+        out[j] = intercept + slope * m[j]
+    for s in range(1, len(slopes)):
+        slope, intercept = cast(slopes[s]), cast(intercepts[s] + offset)
+        for j in range(len(out)):
+            value = intercept + slope * m[j]
+            out[j] = value if value > out[j] else out[j]
+
+
+@kernel
+def dense_joint(
+    distances: np.ndarray,
+    offsets: np.ndarray,
+    tops: np.ndarray,
+    slopes: np.ndarray,
+    intercepts: np.ndarray,
+    margin: float,
+) -> np.ndarray:
+    """Joint log-densities ``(c, n)``; rough where they are ``margin`` below the row's best."""
+    count, n = distances.shape
+    joint, best, rough = np.empty((count, n)), np.full(n, -np.inf), np.empty(n, distances.dtype)
+    for c in range(count):
+        _rough(distances[c], offsets[c], slopes, intercepts[tops[c]], rough)
+        row = joint[c]
+        for j in range(n):
+            row[j] = rough[j]
+            best[j] = rough[j] if rough[j] > best[j] else best[j]
+    if len(slopes) > 1:
+        for c in range(count):
+            for j in range(n):
+                if joint[c, j] >= best[j] - margin:
+                    value = _over_scales(distances[c, j], slopes, intercepts, tops[c])
+                    joint[c, j] = offsets[c] + value
+    return joint
+
+
+@kernel
+def listed_joint(
+    distances: np.ndarray,
+    codes: np.ndarray,
+    offsets: np.ndarray,
+    tops: np.ndarray,
+    slopes: np.ndarray,
+    intercepts: np.ndarray,
+    margin: float,
+) -> np.ndarray:
+    """As ``dense_joint``, where each row has candidates of its own."""
+    count, n = distances.shape
+    joint, best = np.empty((count, n)), np.full(n, -np.inf)
+    for c in range(count):
+        for j in range(n):
+            top, m, value = tops[codes[c, j]], distances[c, j], -np.inf
+            for s in range(len(slopes)):
+                term = intercepts[top, s] + slopes[s] * m
+                value = term if term > value else value
+            value += offsets[codes[c, j]]
+            joint[c, j] = value
+            best[j] = value if value > best[j] else best[j]
+    if len(slopes) > 1:
+        for c in range(count):
+            for j in range(n):
+                if joint[c, j] >= best[j] - margin:
+                    code = codes[c, j]
+                    value = _over_scales(distances[c, j], slopes, intercepts, tops[code])
+                    joint[c, j] = offsets[code] + value
+    return joint
+
+
+@kernel
+def rank(
+    distances: np.ndarray,
+    offsets: np.ndarray,
+    slopes: np.ndarray,
+    intercepts: np.ndarray,
+    size: int,
+) -> np.ndarray:
+    """The ``size`` best of ``distances (n_symmetries * N_0, n)`` by rough value, best first."""
+    count, n = distances.shape
+    chosen, values = np.empty((n, size), np.int64), np.full((n, size), -np.inf)
+    rough, bar = np.empty(n, distances.dtype), np.full(n, -np.inf, distances.dtype)
+    for c in range(count):
+        _rough(distances[c], offsets[c], slopes, intercepts[c % len(intercepts)], rough)
+        for j in range(n):
+            if rough[j] > bar[j] or c < size:
+                value, at = max(rough[j], _LOWEST), min(c, size - 1)
+                while at > 0 and values[j, at - 1] < value:
+                    values[j, at], chosen[j, at] = values[j, at - 1], chosen[j, at - 1]
+                    at -= 1
+                values[j, at], chosen[j, at] = value, c
+                bar[j] = values[j, size - 1]
+    return chosen
+
+
+@kernel(fastmath={"contract"})
+def sweep(
+    Y: np.ndarray,
+    sources: np.ndarray,
+    order: np.ndarray,
+    starts: np.ndarray,
+    stride: int,
+    count: int,
+    whiten: np.ndarray,
+    shifts: np.ndarray,
+) -> np.ndarray:
+    """Distances ``(count, items)`` from rows ``Y[sources]`` to paths ``p + stride * range(count)``.
+
+    ``order[starts[p]:starts[p + 1]]`` are the items whose first path is ``p``.
+    """
+    d = Y.shape[1]
+    out = np.empty((count, len(sources)))
+    tile, buffer = np.empty((_TILE, d), Y.dtype), np.empty(_TILE * d, Y.dtype)
+    total = np.empty(_TILE, Y.dtype)
+    for first in range(len(starts) - 1):
+        for start in range(starts[first], starts[first + 1], _TILE):
+            items = order[start : min(start + _TILE, starts[first + 1])]
+            n = len(items)
+            for j in range(n):
+                source, target = Y[sources[items[j]]], tile[j]
+                for i in range(d):
+                    target[i] = source[i]
+            white = buffer[: n * d].reshape(d, n)
+            for c in range(count):
+                path = first + c * stride
+                np.dot(whiten[path], tile[:n].T, white)
+                for j in range(n):
+                    total[j] = 0
+                for i in range(d):
+                    shift = shifts[path, i]
+                    for j in range(n):
+                        gap = white[i, j] - shift
+                        total[j] += gap * gap
+                for j in range(n):
+                    out[c, items[j]] = total[j]
+    return out
+
+
+@kernel
+def scale_posteriors(
+    distances: np.ndarray,
+    tops: np.ndarray,
+    weights: np.ndarray,
+    slopes: np.ndarray,
+    intercepts: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each entry's expected ``1 / scale^2``, and the summed weights and distances by scale."""
+    factors, shares = np.empty(len(distances)), np.empty(len(slopes))
+    counts, sums = np.zeros(intercepts.shape), np.zeros(len(slopes))
+    for at in range(len(distances)):
+        m, top, largest = distances[at], tops[at], -np.inf
+        for s in range(len(slopes)):
+            shares[s] = intercepts[top, s] + slopes[s] * m
+            largest = max(largest, shares[s])
+        total = 0.0
+        for s in range(len(slopes)):
+            gap = shares[s] - largest
+            shares[s] = 1.0 if gap == 0 else np.exp(gap) if gap > -37.0 else 0.0
+            total += shares[s]
+        factor = 0.0
+        for s in range(len(slopes)):
+            share = shares[s] / total
+            factor -= 2 * slopes[s] * share
+            counts[top, s] += weights[at] * share
+            sums[s] += weights[at] * share * m
+        factors[at] = factor
+    return factors, counts, sums

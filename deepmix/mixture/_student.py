@@ -1,0 +1,59 @@
+"""The Student-t mixture estimator."""
+
+from typing import Any
+
+from deepmix.mixture._covariance import COVARIANCE_TYPES, CovarianceType
+from deepmix.mixture._flat import FlatMixture
+
+
+class StudentMixture(FlatMixture):
+    """A mixture of full-covariance Student-t components, each with learned degrees of freedom.
+
+    The parameters mean what they do in `GaussianMixture`.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_components,)
+    means_ : ndarray of shape (n_components, n_features)
+    covariances_ : ndarray of shape (n_components, n_features, n_features)
+        The shape matrices, as in ``scipy.stats.multivariate_t``. A component's own covariance is
+        ``dof / (dof - 2)`` times its shape matrix.
+    precisions_, precisions_cholesky_ : ndarray
+        Their inverses, and the upper factors of those.
+    dof_ : ndarray of shape (n_components,)
+        Degrees of freedom, from 0.1 to 1000.
+    converged_, n_iter_, lower_bound_, lower_bounds_
+        As in `GaussianMixture`.
+    """
+
+    _starting_dof = 10.0
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        tol: float = 1e-3,
+        reg_covar: float | str = "auto",
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "auto",
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.n_jobs = n_jobs
+
+    def _kind(self) -> CovarianceType:
+        return COVARIANCE_TYPES["full"]

@@ -1,0 +1,6 @@
+"""Images in; patch rows, densities and maps out."""
+
+from deepmix.patches._images import read_image
+from deepmix.patches._sampling import patch_symmetries, sample_patches
+
+__all__ = ["patch_symmetries", "read_image", "sample_patches"]
