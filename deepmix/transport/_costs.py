@@ -1,0 +1,175 @@
+"""Ground costs that are read a block at a time: a stored matrix, or distances between points."""
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Protocol
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from deepmix.transport._checks import Floats, Integers
+
+Block = tuple[Integers, Integers, Floats]
+
+# Each metric as a function of the differences of coordinates. All grow with each of them.
+_NORMS = {
+    "euclidean": lambda gaps: np.sqrt(np.einsum("ij,ij->i", gaps, gaps)),
+    "sqeuclidean": lambda gaps: np.einsum("ij,ij->i", gaps, gaps),
+    "cityblock": lambda gaps: np.abs(gaps).sum(axis=1),
+    "chebyshev": lambda gaps: np.abs(gaps).max(axis=1),
+}
+METRICS = tuple(_NORMS)
+
+_BLOCK_ENTRIES = 1 << 16
+_STORED_ENTRIES = 1 << 22  # up to here, storing the distances beats computing them at each sweep
+_TILE = 128  # points in a box
+
+
+class Costs(Protocol):
+    def arrange(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
+        """Order rows and columns so that, as far as is known, neighbours are alike."""
+
+    def take(self, rows: Integers, columns: Integers) -> "Costs":
+        """The costs between some of the rows and columns."""
+
+    def dense(self) -> Floats:
+        """The whole matrix."""
+
+    def blocks(self, f: Floats, g: Floats) -> Iterator[Block]:
+        """Yield rows, columns and their costs: at least every cost under ``f[i] + g[j]``."""
+
+    def row_transform(self, g: Floats) -> Floats:
+        """The largest f with ``f[i] + g[j] <= cost[i, j]``."""
+
+    def column_transform(self, f: Floats) -> Floats:
+        """The largest g with ``f[i] + g[j] <= cost[i, j]``."""
+
+    def pairs(self, rows: Integers, columns: Integers) -> Floats:
+        """The cost from each of ``rows`` to its counterpart in ``columns``."""
+
+    def allowed_range(self) -> float:
+        """How far apart the finite costs lie, or inf if no route is forbidden."""
+
+
+class MatrixCosts:
+    def __init__(self, matrix: Floats) -> None:
+        self.matrix = matrix
+
+    def arrange(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
+        return rows, columns
+
+    def take(self, rows: Integers, columns: Integers) -> Costs:
+        if (len(rows), len(columns)) == self.matrix.shape:
+            return self
+        return MatrixCosts(self.matrix[rows[:, None], columns])
+
+    def dense(self) -> Floats:
+        return self.matrix
+
+    def blocks(self, f: Floats, g: Floats) -> Iterator[Block]:
+        for part in row_slices(len(f), len(g), _BLOCK_ENTRIES << 7):
+            yield np.arange(len(f))[part], np.arange(len(g)), self.matrix[part]
+
+    def row_transform(self, g: Floats) -> Floats:
+        f = np.empty(len(self.matrix))
+        for part in row_slices(*self.matrix.shape):
+            (self.matrix[part] - g).min(axis=1, out=f[part])
+        f[f == np.inf] = 0  # with no allowed route, any value will do
+        return f
+
+    def column_transform(self, f: Floats) -> Floats:
+        least = ((self.matrix[p] - f[p, None]).min(axis=0) for p in row_slices(*self.matrix.shape))
+        g = reduce(np.minimum, least)
+        g[g == np.inf] = 0
+        return g
+
+    def pairs(self, rows: Integers, columns: Integers) -> Floats:
+        return self.matrix[rows, columns]
+
+    def allowed_range(self) -> float:
+        allowed = self.matrix < np.inf
+        if allowed.all():
+            return np.inf
+        return float(self.matrix.max(where=allowed, initial=-np.inf)) - float(self.matrix.min())
+
+
+class PointCosts:
+    def __init__(self, x: Floats, y: Floats, metric: str) -> None:
+        self.x, self.y, self.metric = x, y, metric
+
+    def arrange(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
+        if len(rows) * len(columns) <= _BLOCK_ENTRIES:
+            return rows, columns
+        return rows[_spatial_order(self.x[rows])], columns[_spatial_order(self.y[columns])]
+
+    def take(self, rows: Integers, columns: Integers) -> Costs:
+        part = PointCosts(self.x[rows], self.y[columns], self.metric)
+        return MatrixCosts(part.dense()) if len(rows) * len(columns) <= _STORED_ENTRIES else part
+
+    def dense(self) -> Floats:
+        return cdist(self.x, self.y, self.metric)
+
+    def blocks(self, f: Floats, g: Floats) -> Iterator[Block]:
+        for tile, least in self._tiles():
+            yield from self._split(tile, np.flatnonzero(least - g <= f[tile].max()))
+
+    def row_transform(self, g: Floats) -> Floats:
+        f = np.empty(len(self.x))
+        for tile, least in self._tiles():
+            # Any one column bounds f from above, and most columns cannot get under that bound.
+            least -= g
+            best = least.argmin(keepdims=True)
+            bound = (cdist(self.x[tile], self.y[best], self.metric) - g[best]).max()
+            for rows, columns, block in self._split(tile, np.flatnonzero(least <= bound)):
+                block -= g[columns]
+                f[rows] = block.min(axis=1)
+        return f
+
+    def column_transform(self, f: Floats) -> Floats:
+        return PointCosts(self.y, self.x, self.metric).row_transform(f)
+
+    def _tiles(self) -> Iterator[tuple[Integers, Floats]]:
+        """Yield runs of rows, with a lower bound on their cost to each column."""
+        coordinates = self.y.T.copy()
+        for start in range(0, len(self.x), _TILE):
+            tile = np.arange(start, min(start + _TILE, len(self.x)))
+            low, high = self.x[tile].min(axis=0), self.x[tile].max(axis=0)
+            gaps = coordinates - np.clip(coordinates, low[:, None], high[:, None])
+            yield tile, _NORMS[self.metric](gaps.T) * (1 - 1e-13)
+
+    def _split(self, tile: Integers, columns: Integers) -> Iterator[Block]:
+        if len(columns):
+            y = self.y[columns]
+            for part in row_slices(len(tile), len(columns), _BLOCK_ENTRIES << 2):
+                yield tile[part], columns, cdist(self.x[tile[part]], y, self.metric)
+
+    def pairs(self, rows: Integers, columns: Integers) -> Floats:
+        return _NORMS[self.metric](self.x[rows] - self.y[columns])
+
+    def allowed_range(self) -> float:
+        return np.inf
+
+
+def row_slices(n: int, m: int, entries: int = _BLOCK_ENTRIES) -> list[slice]:
+    """Split ``n`` rows of ``m`` into blocks of about ``entries``."""
+    height = max(1, entries // m)
+    return [slice(start, start + height) for start in range(0, n, height)]
+
+
+def typical_cost(costs: Floats) -> float:
+    """A middling cost, of those that are positive and finite."""
+    sample = np.sort(costs[:: (len(costs) >> 7) | 1])
+    low, high = sample.searchsorted((5e-324, np.inf))
+    return float(sample[(low + high) // 2]) if low < high else 1.0
+
+
+def _spatial_order(points: Floats) -> Integers:
+    """The order of a k-d tree's leaves: each aligned run of 4, 8, 16... points is one of its cells."""
+    places = np.arange(len(points))
+    order = places
+    for bits in range((len(points) - 1).bit_length(), 2, -1):
+        sorted_points, starts, cells = points[order], places[:: 1 << bits], places >> bits
+        extent = np.maximum.reduceat(sorted_points, starts)
+        extent -= np.minimum.reduceat(sorted_points, starts)
+        order = order[np.lexsort((sorted_points[places, extent.argmax(axis=1)[cells]], cells))]
+    return order

@@ -1,0 +1,209 @@
+"""Exact transport by column generation.
+
+The simplex works on a few arcs for each node. A sweep over all costs then finds those that its
+potentials undervalue, and the two alternate until a sweep finds none, which proves the plan optimal.
+The first arcs are chosen by the potentials of a coarse copy of the problem, solved the same way.
+"""
+
+import math
+
+import numpy as np
+
+from deepmix.transport import _pricing, _small
+from deepmix.transport._checks import Floats, Integers, NoPlanError, read_only
+from deepmix.transport._costs import Costs, typical_cost
+from deepmix.transport._masses import DUST, is_dust, to_units, unit_exponent
+from deepmix.transport._network import Arcs, Network
+from deepmix.transport._result import Shipments, Solution
+from deepmix.transport._simplex import FIRST_TOLL, TOLL_RANGE
+
+_FIRST_ARCS = 10  # for each node
+_MORE_ARCS = 4  # for each node, at each sweep
+_KEPT_ARCS = 12  # for each node
+_ALL_ARCS = 128  # with at most this many for each node, offering them all is faster than choosing
+_SMALL = 1 << 16  # entries
+_GROUP = 4  # nodes merged into one in the coarse copy
+
+
+def solve(a: Floats, b: Floats, costs: Costs, mass: float) -> Solution:
+    """Move ``mass``, which is at most the smaller total, as cheaply as possible."""
+    if len(a) * len(b) <= _SMALL and (solution := _solve_small(a, b, costs.dense(), mass)):
+        return solution
+    # No bin can use more than the mass moved, so a larger one need not set the unit.
+    a, b = np.minimum(a, 2 * mass), np.minimum(b, 2 * mass)
+    exponent = unit_exponent(max(a.sum(), b.sum()))
+    supply, demand = to_units(a, exponent), to_units(b, exponent)
+    rows, columns = costs.arrange(supply.nonzero()[0], demand.nonzero()[0])
+    problem = _Problem(
+        supply[rows], demand[columns], costs.take(rows, columns), round(math.ldexp(mass, exponent))
+    )
+    (i, j, amounts), duals, n_pivots = problem.solve()
+
+    f, g = np.empty(len(a)), np.empty(len(b))
+    f[rows], g[columns] = duals[: len(rows)], duals[len(rows) :]
+    if len(rows) < len(a):
+        (empty,) = (supply == 0).nonzero()
+        values = costs.take(empty, columns).row_transform(g[columns])
+        f[empty] = np.minimum(values, f[rows].max() if problem.spare_supply else np.inf)
+    if len(columns) < len(b):
+        (empty,) = (demand == 0).nonzero()
+        values = costs.take(np.arange(len(a)), empty).column_transform(f)
+        g[empty] = np.minimum(values, g[columns].max() if problem.spare_demand else np.inf)
+    # The side with mass to spare peaks at zero. If neither has, the two sides weigh the same.
+    if problem.spare_supply or problem.spare_demand:
+        level = f.max() if problem.spare_supply else -g.max()
+    else:
+        level = ((a / mass) @ f - (b / mass) @ g) / 2
+    shipments = Shipments(rows[i], columns[j], np.ldexp(amounts, -exponent))
+    return Solution(shipments, f - level, g + level, n_pivots)
+
+
+def _solve_small(a: Floats, b: Floats, cost: Floats, mass: float) -> Solution | None:
+    n = len(a)
+    rows, columns = np.empty(n + len(b), np.int64), np.empty(n + len(b), np.int64)
+    amounts, duals = np.empty(len(rows)), np.empty(len(rows))
+    count, n_pivots = _small.solve(
+        np.concatenate((a, b)), read_only(cost), mass, rows, columns, amounts, duals
+    )
+    shipments = Shipments(rows[:count], columns[:count], amounts[:count])
+    return Solution(shipments, duals[:n], duals[n:], n_pivots) if count else None
+
+
+class _Problem:
+    """Transport between positive integer weights.
+
+    The nodes are: a source that fills spare demand, if there is any; the rows; the columns; and a
+    sink that takes spare supply, if there is any.
+    """
+
+    def __init__(self, supply: Integers, demand: Integers, costs: Costs, mass: int) -> None:
+        self.supply, self.demand, self.costs, self.mass = supply, demand, costs, mass
+        self.n, self.m = len(supply), len(demand)
+        self.dust = int(DUST * mass) + self.n + self.m
+        self.spare_supply, self.spare_demand = (
+            spare if spare > self.dust else 0
+            for spare in (int(supply.sum()) - mass, int(demand.sum()) - mass)
+        )
+        self.first = 1 if self.spare_demand else 0
+        self.real = slice(self.first, self.first + self.n + self.m)
+        self.complete = self.n * self.m <= _ALL_ARCS * (self.n + self.m)
+
+    def solve(self) -> tuple[tuple[Integers, Integers, Integers], Floats, int]:
+        """Return the shipments, the potentials of the rows and columns, and the pivots taken."""
+        n, base = self.n, self._base()
+        arcs = self._all_arcs(base) if self.complete else self._first_arcs(base)
+        toll = FIRST_TOLL * typical_cost(arcs.costs)
+        supplies = np.concatenate((self.supply, self.demand))
+        if self.spare_supply or self.spare_demand:
+            supplies = np.r_[self.spare_demand, supplies, self.spare_supply]
+            supplies, arcs = supplies[supplies > 0], arcs.joined(self._spare_arcs())
+        n_pivots = 0
+        while True:
+            network = Network(supplies, self.first + n, arcs, toll)
+            first_toll = network.toll
+            self._route(network, base)
+            n_pivots += network.n_pivots
+            i, j, amounts = network.shipments()
+            keep = ~is_dust(amounts, np.minimum(supplies[i], supplies[j]), self.mass)
+            keep &= (i >= self.real.start) & (j < self.real.stop)
+            i, j, amounts = i[keep] - self.first, j[keep] - self.real.start - n, amounts[keep]
+            # Where the costs in use turn out far below the first guess, they need finer ticks.
+            dearest = (self.costs.pairs(i, j) - base[i] - base[n + j]).max()
+            if network.toll > first_toll or not 1e-300 < dearest < first_toll / TOLL_RANGE:
+                return (i, j, amounts), base + network.potentials()[self.real], n_pivots
+            toll = FIRST_TOLL * dearest
+
+    def _route(self, network: Network, base: Floats) -> None:
+        allowed_range = None
+        while True:
+            network.optimise()
+            if not self.complete and self._offer_more(network, base):
+                continue
+            if network.unrouted() <= 2 * self.dust:
+                return
+            if allowed_range is None:
+                allowed_range = self.costs.allowed_range()
+            if network.toll > (self.n + self.m) * allowed_range:  # dearer than any detour
+                raise NoPlanError
+            network.raise_toll()
+
+    def _base(self) -> Floats:
+        """What can be taken off each row and column, leaving the same best plan and no cost below 0."""
+        f = np.zeros(self.n) if self.spare_supply else self.costs.row_transform(np.zeros(self.m))
+        g = self.costs.column_transform(f)
+        if self.spare_demand:
+            g[:] = g.min()
+        return np.concatenate((f, g))
+
+    def _all_arcs(self, base: Floats) -> Arcs:
+        n, m = self.n, self.m
+        reduced = self.costs.dense() - base[:n, None] - base[n:]
+        nodes = np.arange(self.real.start, self.real.stop, dtype=np.uint32)
+        return Arcs(nodes[:n].repeat(m), nodes[None, n:].repeat(n, 0).ravel(), reduced.ravel())
+
+    def _spare_arcs(self) -> Arcs:
+        """Mass that stays where it is costs nothing."""
+        nodes = np.arange(self.real.start, self.real.stop, dtype=np.uint32)
+        rows = nodes[: self.n if self.spare_supply else 0]
+        columns = nodes[self.n if self.spare_demand else len(nodes) :]
+        tails = np.concatenate((rows, np.zeros_like(columns)))
+        heads = np.concatenate((np.full_like(rows, self.real.stop), columns))
+        return Arcs(tails, heads, np.zeros(len(tails)))
+
+    def _first_arcs(self, base: Floats) -> Arcs:
+        random = np.random.default_rng(0)
+        rows, supply = _merge(self.supply, random)
+        columns, demand = _merge(self.demand, random)
+        all_rows, all_columns = np.arange(self.n), np.arange(self.m)
+        try:
+            coarse = _Problem(supply, demand, self.costs.take(rows, columns), self.mass)
+            g = coarse.solve()[1][len(rows) :]
+        except ValueError:  # the routes that it kept do not suffice
+            f, g = base[: self.n], base[self.n :]
+        else:
+            f = self.costs.take(all_rows, columns).row_transform(g)
+            g = self.costs.column_transform(f)
+        # A few rows and columns show how much slack the arcs that will be kept have.
+        rows, columns = random.integers(self.n, size=12), random.integers(self.m, size=12)
+        slacks = (
+            self.costs.take(rows, all_columns).dense() - f[rows, None] - g,
+            (self.costs.take(all_rows, columns).dense() - f[:, None] - g[columns]).T,
+        )
+        bar = max(np.sort(np.partition(s, _FIRST_ARCS)[:, _FIRST_ARCS])[-3] for s in slacks)
+        guess = np.concatenate((f, g)) - base
+        return self._cheapest(base, guess, _FIRST_ARCS, np.nextafter(bar, np.inf))
+
+    def _offer_more(self, network: Network, base: Floats) -> bool:
+        """Offer the arcs that would lower the cost most, if there are any."""
+        duals = network.potentials()
+        found = self._cheapest(base, duals[self.real], _MORE_ARCS, -2 * network.tick)
+        if not len(found.costs):
+            return False
+        tails, heads, costs = network.arcs
+        limit = _KEPT_ARCS * len(duals)
+        if len(costs) > 1.5 * limit:
+            slack = costs - duals[tails] - duals[heads]
+            slack[(tails < self.real.start) | (heads >= self.real.stop)] = -np.inf
+            keep = slack <= np.partition(slack, limit)[limit]
+            network.arcs = Arcs(tails[keep], heads[keep], costs[keep])
+        network.arcs = found.joined(network.arcs)
+        return True
+
+    def _cheapest(self, base: Floats, duals: Floats, count: int, bar: float) -> Arcs:
+        """Sweep for each node's ``count`` arcs of least slack, of those under ``bar``."""
+        n, shape = self.n, (len(base), count)
+        slacks, partners, costs = np.full(shape, bar), np.full(shape, -1), np.empty(shape)
+        reach = base + duals + 1e-15 * (np.abs(base) + np.abs(duals))
+        for rows, columns, block in self.costs.blocks(reach[:n] + bar, reach[n:]):
+            _pricing.shortlist(
+                read_only(block), rows, columns + n, base, duals, slacks, partners, costs
+            )
+        tails, heads, costs = _pricing.list_arcs(partners, costs)
+        return Arcs(tails + np.uint32(self.first), heads + np.uint32(self.first), costs)
+
+
+def _merge(weights: Integers, random: np.random.Generator) -> tuple[Integers, Integers]:
+    """Give the weight of each run of nodes to one of them, drawn in proportion to its own."""
+    starts = np.arange(0, len(weights), _GROUP)
+    totals, ends = np.add.reduceat(weights, starts), weights.cumsum()
+    return ends.searchsorted(totals.cumsum() - random.integers(totals)), totals

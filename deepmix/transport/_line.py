@@ -1,0 +1,73 @@
+"""Transport along a line, where the best plan matches equal quantiles."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from deepmix.transport._checks import Floats, Integers, as_floats, check_weights, match_total
+from deepmix.transport._costs import PointCosts
+from deepmix.transport._masses import is_dust, to_units, unit_exponent
+from deepmix.transport._result import Shipments, Solution
+
+
+def emd_1d(a: ArrayLike | None, b: ArrayLike | None, positions: ArrayLike | None = None) -> float:
+    """The Earth Mover's Distance between two histograms over the same bins on a line.
+
+    Parameters
+    ----------
+    a, b : array-like of shape (n_bins,), or None
+        Weights, with equal totals. None is uniform weights that sum to 1.
+    positions : array-like of shape (n_bins,), optional
+        Where the bins lie, in any order. By default they are 0, 1, 2...
+
+    Returns
+    -------
+    float
+        The least work, mass times distance, that turns ``a`` into ``b``.
+    """
+    if a is None and b is None and positions is None:
+        raise ValueError("a, b and positions are all None, so the number of bins is unknown.")
+    known = next(values for values in (a, b, positions) if values is not None)
+    size = max(1, np.size(known))
+    first = check_weights(a, "a", size)
+    second = match_total(check_weights(b, "b", size), math.fsum(first.tolist()), "a and b")
+    order, gaps = order_bins(positions, size)
+    return float(np.abs((first - second)[order].cumsum()[:-1]) @ gaps)
+
+
+def order_bins(positions: ArrayLike | None, size: int) -> tuple[Integers, Floats]:
+    """The bins from left to right, and the gaps between them."""
+    if positions is None:
+        return np.arange(size), np.ones(size - 1)
+    places = as_floats(positions, "positions")
+    if places.shape != (size,) or not np.isfinite(places).all():
+        raise ValueError(f"positions must be {size} finite numbers, one for each bin.")
+    order = places.argsort(kind="stable")
+    return order, np.diff(places[order])
+
+
+def solve_by_sorting(a: Floats, b: Floats, costs: PointCosts) -> Solution:
+    """Couple equal totals of points on a line, under a convex function of their distance."""
+    rows, columns = (points[:, 0].argsort(kind="stable") for points in (costs.x, costs.y))
+    exponent = unit_exponent(a.sum())
+    supply, demand = to_units(a, exponent), to_units(b, exponent)
+    # The plan is a staircase: it steps down where a row runs out, and right where a column does.
+    row_ends, column_ends = supply[rows].cumsum(), demand[columns].cumsum()
+    total = min(row_ends[-1], column_ends[-1])
+    ends = np.concatenate((row_ends[:-1], column_ends[:-1]))
+    steps = ends.argsort(kind="stable")
+    down = steps < len(rows) - 1
+    i, j = rows[np.r_[0, down.cumsum()]], columns[np.r_[0, (~down).cumsum()]]
+    amounts = np.diff(np.r_[0, np.minimum(ends[steps], total), total])
+
+    # Each step changes the cost by the change in one potential. Summing outwards from the median
+    # keeps a distant point of no weight from costing the others their precision.
+    prices = costs.pairs(i, j)
+    middle = int(ends[steps].searchsorted(total // 2))
+    f, g = np.empty(len(a)), np.empty(len(b))
+    for values, nodes, changes in ((f, i, np.diff(prices) * down), (g, j, np.diff(prices) * ~down)):
+        before, after = -changes[:middle][::-1].cumsum()[::-1], changes[middle:].cumsum()
+        values[nodes] = np.r_[before, 0, after] + prices[middle] / 2
+    keep = ~is_dust(amounts, np.minimum(supply[i], demand[j]), total)
+    return Solution(Shipments(i[keep], j[keep], np.ldexp(amounts[keep], -exponent)), f, g, 0)

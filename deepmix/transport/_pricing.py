@@ -1,0 +1,114 @@
+"""Kernels that sweep a block of costs for the arcs worth offering to the simplex."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepmix._compile import kernel
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+
+@kernel
+def shortlist(
+    block: Floats,
+    rows: Integers,
+    columns: Integers,
+    base: Floats,
+    dual: Floats,
+    slacks: Floats,
+    partners: Integers,
+    costs: Floats,
+) -> None:
+    """Keep, for each node, the arcs of least slack that it has met so far.
+
+    ``rows`` and ``columns`` are the block's nodes. An arc's cost is its entry less the ``base`` of
+    both its ends, and its slack is that less their ``dual``. The last three arguments have a
+    sorted row for each node; ``slacks`` starts at the level that an arc must be under.
+    """
+    width, worst = len(columns), slacks.shape[1] - 1
+    column_base, column_dual, column_bar = np.empty(width), np.empty(width), np.empty(width)
+    for j in range(width):
+        column_base[j], column_dual[j] = base[columns[j]], dual[columns[j]]
+        column_bar[j] = slacks[columns[j], worst]
+    n_words = (width + 7) // 8
+    hits = np.zeros(8 * n_words, np.uint8)
+    words = hits.view(np.uint64)  # eight tests at a glance
+    # Costs often fall steadily towards a diagonal. Taken in order, each would displace the last.
+    row_step, word_step = _stride(len(rows)), _stride(n_words)
+    i = word = 0
+    for _ in range(len(rows)):
+        i = (i + row_step) % len(rows)
+        row = rows[i]
+        row_base, row_dual, row_bar = base[row], dual[row], slacks[row, worst]
+        for j in range(width):
+            slack = block[i, j] - row_base - column_base[j] - column_dual[j] - row_dual
+            hits[j] = (slack < row_bar) | (slack < column_bar[j])
+        for _ in range(n_words):
+            word += word_step
+            word -= n_words if word >= n_words else 0
+            if not words[np.uint64(word)]:
+                continue
+            for k in range(np.uint64(8 * word), np.uint64(min(8 * word + 8, width))):
+                cost = block[i, k] - row_base - column_base[k]
+                slack = cost - column_dual[k] - row_dual
+                if slack < row_bar:
+                    row_bar = _insert(slacks, partners, costs, row, slack, columns[k], cost)
+                if slack < column_bar[k]:
+                    column_bar[k] = _insert(slacks, partners, costs, columns[k], slack, row, cost)
+
+
+@kernel
+def _stride(count: int) -> int:
+    """A step that visits each of ``count`` places once, spread evenly."""
+    step = max(1, int(0.618 * count))
+    while True:
+        divisor, rest = count, step
+        while rest:
+            divisor, rest = rest, divisor % rest
+        if divisor == 1:
+            return step
+        step += 1
+
+
+@kernel
+def _insert(
+    slacks: Floats,
+    partners: Integers,
+    costs: Floats,
+    node: int,
+    slack: float,
+    partner: int,
+    cost: float,
+) -> float:
+    place = worst = slacks.shape[1] - 1
+    while place and slack < slacks[node, place - 1]:
+        slacks[node, place] = slacks[node, place - 1]
+        partners[node, place] = partners[node, place - 1]
+        costs[node, place] = costs[node, place - 1]
+        place -= 1
+    slacks[node, place], partners[node, place], costs[node, place] = slack, partner, cost
+    return slacks[node, worst]
+
+
+@kernel
+def list_arcs(
+    partners: Integers, costs: Floats
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
+    """Turn the shortlists into tails, heads and costs, best first and with no arc twice."""
+    n_nodes, depth = partners.shape
+    tails, heads = np.empty(partners.size, np.uint32), np.empty(partners.size, np.uint32)
+    listed = np.empty(partners.size)
+    count = 0
+    for rank in range(depth):
+        for node in range(n_nodes):
+            partner = partners[node, rank]
+            new = partner >= 0
+            if new:
+                for earlier in range(rank + (partner < node)):
+                    new &= partners[partner, earlier] != node
+            if new:
+                tails[count], heads[count] = min(node, partner), max(node, partner)
+                listed[count] = costs[node, rank]
+                count += 1
+    return tails[:count], heads[:count], listed[:count]

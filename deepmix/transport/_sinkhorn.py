@@ -1,0 +1,184 @@
+"""Entropic transport, and the divergence that is built on it."""
+
+import math
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp
+from sklearn.exceptions import ConvergenceWarning
+
+from deepmix.transport._checks import (
+    Floats,
+    check_choice,
+    check_count,
+    check_number,
+    check_points,
+    check_problem,
+    check_weights,
+    match_total,
+)
+from deepmix.transport._costs import METRICS, MatrixCosts, PointCosts, row_slices
+from deepmix.transport._emd import transport
+from deepmix.transport._result import TransportResult
+from deepmix.transport._rounding import round_within
+from deepmix.transport._scaling import Scaling
+
+MAX_DIVERGENCE_POINTS = 20_000
+_LEAST_TOL = 1e-14
+_NO_WEIGHT = 1e-18  # of the total: too little to change any sum
+_HUGE = 1e4  # times the cost of an average unit of mass
+
+
+def sinkhorn(
+    a: ArrayLike | None,
+    b: ArrayLike | None,
+    cost: ArrayLike,
+    epsilon: float,
+    *,
+    tol: float = 1e-9,
+    max_iter: int = 100_000,
+) -> TransportResult:
+    """The plan that minimises its cost less ``epsilon`` times its entropy.
+
+    It is stable at any ``epsilon``, and there is no method to choose.
+
+    Parameters
+    ----------
+    a, b : array-like of shapes (n,) and (m,), or None
+        Weights, with equal totals. None is uniform weights that sum to 1.
+    cost : array-like of shape (n, m)
+        The price of moving one unit. It may be negative, and ``inf`` forbids a route.
+    epsilon : float
+        The weight of the entropy, in the units of ``cost``.
+    tol : float
+        Stop once the L1 error of the marginals is this share of the total mass, at least 1e-14.
+        The plan is then rounded onto the marginals, along routes that are not forbidden or huge.
+    max_iter : int
+        The most iterations to take. If they run out, a ``ConvergenceWarning`` is given and
+        ``converged`` is false, but the plan still has the right marginals.
+
+    Returns
+    -------
+    result
+        With the attributes that ``emd`` describes. ``cost`` is the plan's work alone, and
+        ``objective`` adds ``epsilon * sum(plan * log(plan))``. Before rounding, the plan is
+        ``a[i] * b[j] * exp((f[i] + g[j] - cost[i, j]) / epsilon)`` for the ``potentials``
+        ``(f, g)``. ``n_iter`` counts Sinkhorn, Newton and conjugate-gradient steps.
+    """
+    a, b, matrix = check_problem(a, b, cost)
+    epsilon = check_number(epsilon, "epsilon")
+    if check_number(tol, "tol") < _LEAST_TOL:
+        raise ValueError(f"tol is {tol}, which rounding puts out of reach. Use 1e-14 or more.")
+    max_iter = check_count(max_iter, "max_iter")
+    mass = math.fsum(a.tolist())
+    a, b = a / mass, match_total(b, mass, "a and b") / mass
+    if matrix.max() == np.inf:  # scaling would never end on a problem with no plan
+        transport(a, b, MatrixCosts(np.where(matrix < np.inf, 0, np.inf)))
+
+    # The unknowns belong to the columns, so let those be the smaller side.
+    with np.errstate(over="ignore", under="ignore"):
+        if len(b) <= len(a):
+            plan, f, g, converged, scaling = _solve(a, b, matrix, epsilon, tol, max_iter)
+        else:
+            plan, g, f, converged, scaling = _solve(b, a, matrix.T, epsilon, tol, max_iter)
+            plan = plan.T
+    if not converged:
+        warnings.warn(
+            f"sinkhorn ran out of its {max_iter} iterations, at epsilon {scaling.epsilon:.3g} and "
+            f"a marginal error of {scaling.error:.3g}. The plan is feasible but not optimal. Raise "
+            "max_iter, tol or epsilon, or use emd.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    plan *= mass
+    work = entropy = 0.0
+    for rows in row_slices(*plan.shape):
+        used = plan[rows] > 0
+        amounts = plan[rows][used]
+        work += float((amounts * matrix[rows][used]).sum())
+        entropy -= float((amounts * np.log(amounts)).sum())
+    level = (a @ f - b @ g) / 2
+    offset = epsilon * math.log(mass) / 2
+    potentials = f - level - offset, g + level - offset
+    objective = work - epsilon * entropy
+    return TransportResult(work, work / mass, objective, potentials, converged, scaling.n_iter, plan)
+
+
+def _solve(
+    a: Floats, b: Floats, cost: Floats, epsilon: float, tol: float, max_iter: int
+) -> tuple[Floats, Floats, Floats, bool, Scaling]:
+    """Scale and round the part of the problem that has weight, and extend it to the rest."""
+    rows, columns = a > _NO_WEIGHT, b > _NO_WEIGHT
+    whole = rows.all() and columns.all()
+    scaling = Scaling(a[rows], b[columns], cost.copy() if whole else cost[np.ix_(rows, columns)])
+    converged = scaling.run(epsilon, tol, max_iter)
+    part = scaling.finish()
+    usual = scaling.epsilon + abs(a[rows] @ scaling.f + b[columns] @ scaling.g - scaling.floor)
+    round_within(part, a[rows], b[columns], scaling.slack, _HUGE * usual)
+    if whole:
+        return part, scaling.f, scaling.g, converged, scaling
+
+    plan, f, g = np.zeros(cost.shape), np.empty(len(a)), np.empty(len(b))
+    plan[np.ix_(rows, columns)], f[rows], g[columns] = part, scaling.f, scaling.g
+    f[~rows] = _soft_minimum(cost[np.ix_(~rows, columns)] - scaling.g, b[columns], epsilon)
+    g[~columns] = _soft_minimum(cost[np.ix_(rows, ~columns)].T - scaling.f, a[rows], epsilon)
+    return plan, f, g, converged, scaling
+
+
+def _soft_minimum(values: Floats, weights: Floats, epsilon: float) -> Floats:
+    """Of each row. It is 0 where no route is allowed, since any potential will then do."""
+    least = values.min(axis=1)
+    allowed = least < np.inf
+    soft = np.zeros(len(values))
+    if allowed.any():
+        logits = (least[allowed, None] - values[allowed]) / epsilon + np.log(weights)
+        soft[allowed] = least[allowed] - epsilon * logsumexp(logits, axis=1)
+    return soft
+
+
+def sinkhorn_divergence(
+    x: ArrayLike,
+    y: ArrayLike,
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
+    *,
+    epsilon: float,
+    metric: str = "sqeuclidean",
+) -> float:
+    """The entropic objective between two sets of points, less half that of each with itself.
+
+    Unlike the objective, it is zero between equal sets. As ``epsilon`` falls it tends to the cost
+    of ``emd_points``.
+
+    Parameters
+    ----------
+    x : array-like of shape (n, d) or (n,)
+    y : array-like of shape (m, d) or (m,)
+        At most 20,000 points each.
+    a, b : array-like of shapes (n,) and (m,), optional
+        The points' weights, with equal totals. None is uniform weights that sum to 1.
+    epsilon : float
+        The weight of the entropy, in the units of the ground cost.
+    metric : {"sqeuclidean", "euclidean", "cityblock", "chebyshev"}
+        The ground cost. Only under ``"chebyshev"`` can the divergence be negative.
+
+    Returns
+    -------
+    float
+    """
+    check_choice(metric, "metric", METRICS)
+    check_number(epsilon, "epsilon")
+    x, y = check_points(x, y)
+    if max(len(x), len(y)) > MAX_DIVERGENCE_POINTS:
+        raise ValueError(
+            f"sinkhorn_divergence stores all distances, and takes at most {MAX_DIVERGENCE_POINTS:,} "
+            f"points a side, not {max(len(x), len(y)):,}. Take a sample, or use emd_points."
+        )
+    a, b = check_weights(a, "a", len(x)), check_weights(b, "b", len(y))
+    between, first, second = (
+        sinkhorn(u, v, PointCosts(p, q, metric).dense(), epsilon).objective
+        for u, v, p, q in ((a, b, x, y), (a, a, x, x), (b, b, y, y))
+    )
+    divergence = between - (first + second) / 2
+    return divergence if metric == "chebyshev" else max(divergence, 0.0)

@@ -1,0 +1,94 @@
+"""The usual small problem in one kernel, since array calls would take ten times the pivots' time."""
+
+import math
+
+import numpy as np
+
+from deepmix._compile import kernel
+from deepmix.transport._checks import Floats, Integers
+from deepmix.transport._masses import DUST, DUST_OF_BIN
+from deepmix.transport._simplex import (
+    FIRST_TOLL,
+    PARENT,
+    TOLL,
+    TOLL_RANGE,
+    count_ticks,
+    improve,
+    plant,
+)
+
+
+@kernel
+def solve(
+    weights: Floats,
+    cost: Floats,
+    mass: float,
+    rows: Integers,
+    columns: Integers,
+    amounts: Floats,
+    duals: Floats,
+) -> tuple[int, int]:
+    """Fill the last four arrays, and return the numbers of shipments and of pivots.
+
+    ``weights`` and ``duals`` have the rows and then the columns. No shipments means that the
+    problem needs the general solver: it has an empty bin, mass to spare or a wide range of costs.
+    """
+    n, m = cost.shape
+    root = n + m
+    unit = math.ldexp(1.0, math.frexp(mass)[1] - 60)
+    flow = np.empty(root, np.int64)
+    excess = 0.0
+    for node in range(root):
+        if not 0 < unit <= weights[node] <= 2 * mass:
+            return 0, 0
+        flow[node] = np.rint(weights[node] / unit)
+        excess += weights[node] if node < n else -weights[node]
+    if abs(excess) > 1e-12 * mass:
+        return 0, 0
+
+    # Take off each row's least cost and then each column's, and list every arc.
+    tails, heads = np.empty(n * m + root, np.uint32), np.empty(n * m + root, np.uint32)
+    reduced, ticks = np.empty(n * m), np.empty(n * m + root, np.int64)
+    for node in range(root):
+        duals[node] = np.inf
+        tails[n * m + node], heads[n * m + node] = (node, root) if node < n else (root, node)
+    for i in range(n):
+        least = np.inf
+        for j in range(m):
+            least = min(least, cost[i, j])
+        duals[i] = least
+        for j in range(m):
+            duals[n + j] = min(duals[n + j], cost[i, j] - least)
+    total = 0.0
+    for i in range(n):
+        for j in range(m):
+            tails[i * m + j], heads[i * m + j] = i, n + j
+            reduced[i * m + j] = cost[i, j] - duals[i] - duals[n + j]
+            total += reduced[i * m + j]
+    if not (total == 0 or 1e-280 < total < 1e280):
+        return 0, 0
+    tick = math.ldexp(1.0, math.frexp(FIRST_TOLL * total / (n * m))[1]) / TOLL
+    count_ticks(reduced, tick, ticks)
+
+    tree, height = np.empty((5, root + 1), np.uint32), np.empty(root + 1, np.int64)
+    plant(tree, height, n)
+    n_pivots, _ = improve(tree, flow, height, n, tails, heads, ticks, np.int64(1 << 62))
+
+    count, unrouted, dearest, level = np.int64(0), 0.0, 0.0, 0.0
+    for node in range(root):
+        parent, amount = np.int64(tree[PARENT, node]), flow[node] * unit
+        sign = 1 if node < n else -1
+        duals[node] += sign * (height[node] - height[0]) * tick
+        level += sign * duals[node] * (weights[node] / mass) / 2
+        if parent == root:
+            unrouted += amount
+        elif amount > min(DUST * mass, DUST_OF_BIN * min(weights[node], weights[parent])):
+            rows[count], columns[count] = min(node, parent), max(node, parent) - n
+            amounts[count] = amount
+            dearest = max(dearest, reduced[rows[count] * m + columns[count]])
+            count += 1
+    for node in range(root):
+        duals[node] -= level if node < n else -level
+    if unrouted > DUST * mass or 0 < dearest < tick * TOLL / TOLL_RANGE:
+        return 0, 0
+    return count, n_pivots
