@@ -10,6 +10,12 @@ _LN2_LOW = 1.4286068203094173e-06
 GROUP_TILE = 256
 
 
+@kernel(inline="always")
+def larger(a: float, b: float) -> float:
+    """Adding zero stops ``x[j] = larger(y, x[j])`` from becoming a masked store, slow on AMD."""
+    return (a if a > b else b) + np.float32(0.0)  # type: ignore[return-value]
+
+
 @kernel(fastmath={"contract"})
 def _exponentiate(values: np.ndarray, top: np.ndarray, sums: np.ndarray, floor: float) -> None:
     """``exp(values - top)`` to rounding, 0 below ``floor``. A call to libm would not vectorise."""
@@ -48,7 +54,7 @@ def softmax(
             for j in range(len(row)):
                 value = offset + slope * row[j]
                 row[j] = value
-                top[j] = value if value > top[j] else top[j]
+                top[j] = larger(value, top[j])
         for c in range(k):
             _exponentiate(values[c, start:stop], top, sums, floor)
         for j in range(len(sums)):

@@ -8,9 +8,9 @@ within ``log(n_scales)``.
 import numpy as np
 
 from deepmix._compile import kernel
+from deepmix.mixture._kernels import larger
 
 _TILE = 192
-_LOWEST = -3e38
 
 
 @kernel(inline="always")
@@ -30,15 +30,19 @@ def _over_scales(m: float, slopes: np.ndarray, intercepts: np.ndarray, top: int)
 def _rough(
     m: np.ndarray, offset: float, slopes: np.ndarray, intercepts: np.ndarray, out: np.ndarray
 ) -> None:
-    cast = out.dtype.type
-    slope, intercept = cast(slopes[0]), cast(intercepts[0] + offset)
+    cast, last = out.dtype.type, len(slopes) - 1
+    slope, intercept = cast(slopes[last]), cast(intercepts[last] + offset)
     for j in range(len(out)):
         out[j] = intercept + slope * m[j]
-    for s in range(1, len(slopes)):
-        slope, intercept = cast(slopes[s]), cast(intercepts[s] + offset)
+    for s in range(0, last, 4):  # Four scales to each load and store.
+        t, u, v = min(s + 1, last), min(s + 2, last), min(s + 3, last)
+        a0, a1, a2, a3 = cast(slopes[s]), cast(slopes[t]), cast(slopes[u]), cast(slopes[v])
+        b0, b1 = cast(intercepts[s] + offset), cast(intercepts[t] + offset)
+        b2, b3 = cast(intercepts[u] + offset), cast(intercepts[v] + offset)
         for j in range(len(out)):
-            value = intercept + slope * m[j]
-            out[j] = value if value > out[j] else out[j]
+            x = m[j]
+            best = larger(larger(b0 + a0 * x, b1 + a1 * x), larger(b2 + a2 * x, b3 + a3 * x))
+            out[j] = larger(best, out[j])
 
 
 @kernel
@@ -58,7 +62,7 @@ def dense_joint(
         row = joint[c]
         for j in range(n):
             row[j] = rough[j]
-            best[j] = rough[j] if rough[j] > best[j] else best[j]
+            best[j] = larger(rough[j], best[j])
     if len(slopes) > 1:
         for c in range(count):
             for j in range(n):
@@ -110,17 +114,33 @@ def rank(
 ) -> np.ndarray:
     """The ``size`` best of ``distances (n_symmetries * N_0, n)`` by rough value, best first."""
     count, n = distances.shape
-    chosen, values = np.empty((n, size), np.int64), np.full((n, size), -np.inf)
-    rough, bar = np.empty(n, distances.dtype), np.full(n, -np.inf, distances.dtype)
+    rough = np.empty_like(distances)
+    # The least of the maxima of ``size`` groups is a bar that few candidates pass.
+    maxima = np.full((size, n), -np.inf, distances.dtype)
     for c in range(count):
-        _rough(distances[c], offsets[c], slopes, intercepts[c % len(intercepts)], rough)
+        row, group = rough[c], maxima[(c + c // len(intercepts)) % size]
+        _rough(distances[c], offsets[c], slopes, intercepts[c % len(intercepts)], row)
         for j in range(n):
-            if rough[j] > bar[j] or c < size:
-                value, at = max(rough[j], _LOWEST), min(c, size - 1)
-                while at > 0 and values[j, at - 1] < value:
-                    values[j, at], chosen[j, at] = values[j, at - 1], chosen[j, at - 1]
-                    at -= 1
-                values[j, at], chosen[j, at] = value, c
+            group[j] = larger(row[j], group[j])
+    bar = np.full(n, np.inf, distances.dtype)
+    for g in range(size):
+        for j in range(n):
+            bar[j] = min(bar[j], maxima[g, j])
+    chosen, values = np.empty((n, size), np.int64), np.empty((n, size), distances.dtype)
+    filled, passed = np.zeros(n, np.int64), np.empty(n + 1, np.uint32)
+    for c in range(count):
+        row, found = rough[c], np.uint64(0)
+        for j in range(n):
+            passed[found] = j
+            found += np.uint64(not row[j] < bar[j])
+        for j in passed[:found]:
+            value, at = row[j], min(filled[j], size - 1)
+            while at > 0 and values[j, at - 1] < value:
+                values[j, at], chosen[j, at] = values[j, at - 1], chosen[j, at - 1]
+                at -= 1
+            values[j, at], chosen[j, at] = value, c
+            filled[j] += 1
+            if filled[j] >= size and values[j, size - 1] > bar[j]:
                 bar[j] = values[j, size - 1]
     return chosen
 

@@ -1,0 +1,28 @@
+"""From log-densities to two-sided anomaly scores."""
+
+import numpy as np
+
+N_QUANTILES = 2001
+_TAIL = 20  # Quantiles at each end that set how fast the score grows beyond them.
+
+
+def calibrate(log_densities: np.ndarray) -> np.ndarray:
+    """Evenly spaced quantiles of the training patches' log-densities."""
+    return np.quantile(log_densities, _levels())
+
+
+def anomaly_scores(log_densities: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """Minus the log of the share of training patches that lie further out, on either side.
+
+    Past the quantiles each tail is taken as exponential, so that stranger still scores higher.
+    """
+    levels, rise = _levels(), np.log(2 * _TAIL + 1)
+    scores = np.interp(log_densities, quantiles, -np.log(2 * np.minimum(levels, 1 - levels)))
+    low, high = quantiles[0], quantiles[-1]
+    scores += np.maximum(low - log_densities, 0) * rise / max(quantiles[_TAIL] - low, 1e-6)
+    scores += np.maximum(log_densities - high, 0) * rise / max(high - quantiles[-_TAIL - 1], 1e-6)
+    return scores
+
+
+def _levels() -> np.ndarray:
+    return (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES

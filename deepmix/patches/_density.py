@@ -1,0 +1,147 @@
+"""A density over the patches of images."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.base import BaseEstimator, DensityMixin, clone
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from deepmix._checks import check_amount, check_integer
+from deepmix.patches._calibration import anomaly_scores, calibrate
+from deepmix.patches._images import all_grey_levels, grey_levels
+from deepmix.patches._sampling import draw, generator, to_rows
+from deepmix.patches._stream import Budget, default_estimator, train
+
+MAX_PATCH_SIZE = 32
+_SAMPLE = 100_000  # Patches for an estimator that fits a fixed sample.
+_SCORED = 20_000  # Patches for the calibration, and for `score`.
+_TILE_VALUES = 2**23
+
+
+class PatchDensity(DensityMixin, BaseEstimator):
+    """Fit a density to the patches of images, and score and map other images.
+
+    Parameters
+    ----------
+    estimator : estimator, optional
+        Any density estimator with ``fit`` and ``score_samples``; it is cloned. The default is a
+        `DeepGaussianMixture` with scales and the 8 symmetries, whose size suits the budget.
+    patch_size : int, default=8
+        The side of a patch, from 2 to 32 pixels.
+    n_patches : int, optional
+        How many patches to draw in all. Without ``max_time``, a given estimator is fitted to one
+        sample of 100,000, and the default one sees a stream of 1,000,000.
+    max_time : float, optional
+        Seconds to train for, with ``partial_fit`` on fresh patches. A deep model starts small and
+        grows to its full size. The result then depends on the machine's speed.
+    random_state : int, RandomState or None
+        Seeds the patches and their noise, and an estimator that has no seed of its own.
+    verbose : int, default=0
+        Above 0, training and long maps show a progress bar.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted estimator, which scores the rows of `sample_patches`.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        patch_size: int = 8,
+        n_patches: int | None = None,
+        max_time: float | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.patch_size = patch_size
+        self.n_patches = n_patches
+        self.max_time = max_time
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, images: Any, y: Any = None) -> Self:
+        """Fit to arrays, paths or folders, one or many."""
+        return self._fit(images, stop=lambda: False)
+
+    def _fit(self, images: Any, stop: Callable[[], bool]) -> Self:
+        """A stream ends early, with its last complete model, once ``stop()`` is true."""
+        self._check_settings()
+        size, budget = self.patch_size, Budget.of(self.n_patches, self.max_time)
+        levels, rng = all_grey_levels(images, size), generator(self.random_state)
+        given = self.estimator is not None
+        model = clone(self.estimator) if given else default_estimator(size, budget)
+        if model.get_params().get("random_state", 0) is None:
+            model.set_params(random_state=int(rng.integers(2**31)))
+        if given and self.max_time is None:
+            model.fit(draw(levels, self.n_patches or _SAMPLE, size, False, rng, np.float64))
+        else:
+            train(
+                model,
+                lambda n: draw(levels, n, size, False, rng, np.float32),
+                budget,
+                stop,
+                bool(self.verbose),
+            )
+        scores = model.score_samples(draw(levels, _SCORED, size, False, rng, np.float32))
+        fitted = model, calibrate(scores), int(rng.integers(2**31))
+        self.estimator_, self._quantiles, self._seed = fitted
+        return self
+
+    def score(self, images: Any, y: Any = None) -> float:
+        """The mean log-density, in nats, of 20,000 patches drawn evenly from the images."""
+        size = self._fitted_size()
+        levels, rng = all_grey_levels(images, size), np.random.default_rng(self._seed)
+        rows = draw(levels, max(_SCORED, len(levels)), size, False, rng, np.float64)
+        return float(self.estimator_.score_samples(rows).mean())
+
+    def score_map(self, image: Any, stride: int = 1) -> np.ndarray:
+        """The log-density of each patch of one image.
+
+        Entry ``[i, j]`` is the patch whose top left corner is ``(i * stride, j * stride)``.
+        """
+        size = self._fitted_size()
+        check_integer("stride", stride, 1)
+        windows = sliding_window_view(grey_levels(image, size), (size, size))[::stride, ::stride]
+        scores, rng = np.empty(windows.shape[:2]), np.random.default_rng(self._seed)
+        step = _TILE_VALUES // size**2
+        starts = range(0, scores.size, step)
+        for start in tqdm(starts, desc="map", unit="tile", delay=1.0, disable=not self.verbose):
+            places = np.divmod(np.arange(start, min(start + step, scores.size)), scores.shape[1])
+            rows = to_rows(windows[places].reshape(-1, size**2), rng, np.float32)
+            scores[places] = self.estimator_.score_samples(rows)
+        return scores
+
+    def anomaly_map(self, image: Any, stride: int = 1) -> np.ndarray:
+        """How strange each patch is, laid out as in `score_map`. Higher is stranger.
+
+        A score of ``s`` means that a share ``exp(-s)`` of training patches have a density as
+        extreme, low or high: a blank spot on a texture has a very high one.
+        """
+        scores = self.score_map(image, stride)
+        for row in scores:
+            row[:] = anomaly_scores(row, self._quantiles)
+        return scores
+
+    def _fitted_size(self) -> int:
+        check_is_fitted(self)
+        width = getattr(self.estimator_, "n_features_in_", self.patch_size**2 - 1)
+        if width != self.patch_size**2 - 1:
+            raise ValueError("patch_size changed after the fit. Set it back, or fit again.")
+        return self.patch_size
+
+    def _check_settings(self) -> None:
+        check_integer("patch_size", self.patch_size, 2)
+        if self.patch_size > MAX_PATCH_SIZE:
+            raise ValueError(f"patch_size is limited to {MAX_PATCH_SIZE}; got {self.patch_size}.")
+        if self.n_patches is not None:
+            check_integer("n_patches", self.n_patches, 2)
+        if self.max_time is not None:
+            check_amount("max_time", self.max_time)
+            if self.estimator is not None and not hasattr(self.estimator, "partial_fit"):
+                raise ValueError("max_time needs an estimator with partial_fit. Leave it out.")
