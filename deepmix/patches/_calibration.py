@@ -8,6 +8,11 @@ _TAIL = 20  # Quantiles at each end that set how fast the score grows beyond the
 
 def calibrate(log_densities: np.ndarray) -> np.ndarray:
     """Evenly spaced quantiles of the training patches' log-densities."""
+    if not np.isfinite(log_densities).all():
+        raise ValueError(
+            "The estimator gives some training patches a log-density that is not finite. Use one "
+            "whose density is positive everywhere."
+        )
     return np.quantile(log_densities, _levels())
 
 

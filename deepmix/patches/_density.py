@@ -1,6 +1,7 @@
 """A density over the patches of images."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from deepmix._checks import check_amount, check_integer
+from deepmix.mixture import DeepGaussianMixture
 from deepmix.patches._calibration import anomaly_scores, calibrate
 from deepmix.patches._images import all_grey_levels, grey_levels
-from deepmix.patches._sampling import draw, generator, to_rows
-from deepmix.patches._stream import Budget, default_estimator, train
+from deepmix.patches._sampling import check_patch_size, draw, generator, to_rows
+from deepmix.patches._stream import Budget, default_estimator, patch_model, train
 
-MAX_PATCH_SIZE = 32
 _SAMPLE = 100_000  # Patches for an estimator that fits a fixed sample.
 _SCORED = 20_000  # Patches for the calibration, and for `score`.
 _TILE_VALUES = 2**23
@@ -36,7 +37,8 @@ class PatchDensity(DensityMixin, BaseEstimator):
         sample of 100,000, and the default one sees a stream of 1,000,000.
     max_time : float, optional
         Seconds to train for, with ``partial_fit`` on fresh patches. A deep model starts small and
-        grows to its full size. The result then depends on the machine's speed.
+        grows to its full size. The result then depends on the machine's speed. Reading the images,
+        compiling on first use and calibrating come on top.
     random_state : int, RandomState or None
         Seeds the patches and their noise, and an estimator that has no seed of its own.
     verbose : int, default=0
@@ -66,18 +68,29 @@ class PatchDensity(DensityMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(self, images: Any, y: Any = None) -> Self:
-        """Fit to arrays, paths or folders, one or many."""
+        """Fit the estimator to patches of the images, and calibrate `anomaly_map` on them.
+
+        Parameters
+        ----------
+        images : arrays, paths or folders, one or many
+            Arrays are uint8, uint16 or floats in [0, 1], grey or colour.
+        y : None
+            Ignored.
+        """
         return self._fit(images, stop=lambda: False)
 
     def _fit(self, images: Any, stop: Callable[[], bool]) -> Self:
         """A stream ends early, with its last complete model, once ``stop()`` is true."""
         self._check_settings()
-        size, budget = self.patch_size, Budget.of(self.n_patches, self.max_time)
+        size, given = self.patch_size, self.estimator is not None
         levels, rng = all_grey_levels(images, size), generator(self.random_state)
-        given = self.estimator is not None
+        if self.max_time and (not given or isinstance(self.estimator, DeepGaussianMixture)):
+            _compile_kernels()
+        budget = Budget.of(self.n_patches, self.max_time)
         model = clone(self.estimator) if given else default_estimator(size, budget)
-        if model.get_params().get("random_state", 0) is None:
-            model.set_params(random_state=int(rng.integers(2**31)))
+        for name, value in model.get_params().items():
+            if name.rpartition("__")[2] == "random_state" and value is None:
+                model.set_params(**{name: int(rng.integers(2**31))})
         if given and self.max_time is None:
             model.fit(draw(levels, self.n_patches or _SAMPLE, size, False, rng, np.float64))
         else:
@@ -94,7 +107,19 @@ class PatchDensity(DensityMixin, BaseEstimator):
         return self
 
     def score(self, images: Any, y: Any = None) -> float:
-        """The mean log-density, in nats, of 20,000 patches drawn evenly from the images."""
+        """The mean log-density, in nats, of 20,000 patches drawn evenly from the images.
+
+        Parameters
+        ----------
+        images : arrays, paths or folders, one or many
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The same at every call, since the fit fixes the places and the noise.
+        """
         size = self._fitted_size()
         levels, rng = all_grey_levels(images, size), np.random.default_rng(self._seed)
         rows = draw(levels, max(_SCORED, len(levels)), size, False, rng, np.float64)
@@ -103,7 +128,16 @@ class PatchDensity(DensityMixin, BaseEstimator):
     def score_map(self, image: Any, stride: int = 1) -> np.ndarray:
         """The log-density of each patch of one image.
 
-        Entry ``[i, j]`` is the patch whose top left corner is ``(i * stride, j * stride)``.
+        Parameters
+        ----------
+        image : array or path
+        stride : int, default=1
+            Pixels between two patches.
+
+        Returns
+        -------
+        ndarray of shape ((height - patch_size) // stride + 1, (width - patch_size) // stride + 1)
+            Entry ``[i, j]`` is the patch whose top left corner is ``(i * stride, j * stride)``.
         """
         size = self._fitted_size()
         check_integer("stride", stride, 1)
@@ -112,7 +146,9 @@ class PatchDensity(DensityMixin, BaseEstimator):
         step = _TILE_VALUES // size**2
         starts = range(0, scores.size, step)
         for start in tqdm(starts, desc="map", unit="tile", delay=1.0, disable=not self.verbose):
-            places = np.divmod(np.arange(start, min(start + step, scores.size)), scores.shape[1])
+            places = np.unravel_index(
+                np.arange(start, min(start + step, scores.size)), scores.shape
+            )
             rows = to_rows(windows[places].reshape(-1, size**2), rng, np.float32)
             scores[places] = self.estimator_.score_samples(rows)
         return scores
@@ -122,6 +158,17 @@ class PatchDensity(DensityMixin, BaseEstimator):
 
         A score of ``s`` means that a share ``exp(-s)`` of training patches have a density as
         extreme, low or high: a blank spot on a texture has a very high one.
+
+        Parameters
+        ----------
+        image : array or path
+        stride : int, default=1
+            Pixels between two patches.
+
+        Returns
+        -------
+        ndarray
+            Scores from 0 up, in the shape of `score_map`.
         """
         scores = self.score_map(image, stride)
         for row in scores:
@@ -136,12 +183,23 @@ class PatchDensity(DensityMixin, BaseEstimator):
         return self.patch_size
 
     def _check_settings(self) -> None:
-        check_integer("patch_size", self.patch_size, 2)
-        if self.patch_size > MAX_PATCH_SIZE:
-            raise ValueError(f"patch_size is limited to {MAX_PATCH_SIZE}; got {self.patch_size}.")
+        check_patch_size(self.patch_size)
+        needed = ("get_params", "fit", "score_samples")
+        if self.estimator is not None and not all(hasattr(self.estimator, a) for a in needed):
+            raise ValueError(
+                "estimator must be a scikit-learn estimator with fit and score_samples, such as "
+                f"GaussianMixture(16); got {self.estimator!r}."
+            )
         if self.n_patches is not None:
             check_integer("n_patches", self.n_patches, 2)
         if self.max_time is not None:
             check_amount("max_time", self.max_time)
             if self.estimator is not None and not hasattr(self.estimator, "partial_fit"):
                 raise ValueError("max_time needs an estimator with partial_fit. Leave it out.")
+
+
+@cache
+def _compile_kernels() -> None:
+    """Train a toy, so that compiling on first use does not eat a time budget."""
+    rows = np.random.default_rng(0).standard_normal((200, 3), dtype=np.float32)
+    patch_model((8, 2), 2).set_params(random_state=0).partial_fit(rows)

@@ -7,22 +7,36 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pbm"),
+    *(".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+)
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     """Read a picture as a grey float array in [0, 1], turned upright by its EXIF data.
 
-    Colour becomes ITU-R 601 luma, and transparency is ignored.
+    Colour becomes ITU-R 601 luma, and transparency is ignored. Only the first frame is read.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A file that Pillow reads: 8 or 16 bits a sample, or floats in [0, 1].
+
+    Returns
+    -------
+    ndarray of shape (height, width)
     """
     values = _decode(path)
-    return values / _white(values, f"The picture {path}")
+    return np.divide(values, _white(values, f"The picture {path}"), dtype=np.float64)
 
 
 def list_images(images: Any) -> list[Any]:
     """Arrays and paths, from one or many of those, or folders of pictures."""
     if isinstance(images, str | os.PathLike | Image.Image) or _is_one_array(images):
         images = [images]
+    elif not np.iterable(images):
+        raise ValueError(f"images must be arrays, paths or a folder; got {images!r}.")
     found: list[Any] = []
     for image in images:
         if isinstance(image, str | os.PathLike) and Path(image).is_dir():
@@ -90,11 +104,12 @@ def _decode(path: str | os.PathLike[str]) -> np.ndarray:
 
 
 def _pixels(picture: Image.Image) -> np.ndarray:
+    sixteen_bits = picture.format in ("PPM", "PNG")  # Pillow may open these as 32-bit integers.
     picture = ImageOps.exif_transpose(picture)
-    if picture.mode == "F" or picture.mode.startswith("I;16"):
+    if picture.mode == "I" and sixteen_bits:
+        return np.asarray(picture).astype(np.uint16)
+    if picture.mode in ("F", "I") or picture.mode.startswith("I;16"):
         return np.asarray(picture)
-    if picture.mode == "I":  # Pillow opens 16-bit PGM as 32-bit integers.
-        return np.asarray(picture) / 65535
     return np.asarray((picture.convert("RGBA") if picture.mode == "P" else picture).convert("L"))
 
 

@@ -9,6 +9,8 @@ from sklearn.utils import check_random_state
 from deepmix._checks import check_integer
 from deepmix.patches._images import all_grey_levels
 
+MAX_PATCH_SIZE = 32
+
 
 def sample_patches(
     images: Any,
@@ -30,7 +32,7 @@ def sample_patches(
     n_patches : int
         The number of rows.
     patch_size : int, default=8
-        The side of a patch, in pixels.
+        The side of a patch, from 2 to 32 pixels.
     augment : bool, default=False
         Whether to rotate and flip each patch at random.
     random_state : int, RandomState, Generator or None
@@ -41,17 +43,35 @@ def sample_patches(
     ndarray of shape (n_patches, patch_size**2 - 1)
     """
     check_integer("n_patches", n_patches, 1)
-    check_integer("patch_size", patch_size, 2)
+    check_patch_size(patch_size)
     levels = all_grey_levels(images, patch_size)
     return draw(levels, n_patches, patch_size, augment, generator(random_state), np.float64)
 
 
 def patch_symmetries(patch_size: int = 8) -> np.ndarray:
-    """The 8 rotations and flips, the identity first, as matrices (8, d, d) on patch rows."""
-    check_integer("patch_size", patch_size, 2)
+    """The 8 rotations and flips of a patch, as matrices that act on rows of `sample_patches`.
+
+    Parameters
+    ----------
+    patch_size : int, default=8
+        The side of a patch, from 2 to 32 pixels.
+
+    Returns
+    -------
+    ndarray of shape (8, patch_size**2 - 1, patch_size**2 - 1)
+        ``matrices[k] @ row`` is the patch after ``k`` quarter turns anticlockwise, so the first is
+        the identity. ``matrices[4 + k]`` transposes it before those turns.
+    """
+    check_patch_size(patch_size)
     d = patch_size**2 - 1
     whole = np.vstack([np.eye(d), -np.ones(d)])  # From a row back to all of its pixels.
     return whole[_turns(patch_size)[:, :d]]
+
+
+def check_patch_size(patch_size: Any) -> None:
+    check_integer("patch_size", patch_size, 2)
+    if patch_size > MAX_PATCH_SIZE:
+        raise ValueError(f"patch_size is limited to {MAX_PATCH_SIZE}; got {patch_size}.")
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -69,14 +89,13 @@ def draw(
     dtype: type,
 ) -> np.ndarray:
     """``sample_patches`` on grey levels."""
-    places, pixels = rng.permutation(n), np.empty((n, size, size), np.uint8)
+    places, pixels = rng.permutation(n), np.empty((n, size**2), np.uint8)
     for share, index in zip(
         np.array_split(places, len(images)), rng.permutation(len(images)), strict=True
     ):
         windows = sliding_window_view(images[index], (size, size))
         corners = rng.integers(windows.shape[:2], size=(len(share), 2))
-        pixels[share] = windows[corners[:, 0], corners[:, 1]]
-    pixels = pixels.reshape(n, -1)
+        pixels[share] = windows[corners[:, 0], corners[:, 1]].reshape(-1, size**2)
     if augment:
         choices = rng.integers(8, size=n)
         for index, turn in enumerate(_turns(size)):
