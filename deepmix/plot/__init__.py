@@ -1,0 +1,17 @@
+"""Pictures of mixtures, maps and transport plans.
+
+Each function draws on ``ax``, or else on a new figure, and returns the axes.
+"""
+
+try:
+    import matplotlib  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        'Pictures need matplotlib, which is optional. Install it with "pip install matplotlib".'
+    ) from error
+
+from deepmix.plot._images import overlay, sampled_patches
+from deepmix.plot._mixtures import ellipses, training_curve
+from deepmix.plot._transport import matching, transport_plan
+
+__all__ = ["ellipses", "matching", "overlay", "sampled_patches", "training_curve", "transport_plan"]

@@ -1,0 +1,138 @@
+"""Maps over their photographs, and patches drawn from a model."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from sklearn.utils.validation import check_is_fitted
+
+from deepmix._checks import check_integer
+from deepmix.patches._images import grey_levels
+from deepmix.plot._axes import axes_or_new
+
+MAX_PATCHES = 4096
+
+
+def overlay(
+    values: Any,
+    image: Any,
+    *,
+    patch_size: int = 8,
+    stride: int = 1,
+    label: str | None = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """Draw a map over its photograph, each value at the centre of its patch, with a colour bar.
+
+    Parameters
+    ----------
+    values : array-like of shape (n_rows, n_columns)
+        The result of ``score_map`` or ``anomaly_map``.
+    image : array or path
+        The image that was mapped. It is drawn in grey.
+    patch_size, stride : int
+        Those that made the map.
+    label : str, optional
+        The caption of the colour bar.
+    ax : matplotlib.axes.Axes, optional
+    **options
+        For the map's ``imshow``, such as ``cmap``, ``alpha``, ``vmin`` and ``vmax``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    check_integer("patch_size", patch_size, 2)
+    check_integer("stride", stride, 1)
+    levels, values = grey_levels(image, patch_size), np.asarray(values, dtype=np.float32)
+    n, m = ((side - patch_size) // stride + 1 for side in levels.shape)
+    if values.shape != (n, m):
+        raise ValueError(
+            f"At patch_size={patch_size} and stride={stride}, a map of this image has shape "
+            f"{(n, m)}, not {values.shape}. Pass the image, patch_size and stride that made it."
+        )
+    ax, edge = axes_or_new(ax), (patch_size - 1 - stride) / 2
+    _photograph(ax, levels)
+    limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
+    style: dict[str, Any] = {"cmap": "inferno", "alpha": 0.65, "interpolation_stage": "data"}
+    extent = (edge, edge + m * stride, edge + n * stride, edge)
+    shown = ax.imshow(values, extent=extent, origin="upper", **style | options)
+    ax.set(**limits)
+    ax.figure.colorbar(shown, cax=ax.inset_axes((1.02, 0, 0.03, 1)), label=label)
+    return ax
+
+
+def sampled_patches(
+    model: Any,
+    n_patches: int = 64,
+    *,
+    stretch: bool = True,
+    random_state: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a grid of patches sampled from a model, in order of rising contrast.
+
+    Parameters
+    ----------
+    model : fitted PatchDensity, or a deepmix mixture fitted to rows of `sample_patches`
+    n_patches : int, default=64
+        At most 4,096.
+    stretch : bool, default=True
+        Whether each patch gets the full range of greys. Otherwise they share one scale, on which
+        most patches of photographs look flat.
+    random_state : int, RandomState or None
+        None uses the estimator's own seed.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    check_is_fitted(model)
+    check_integer("n_patches", n_patches, 1)
+    if n_patches > MAX_PATCHES:
+        raise ValueError(f"n_patches is limited to {MAX_PATCHES:,}; got {n_patches:,}.")
+    estimator = getattr(model, "estimator_", model)
+    if not hasattr(estimator, "sample"):
+        raise ValueError(f"A {type(estimator).__name__} cannot be sampled. Use a mixture.")
+    size = math.isqrt(estimator.n_features_in_ + 1)
+    if size**2 - 1 != estimator.n_features_in_:
+        raise ValueError(
+            f"The model has {estimator.n_features_in_} columns, and a patch has patch_size**2 - 1. "
+            "Fit it to rows of sample_patches."
+        )
+    seed = {} if random_state is None else {"random_state": random_state}
+    drawn = estimator.sample(n_patches, **seed)
+    rows = drawn[0] if isinstance(drawn, tuple) else drawn
+    pixels = np.column_stack([rows, -rows.sum(axis=1)])
+    pixels = pixels[np.argsort(pixels.std(axis=1))]
+    pixels /= np.abs(pixels).max(axis=1 if stretch else None, keepdims=True)
+    across = math.ceil(math.sqrt(n_patches))
+    down = math.ceil(n_patches / across)
+    cells = np.full((down * across, size + 1, size + 1), np.nan)
+    cells[:n_patches, :size, :size] = pixels.reshape(-1, size, size)
+    grid = np.block([list(row) for row in cells.reshape(down, across, size + 1, size + 1)])
+    ax = axes_or_new(ax)
+    ax.imshow(grid[:-1, :-1], cmap="gray", vmin=-1, vmax=1, interpolation="nearest", origin="upper")
+    ax.set_axis_off()
+    return ax
+
+
+def beside(values: np.ndarray, levels: np.ndarray, title: str, **options: Any) -> Figure:
+    """A figure of a photograph beside its `overlay`, made with no window and no global state."""
+    height, width = 5 * np.array(levels.shape) / max(levels.shape)
+    size = (2 * max(width, 2) + 1.1, max(height, 2) + 0.5)
+    figure = Figure(size, dpi=np.clip(max(levels.shape) / 5, 100, 300), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    _photograph(left, levels)
+    overlay(values, levels, ax=right, **options)
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def _photograph(ax: Axes, levels: np.ndarray) -> None:
+    ax.imshow(levels, cmap="gray", vmin=0, vmax=255, origin="upper", interpolation_stage="data")
+    ax.set_axis_off()

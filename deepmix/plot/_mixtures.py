@@ -1,0 +1,178 @@
+"""Components as ellipses, and the course of training."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
+from matplotlib.patches import Ellipse
+from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
+
+from deepmix.mixture._covariance import COVARIANCE_TYPES
+from deepmix.plot._axes import axes_or_new
+
+MAX_ELLIPSES = 4096
+_MAX_POINTS = 20_000
+_INSIDE = 1 - np.exp(-2)  # The mass within 2 deviations of a Gaussian in the plane.
+
+
+class Marginal(NamedTuple):
+    """A mixture's components in two columns."""
+
+    weights: np.ndarray  # (k,)
+    means: np.ndarray  # (k, 2)
+    shapes: np.ndarray  # (k, 2, 2), scaled so that the unit contour holds `_INSIDE` of the mass
+    groups: np.ndarray  # (k,), the path of a deep model's component
+    positions: list[int]
+    labels: list[str]
+
+
+def ellipses(
+    model: Any, X: Any = None, *, columns: Sequence[int | str] = (0, 1), ax: Axes | None = None
+) -> Axes:
+    """Draw a mixture's components in two columns, over the data.
+
+    Each ellipse holds 86% of its component's mass, which for a Gaussian is two standard
+    deviations. Heavier components are filled more strongly.
+
+    Parameters
+    ----------
+    model : fitted mixture
+        Ours or scikit-learn's, with at most 4,096 components. A deep model has an ellipse for each
+        path, scale and symmetry, coloured by path.
+    X : array-like of shape (n_samples, n_features), optional
+        Rows to draw as points. Of more than 20,000, evenly spaced ones are drawn.
+    columns : pair of int or str, default=(0, 1)
+        The horizontal and the vertical column, by position, or by name where the data had names.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    parts = marginal(model, columns)
+    points = np.empty((0, 2)) if X is None else _points(model, X)[:, parts.positions]
+    ax = axes_or_new(ax)
+    if len(points):
+        x, y = points.T
+        ax.scatter(x, y, s=5, color="0.35", alpha=0.5, linewidths=0, rasterized=True)
+    draw_ellipses(ax, parts, [f"C{group % 10}" for group in parts.groups])
+    return ax
+
+
+def training_curve(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the objective at each EM iteration, and mark where a deep model grew or was revived.
+
+    After ``partial_fit``, each value is that of its own batch.
+
+    Parameters
+    ----------
+    model : fitted mixture or PatchDensity
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    check_is_fitted(model)
+    model = getattr(model, "estimator_", model)
+    history = getattr(model, "history_", [])
+    values = [entry["objective"] for entry in history] or getattr(model, "lower_bounds_", [])
+    if not len(values):
+        raise ValueError(
+            f"This {type(model).__name__} has no record of training. Give a mixture that was "
+            "fitted for at least one iteration."
+        )
+    ax = axes_or_new(ax)
+    ax.plot(np.arange(1, len(values) + 1), values, marker=".")
+    for event, marker, colour in [("grew", "^", "C1"), ("revived", "x", "C3")]:
+        if places := [i for i, entry in enumerate(history) if entry["event"] == event]:
+            heights = [values[i] for i in places]
+            ax.scatter(np.add(places, 1), heights, marker=marker, c=colour, zorder=3, label=event)
+            ax.legend(loc="lower right")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    name = "penalised objective" if history else "log-likelihood"
+    ax.set(xlabel="iteration", ylabel=f"{name}, nats a row")
+    return ax
+
+
+def marginal(model: Any, columns: Sequence[int | str]) -> Marginal:
+    check_is_fitted(model)
+    model = getattr(model, "estimator_", model)
+    deep = hasattr(model, "layer_matrices_")
+    if not deep and not hasattr(model, "covariances_"):
+        raise ValueError(f"A {type(model).__name__} has no components to draw. Give a mixture.")
+    each = len(model.scales_) * len(model.symmetry_weights_) if deep else 1
+    if (count := model.weights_.size * each) > MAX_ELLIPSES:
+        raise ValueError(
+            f"This model has {count:,} components, and at most {MAX_ELLIPSES:,} can be drawn. "
+            "Draw its samples, or a smaller mixture fitted to them."
+        )
+    flat = model.to_gaussian_mixture() if deep else model
+    k, d = flat.means_.shape
+    names = list(getattr(model, "feature_names_in_", []))
+    positions = _positions(columns, names, d)
+    kind = COVARIANCE_TYPES[getattr(flat, "covariance_type", "full")]
+    stored = kind.each(flat.covariances_, k, d)[:, positions]
+    shapes = stored[:, :, None] * np.eye(2) if kind.diagonal else stored[:, :, positions]
+    dof = getattr(flat, "dof_", None)
+    squares = np.full(k, 4.0) if dof is None else dof * ((1 - _INSIDE) ** (-2 / dof) - 1)
+    return Marginal(
+        flat.weights_,
+        flat.means_[:, positions],
+        shapes * squares[:, None, None],
+        np.arange(k) // each,
+        positions,
+        [names[i] if names else f"column {i}" for i in positions],
+    )
+
+
+def draw_ellipses(
+    ax: Axes, parts: Marginal, colours: Sequence[str], label: str | None = None
+) -> None:
+    squares, directions = np.linalg.eigh(parts.shapes)
+    heights, widths = 2 * np.sqrt(np.maximum(squares, 0)).T
+    angles = np.degrees(np.arctan2(directions[:, 1, 1], directions[:, 0, 1]))
+    strengths = parts.weights / parts.weights.max()
+    for i, colour in enumerate(colours):
+        ellipse = Ellipse(
+            tuple(parts.means[i]),
+            widths[i],
+            heights[i],
+            angle=angles[i],
+            facecolor=to_rgba(colour, 0.25 * strengths[i]),
+            edgecolor=to_rgba(colour, 0.3 + 0.7 * strengths[i]),
+            linewidth=1.5,
+            label=label if i == strengths.argmax() else None,
+        )
+        ax.add_patch(ellipse)
+    ax.autoscale_view()
+    ax.set(xlabel=parts.labels[0], ylabel=parts.labels[1])
+
+
+def _positions(columns: Sequence[int | str], names: list[str], d: int) -> list[int]:
+    given = list(columns) if np.iterable(columns) and not isinstance(columns, str) else []
+    found = [names.index(c) if isinstance(c, str) and c in names else c for c in given]
+    valid = [int(c) % d for c in found if isinstance(c, Integral) and -d <= int(c) < d]
+    if not len(given) == len(set(valid)) == 2:
+        named = f", or names among {names}" if names else ""
+        raise ValueError(
+            f"columns must be two different columns of the model's {d}: positions{named}. "
+            f"Got {columns!r}."
+        )
+    return valid
+
+
+def _points(model: Any, X: Any) -> np.ndarray:
+    model = getattr(model, "estimator_", model)
+    if hasattr(X, "columns") and hasattr(model, "feature_names_in_"):
+        if missing := [name for name in model.feature_names_in_ if name not in X.columns]:
+            raise ValueError(f"X lacks the columns {missing}, which the model was fitted to.")
+        X = X[list(model.feature_names_in_)]
+    rows = np.asarray(X)
+    if rows.ndim != 2 or rows.shape[1] != model.n_features_in_:
+        raise ValueError(f"X must have shape (n, {model.n_features_in_}); got {rows.shape}.")
+    return rows[:: max(1, -(-len(rows) // _MAX_POINTS))].astype(np.float64)
