@@ -1,0 +1,179 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from deepmix import DeepGaussianMixture, GaussianMixture, load, save
+from deepmix._cli import main
+from deepmix.patches import PatchDensity
+
+FIXTURES = Path(__file__).parent / "fixtures" / "format1"
+QUICK = ["--patch-size", "2", "--seconds", "0.05"]
+
+
+def texture(seed):
+    return np.random.default_rng(seed).normal(128, 12, (40, 48)).astype(np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    for seed, name in enumerate(["in/a.png", "in/b é.PNG"]):
+        Image.fromarray(texture(seed)).save(name)
+    Path("in/notes.txt").write_text("not a picture")
+    shutil.copy(FIXTURES / "patches.npz", "model.npz")
+    shutil.copy(FIXTURES / "full.npz", "table.npz")
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        try:
+            status = main(arguments)
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def test_fit_then_score(run):
+    status, out, err = run("fit", "in", "-o", "new.npz", "--layers", "3,2", *QUICK)
+    assert (status, out) == (0, "Saved new.npz: layers 3,2, fitted to 2 image(s)\n")
+    assert "training" in err
+    model = load("new.npz")
+    assert model.estimator_.weights_.shape == (3, 2) and model.verbose == 0
+    paths = [Path("in/a.png"), Path("in/b é.PNG")]
+    lines = "".join(f"{model.score(texture(i)):.2f}\t{path}\n" for i, path in enumerate(paths))
+    assert run("score", "new.npz", "in", "-q") == (0, lines, "")
+    results = json.loads(run("score", "new.npz", "in", "--json")[1])
+    assert results == [{"image": str(path), "nats": model.score(path)} for path in paths]
+
+
+@pytest.mark.parametrize(("presses", "saved"), [({3: 1}, True), ({3: 2}, False), ({1: 1}, False)])
+def test_ctrl_c(presses, saved, run, monkeypatch):
+    """``presses`` says how often the key is pressed during which step."""
+    step, steps = DeepGaussianMixture.partial_fit, []
+
+    def interrupted(model, X, **options):
+        if options:
+            steps.append(len(X))
+            for _ in range(presses.get(len(steps), 0)):
+                signal.raise_signal(signal.SIGINT)
+        return step(model, X, **options)
+
+    monkeypatch.setattr(DeepGaussianMixture, "partial_fit", interrupted)
+    before, handler = files(), signal.getsignal(signal.SIGINT)
+    status, out, _ = run("fit", "in", "-o", "model.npz", "--patch-size", "2", "--seconds", "30")
+    assert status == 130 and len(steps) == max(presses)
+    assert signal.getsignal(signal.SIGINT) is handler
+    assert ("stopped early" in out) == (files() != before) == saved
+    if saved:
+        expected = -1.5 * np.log(2 * np.pi * np.e * (12 / 256) ** 2) + np.log(2)
+        assert load("model.npz").score(texture(5)) == pytest.approx(expected, abs=0.1)
+
+
+def test_maps_find_a_defect_and_never_share_a_name(run):
+    image = texture(2)
+    image[30, 10] = 255
+    Image.fromarray(image).save("a.bmp")
+    status, out, _ = run("score", "model.npz", "in/a.png", "a.bmp", "--maps", "m/n", "--json")
+    sound, broken = json.loads(out)
+    assert status == 0 and broken["peak"] > 2 * sound["peak"]
+    assert broken["peak_row"] in (29, 30) and broken["peak_column"] in (9, 10)
+    assert [Path(r["map"]).name for r in (sound, broken)] == ["a.anomaly.png", "a-2.anomaly.png"]
+    with Image.open(broken["map"]) as picture:
+        assert picture.width > 2 * picture.height
+    out = run("score", "model.npz", "a.bmp", "--maps", "m", "--stride", "2")[1]
+    assert out.split("\t")[1] == f"{load('model.npz').anomaly_map(image, 2).max():.2f}"
+
+
+def test_score_names_a_broken_picture_and_goes_on(run):
+    Path("in/0.jpg").write_bytes(b"\xff\xd8\xff")
+    status, out, err = run("score", "model.npz", "in", "-q")
+    assert status == 1 and len(out.splitlines()) == 2
+    assert len(err.splitlines()) == 1 and "0.jpg" in err
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [("", (25 + 2) ** 0.5), ("--method wmd", 5), ("--method sinkhorn --epsilon 1", 27**0.5)],
+)
+def test_compare_two_gaussians(options, expected, run):
+    save(GaussianMixture.from_parameters([1], [[0, 0]], [1], "spherical"), "a.npz")
+    save(GaussianMixture.from_parameters([1], [[3, 4]], [4], "spherical"), "b.npz")
+    assert run("compare", "a.npz", "b.npz", *options.split()) == (0, f"{expected:.6g}\n", "")
+
+
+def test_sinkhorn_says_which_epsilon_it_chose(run):
+    _, out, err = run("compare", "table.npz", "table.npz", "--method", "sinkhorn", "--json")
+    rows = load("table.npz").sample(50_000, 9)[0]
+    assert json.loads(out)["epsilon"] == pytest.approx(rows.var(axis=0).sum() / 1000, rel=0.05)
+    assert f"--epsilon {json.loads(out)['epsilon']}" in err
+
+
+def test_large_models_are_compared_through_stand_ins(run):
+    means, weights = np.random.default_rng(0).normal(size=(5000, 2)), np.full(5000, 2e-4)
+    for name, shift in [("a.npz", 0), ("b.npz", [3, 4])]:
+        save(GaussianMixture.from_parameters(weights, means + shift, weights, "spherical"), name)
+    status, out, err = run("compare", "a.npz", "b.npz", "--json", "-q")
+    result = json.loads(out)
+    assert status == 0 and result["distance"] == pytest.approx(5, abs=0.01)
+    assert 0 < result["noise"] < 1 and result["stand_in_components"] == 16
+    assert "5,000 components" in err and "stand-ins of 16" in err
+    assert run("compare", "b.npz", "b.npz", "--components", "2")[1] == "0\n"
+    status, _, err = run("compare", "a.npz", "b.npz", "--exact")
+    assert status == 1 and "4,096" in err
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("", "COMMAND"),
+        ("fit in", "-o"),
+        ("fit in -o x.npz --layers 4,0", "whole number"),
+        ("fit in -o x.npz --layers 999,999", "limit"),
+        ("fit in -o x.npz --seconds nan", "above 0"),
+        ("fit in -o x.npz --patch-size 33", "2 to 32"),
+        ("fit in -o in/a.png", "overwrite an input"),
+        ("fit in -o link.npz", "overwrite an input"),
+        ("fit -o in/a.png in/a.anomaly.png", ".npz"),
+        ("fit in -o absent/x.npz", "folder does not exist"),
+        ("fit absent.png -o model.npz", "absent.png: No such file"),
+        ("fit in/notes.txt -o model.npz", "notes.txt"),
+        ("fit . -o model.npz", "holds no picture"),
+        ("score in/a.png model.npz", "not a deepmix model"),
+        ("score table.npz in", "scores rows"),
+        ("score model.npz in --maps in", "overwrite an input"),
+        ("score model.npz in --maps table.npz", "table.npz"),
+        ("compare model.npz absent.npz", "absent.npz"),
+        ("compare model.npz wide.npz", "same --patch-size"),
+        ("compare model.npz model.npz --epsilon 1", "--method sinkhorn"),
+    ],
+)
+def test_an_error_is_one_line_and_changes_nothing(command, cause, run):
+    Path("link.npz").symlink_to("in/a.png")
+    shutil.copy("in/a.png", "in/a.anomaly.png")
+    save(PatchDensity(GaussianMixture(), patch_size=3, n_patches=99).fit(texture(0)), "wide.npz")
+    before = files()
+    status, out, err = run(*command.split())
+    assert status in (1, 2) and out == "" and files() == before
+    assert len(err.splitlines()) == 1 and cause in err
+
+
+def test_it_runs_as_a_module():
+    command = [sys.executable, "-m", "deepmix", "score", "absent.npz", "in"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr == "deepmix: error: absent.npz: No such file or directory.\n"
