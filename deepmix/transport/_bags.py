@@ -77,7 +77,9 @@ def _count(document: Document, name: str) -> Mapping[Any, float]:
 def _look_up(words: list[Hashable], vectors: Any) -> Floats:
     table = as_floats([vectors[word] for word in words], "The table of word vectors")
     if table.ndim > 2 or not table.size:
-        raise ValueError(f"Each word needs one vector, but {words[0]!r} has shape {table[0].shape}.")
+        raise ValueError(
+            f"Each word needs one vector, but {words[0]!r} has shape {table[0].shape}."
+        )
     table = table.reshape(len(words), -1)
     usable = (np.abs(table) < 1e150).all(axis=1)
     if not usable.all():

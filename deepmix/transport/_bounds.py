@@ -2,7 +2,10 @@
 
 Any potentials with ``u[j] + v[i] <= cost[j, i]`` give a bound, so they may be found roughly: in
 float32, by a few Sinkhorn steps with a polynomial for the exponential. Two sweeps then make them
-feasible. The first sweeps, from zero, already give at least the relaxed distance.
+feasible. The first sweeps, from the nearest words, already give at least the relaxed distance.
+
+``table`` has a row of costs to the query's words for each slot, all in [0, 4]. A document is its
+words' ``slots`` and ``weights``. ``work`` has the rows named here, and one more for each word.
 """
 
 import numpy as np
@@ -13,102 +16,113 @@ from deepmix.transport._checks import Floats, Integers
 
 Singles = NDArray[np.float32]
 
-# Everything here is finite, and sums and minima must be free to vectorise.
-_FINITE = {"nnan", "nsz", "reassoc", "contract"}
-_STEPS = 5
+V, SCALING, SUMS, N_NAMED_ROWS = range(4)
+
+_STEPS = 5  # in each stage
 _FIRST_EPSILON, _FALL = 0.3, 0.45  # the first is a share of the bound so far
-ZERO, ONE, FLOOR = np.float32(0), np.float32(1), np.float32(0.15)
-LARGE, SMALL = np.float32(1e6), np.float32(1e-6)
+_SMALL, _LARGE = np.float32(1e-6), np.float32(1e6)
 
 
-@kernel(fastmath=_FINITE)
+@kernel
 def raise_bounds(
     table: Singles,
     query: Floats,
     starts: Integers,
     slots: Integers,
     weights: Floats,
-    first: int,
-    last: int,
+    bounds: Floats,
     n_stages: int,
     cutoff: float,
-    bounds: Floats,
-    scratch: Singles,
+    work: Singles,
 ) -> None:
-    """Raise the ``bounds`` of documents ``first:last``, each until it passes ``cutoff``.
-
-    ``table`` has a row of costs to the query's words for each slot, all of them in [0, 4].
-    ``scratch`` has four rows, and one more for each word of the longest document.
-    """
-    width = len(query)
-    v, next_v, scaling, sums = scratch[0], scratch[1], scratch[2], scratch[3]
-    for doc in range(first, last):
-        begin, length = starts[doc], starts[doc + 1] - starts[doc]
-        epsilon = 0.0
-        for stage in range(-1, n_stages + 1):
+    """Raise the ``bounds`` of the documents between ``starts``, each until it passes ``cutoff``."""
+    for doc in range(len(bounds)):
+        words, shares = slots[starts[doc] : starts[doc + 1]], weights[starts[doc] : starts[doc + 1]]
+        for stage in range(-2, n_stages):
             if bounds[doc] > cutoff:
                 break
-            if stage <= 0:  # start from the query's nearest words, and then from the document's
-                for i in range(width):
-                    v[i] = LARGE if stage else ZERO
-                for j in range(length if stage else 0):
-                    row = table[slots[begin + j]]
-                    for i in range(width):
-                        v[i] = _least(v[i], row[i])
+            if stage < 0:  # from the document's nearest words, and from the query's
+                for i in range(len(query)):
+                    work[V, i] = 0 if stage == -1 else _LARGE
+                for j in range(0 if stage == -1 else len(words)):
+                    word = words[j]
+                    for i in range(len(query)):
+                        work[V, i] = min(work[V, i], table[word, i])
             else:
-                epsilon = _FIRST_EPSILON * bounds[doc] + 1e-9 if stage == 1 else epsilon * _FALL
-                rate = np.float32(1 / (16 * epsilon))
-                for j in range(length):
-                    row, entries = table[slots[begin + j]], scratch[4 + j]
-                    u = _row_potential(row, v)
-                    for i in range(width):
-                        t = ONE - (row[i] - v[i] - u) * rate
-                        t = _least(t if t > FLOOR else FLOOR, ONE)
-                        t *= t
-                        t *= t
-                        t *= t
-                        entries[i] = t * t
-                for i in range(width):
-                    scaling[i] = np.float32(query[i]) + SMALL
-                for _ in range(_STEPS):
-                    for i in range(width):
-                        sums[i] = ZERO
-                    for j in range(length):
-                        entries, total = scratch[4 + j], ZERO
-                        for i in range(width):
-                            total += entries[i] * scaling[i]
-                        share = (np.float32(weights[begin + j]) + SMALL) / total
-                        for i in range(width):
-                            sums[i] += entries[i] * share
-                    for i in range(width):
-                        scaling[i] = _least(np.float32(query[i]) / sums[i] + SMALL, LARGE)
-                for i in range(width):
-                    v[i] += np.float32(epsilon) * np.log(scaling[i] / (np.float32(query[i]) + SMALL))
+                epsilon = _FIRST_EPSILON * _FALL**stage * bounds[doc] + 1e-9
+                _smooth(table, query, words, shares, epsilon, work)
+            bounds[doc] = max(bounds[doc], _make_feasible(table, query, words, shares, work))
 
-            bound = size = 0.0
+
+@kernel(inline="always")
+def _make_feasible(
+    table: Singles, query: Floats, words: Integers, shares: Floats, work: Singles
+) -> float:
+    """Take the largest u that v allows, then the largest v that u allows. Return their value."""
+    _lower_to_zero(work, len(query))
+    bound = 0.0
+    for i in range(len(query)):
+        work[SUMS, i] = _LARGE
+    for j in range(len(words)):
+        word = words[j]
+        u = _row_potential(table, word, work)
+        bound += shares[j] * u
+        for i in range(len(query)):
+            work[SUMS, i] = min(work[SUMS, i], table[word, i] - u)
+    for i in range(len(query)):
+        v = work[V, i] = work[SUMS, i]
+        bound += query[i] * (v - 2e-7 * abs(v))  # less what the subtraction may have rounded up
+    return bound
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _smooth(
+    table: Singles, query: Floats, words: Integers, shares: Floats, epsilon: float, work: Singles
+) -> None:
+    """Move v by some Sinkhorn steps, with ``(1 - x / 16) ** 16`` for ``exp(-x)``."""
+    width, rate = len(query), np.float32(1 / (16 * epsilon))
+    _lower_to_zero(work, width)
+    for j in range(len(words)):
+        word = words[j]
+        u = _row_potential(table, word, work)
+        for i in range(width):
+            t = np.float32(1) - (table[word, i] - work[V, i] - u) * rate
+            t = min(max(t, np.float32(0.15)), np.float32(1))
+            t *= t
+            t *= t
+            t *= t
+            work[N_NAMED_ROWS + j, i] = t * t
+    for i in range(width):
+        work[SCALING, i] = query[i] + _SMALL
+    for _ in range(_STEPS):
+        for i in range(width):
+            work[SUMS, i] = 0
+        for j in range(len(words)):
+            total = np.float32(0)
             for i in range(width):
-                next_v[i] = LARGE
-            for j in range(length):
-                row = table[slots[begin + j]]
-                u = _row_potential(row, v)
-                bound += weights[begin + j] * u
-                for i in range(width):
-                    next_v[i] = _least(next_v[i], row[i] - u)
+                total += work[N_NAMED_ROWS + j, i] * work[SCALING, i]
+            share = np.float32(shares[j] + _SMALL) / total
             for i in range(width):
-                v[i] = next_v[i]
-                bound += query[i] * v[i]
-                size += query[i] * abs(v[i])
-            bounds[doc] = max(bounds[doc], bound - 2e-7 * size)  # the rounding of row[i] - u
+                work[SUMS, i] += work[N_NAMED_ROWS + j, i] * share
+        for i in range(width):
+            work[SCALING, i] = min(query[i] / work[SUMS, i] + _SMALL, _LARGE)
+    for i in range(width):
+        work[V, i] += epsilon * np.log(work[SCALING, i] / (query[i] + _SMALL))
 
 
-@kernel(fastmath=_FINITE, inline="always")
-def _least(x: np.float32, y: np.float32) -> np.float32:
-    return x if x < y else y
+@kernel
+def _lower_to_zero(work: Singles, width: int) -> None:
+    top = work[V, 0]
+    for i in range(width):
+        top = max(top, work[V, i])
+    for i in range(width):
+        work[V, i] -= top
 
 
-@kernel(fastmath=_FINITE)
-def _row_potential(row: Singles, v: Singles) -> np.float32:
-    least = LARGE
-    for i in range(len(row)):
-        least = _least(least, row[i] - v[i])
-    return least
+@kernel(inline="always")
+def _row_potential(table: Singles, slot: int, work: Singles) -> np.float32:
+    """The least cost less v. None is negative, so their bits sort as integers, which vectorises."""
+    least = np.int32(0x7F000000)
+    for i in range(table.shape[1]):
+        least = min(least, np.float32(table[slot, i] - work[V, i]).view(np.int32))
+    return np.int32(least).view(np.float32)

@@ -73,7 +73,9 @@ def check_points(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
     for name, values in (("x", x), ("y", y)):
         points = as_floats(values, name)
         if points.ndim not in (1, 2) or not points.size:
-            raise ValueError(f"{name} has shape {points.shape}, but must have a row for each point.")
+            raise ValueError(
+                f"{name} has shape {points.shape}, but must have a row for each point."
+            )
         if not np.abs(points).max() < 1e150:
             raise ValueError(f"{name} holds NaN, infinity, or a coordinate too large to square.")
         clouds.append(points.reshape(len(points), -1))

@@ -118,7 +118,7 @@ class PointCosts:
         for tile, least in self._tiles():
             # Any one column bounds f from above, and most columns cannot get under that bound.
             least -= g
-            best = least.argmin(keepdims=True)
+            best = least.argmin(axis=0, keepdims=True)
             bound = (cdist(self.x[tile], self.y[best], self.metric) - g[best]).max()
             for rows, columns, block in self._split(tile, np.flatnonzero(least <= bound)):
                 block -= g[columns]
@@ -164,7 +164,7 @@ def typical_cost(costs: Floats) -> float:
 
 
 def _spatial_order(points: Floats) -> Integers:
-    """The order of a k-d tree's leaves: each aligned run of 4, 8, 16... points is one of its cells."""
+    """Order points so that each aligned run of 4, 8, 16... is a cell of a k-d tree."""
     places = np.arange(len(points))
     order = places
     for bits in range((len(points) - 1).bit_length(), 2, -1):

@@ -51,7 +51,7 @@ def emd(
         - ``distance``: ``cost`` over the mass moved.
         - ``objective``: here the same as ``cost``.
         - ``plan``: the mass moved on each route, ``(n, m)``, built when it is first read.
-        - ``sparse_plan``: the same as a ``scipy.sparse.csr_array``, of fewer than ``n + m`` entries.
+        - ``sparse_plan``: the same as a ``scipy.sparse.csr_array``, of under ``n + m`` entries.
         - ``potentials``: ``(f, g)`` with ``f[i] + g[j] <= cost[i, j]``, and equality wherever
           mass moves. Unless ``mass`` holds some back, the work is ``a @ f + b @ g``.
         - ``converged``: always true, since the solver has no limit on iterations.

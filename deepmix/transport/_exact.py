@@ -1,8 +1,8 @@
 """Exact transport by column generation.
 
 The simplex works on a few arcs for each node. A sweep over all costs then finds those that its
-potentials undervalue, and the two alternate until a sweep finds none, which proves the plan optimal.
-The first arcs are chosen by the potentials of a coarse copy of the problem, solved the same way.
+potentials undervalue, and the two alternate until a sweep finds none, which proves the plan
+optimal. The first arcs are chosen by the potentials of a coarse copy, solved the same way.
 """
 
 import math
@@ -128,7 +128,7 @@ class _Problem:
             network.raise_toll()
 
     def _base(self) -> Floats:
-        """What can be taken off each row and column, leaving the same best plan and no cost below 0."""
+        """What to take off each row and column, leaving the same best plan and no negative cost."""
         f = np.zeros(self.n) if self.spare_supply else self.costs.row_transform(np.zeros(self.m))
         g = self.costs.column_transform(f)
         if self.spare_demand:
@@ -170,8 +170,8 @@ class _Problem:
             (self.costs.take(all_rows, columns).dense() - f[:, None] - g[columns]).T,
         )
         bar = max(np.sort(np.partition(s, _FIRST_ARCS)[:, _FIRST_ARCS])[-3] for s in slacks)
-        guess = np.concatenate((f, g)) - base
-        return self._cheapest(base, guess, _FIRST_ARCS, np.nextafter(bar, np.inf))
+        bar = min(bar, max(s.max(where=s < 1e300, initial=0) for s in slacks))
+        return self._cheapest(base, np.concatenate((f, g)) - base, _FIRST_ARCS, 1.01 * bar + 1e-290)
 
     def _offer_more(self, network: Network, base: Floats) -> bool:
         """Offer the arcs that would lower the cost most, if there are any."""
@@ -192,11 +192,11 @@ class _Problem:
     def _cheapest(self, base: Floats, duals: Floats, count: int, bar: float) -> Arcs:
         """Sweep for each node's ``count`` arcs of least slack, of those under ``bar``."""
         n, shape = self.n, (len(base), count)
-        slacks, partners, costs = np.full(shape, bar), np.full(shape, -1), np.empty(shape)
+        slacks, partners, costs = np.zeros(shape), np.full(shape, -1), np.empty(shape)
         reach = base + duals + 1e-15 * (np.abs(base) + np.abs(duals))
         for rows, columns, block in self.costs.blocks(reach[:n] + bar, reach[n:]):
             _pricing.shortlist(
-                read_only(block), rows, columns + n, base, duals, slacks, partners, costs
+                read_only(block), rows, columns + n, base, duals, bar, slacks, partners, costs
             )
         tails, heads, costs = _pricing.list_arcs(partners, costs)
         return Arcs(tails + np.uint32(self.first), heads + np.uint32(self.first), costs)

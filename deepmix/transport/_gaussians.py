@@ -9,7 +9,7 @@ from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats
 from deepmix.transport._costs import row_slices
 
-_ACCURACY = 1e-10  # of each distance, or else it is computed the slow way
+_CANCELLED = 1e-4  # a difference under this share of its terms has under 11 good digits
 _ROUNDING = 1e-5  # of a covariance's largest entry: what one fitted in float32 may be off by
 _TASK_ENTRIES = 1 << 17
 
@@ -35,7 +35,7 @@ def factor(covariance: Floats, name: str) -> Floats:
     if np.abs(covariance - covariance.T).max() > tolerance:
         raise ValueError(f"{name} is not symmetric, so it is not a covariance.")
     try:
-        return np.linalg.cholesky(covariance).T
+        return np.asarray(np.linalg.cholesky(covariance).T, dtype=np.float64)
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(covariance)
     if values[0] < -tolerance:
@@ -70,20 +70,13 @@ def squared_distances(p: Gaussians, q: Gaussians, n_jobs: int | None) -> Floats:
 
 def _bures(left: Floats, right: Floats, floor: Floats) -> Floats:
     """``tr A + tr B - 2 tr sqrt(A B)`` for all pairs, from the roots of the A and the B."""
-    left_traces, right_traces = (np.einsum("kij,kij->k", r, r) for r in (left, right))
-    # Unit traces keep the fourth powers below from overflowing or underflowing.
-    left_sizes, right_sizes = (np.sqrt(t) + (t == 0) for t in (left_traces, right_traces))
-    cross = (left / left_sizes[:, None, None])[:, None] @ (right / right_sizes[:, None, None]).mT
-    values = np.linalg.eigvalsh(cross @ cross.mT)
-    singular = np.sqrt(np.maximum(values, 0))
-    sizes, traces = 2 * np.outer(left_sizes, right_sizes), left_traces[:, None] + right_traces
-    bures = traces - sizes * singular.sum(axis=-1)
-
-    # That cancels for nearly equal pairs, and the root of a small eigenvalue loses half its digits.
-    # There, rotate one root onto the other and take the squared difference, which does neither.
-    noise = 2e-16 * values[..., -1:] + 1e-300
-    error = sizes * (noise / (singular + np.sqrt(noise))).sum(axis=-1) + 1e-15 * traces
-    i, j = np.nonzero(error > _ACCURACY * (bures + floor))
+    traces = np.einsum("kij,kij->k", left, left)[:, None] + np.einsum("kij,kij->k", right, right)
+    # Eigenvalues of cross @ cross.T would be a little faster, but their roots lose half the digits
+    # of an ill-conditioned pair.
+    cross = left[:, None] @ np.ascontiguousarray(right.mT)
+    bures = traces - 2 * np.linalg.svdvals(cross).sum(axis=-1)
+    # That cancels for nearly equal pairs. There, rotate one root onto the other and subtract.
+    i, j = np.nonzero(bures + floor < _CANCELLED * traces)
     if len(i):
         u, _, vt = np.linalg.svd(cross[i, j])
         gaps = left[i] - u @ vt @ right[j]

@@ -151,7 +151,7 @@ def _check_size(model: Any, name: str) -> int:
         count = np.size(model.weights_) * len(model.scales_) * len(model.symmetry_weights_)
         width = model.n_features_in_
         remedy = "Fit fewer nodes, scales or symmetries"
-    elif all(hasattr(model, a) for a in ("weights_", "means_", "covariances_", "covariance_type")):
+    elif all(hasattr(model, attribute) for attribute in ("weights_", "means_", "covariances_")):
         if np.ndim(model.means_) != 2:
             raise ValueError(f"{name}.means_ must have a row for each component.")
         count, width = np.shape(model.means_)
@@ -159,7 +159,7 @@ def _check_size(model: Any, name: str) -> int:
     else:
         raise NotFittedError(
             f"{name}, of type {type(model).__name__}, is not a fitted mixture: it lacks weights_, "
-            "means_, covariances_ or covariance_type. Pass a mixture, after calling its fit."
+            "means_ or covariances_. Pass a mixture, after calling its fit."
         )
     if count > MAX_COMPONENTS:
         raise ValueError(
@@ -182,7 +182,7 @@ def _read(model: Any, name: str, method: str) -> _Mixture:
 
 def _read_roots(model: Any, name: str, k: int, d: int) -> Floats:
     shapes = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
-    kind, label = model.covariance_type, f"{name}.covariances_"
+    kind, label = getattr(model, "covariance_type", "full"), f"{name}.covariances_"
     check_choice(kind, f"{name}.covariance_type", tuple(shapes))
     covariances = as_floats(model.covariances_, label)
     if covariances.shape != shapes[kind] or not np.isfinite(covariances).all():

@@ -19,6 +19,11 @@ from deepmix.transport._line import order_bins
 
 MAX_TUPLES = 100_000
 _TOLERANCE = 1e-10  # the finest that HiGHS takes
+_OPTIONS = {
+    "presolve": False,  # it finds nothing here, and takes many times as long as the solve
+    "primal_feasibility_tolerance": _TOLERANCE,
+    "dual_feasibility_tolerance": _TOLERANCE,
+}
 
 
 def emd_multi(
@@ -85,11 +90,10 @@ def _solve_program(table: Floats, prices: Floats) -> float:
     # use. Cap the others: a plan that avoids every capped tuple is optimal without the cap too.
     # Scaling the mass up does the same for light bins.
     unit = float(np.median(extra[extra > 0])) if extra.any() else 1.0
-    options = {"primal_feasibility_tolerance": _TOLERANCE, "dual_feasibility_tolerance": _TOLERANCE}
     may_shrink = True
     while True:
         capped = np.minimum(extra, 1e4 * unit)
-        found = linprog(capped / unit, A_eq=marginals, b_eq=1e3 * table.ravel(), options=options)
+        found = linprog(capped / unit, A_eq=marginals, b_eq=1e3 * table.ravel(), options=_OPTIONS)
         if found.status == 2:
             raise NoPlanError
         if not found.success:

@@ -25,7 +25,11 @@ class Arcs(NamedTuple):
     costs: Floats
 
     def joined(self, other: "Arcs") -> "Arcs":
-        return Arcs(*map(np.concatenate, zip(self, other, strict=True)))
+        return Arcs(
+            np.concatenate((self.tails, other.tails)),
+            np.concatenate((self.heads, other.heads)),
+            np.concatenate((self.costs, other.costs)),
+        )
 
 
 class Network:
@@ -34,7 +38,9 @@ class Network:
     def __init__(self, supplies: Integers, n_sources: int, arcs: Arcs, toll: float) -> None:
         root = len(supplies)
         self.n_sources, self.arcs, self.n_pivots = n_sources, arcs, 0
-        self.tick = math.ldexp(1.0, max(math.frexp(min(toll, 1e300))[1] - _simplex.TOLL_BITS, -1074))
+        self.tick = math.ldexp(
+            1.0, max(math.frexp(min(toll, 1e300))[1] - _simplex.TOLL_BITS, -1074)
+        )
         self._tree = np.empty((5, root + 1), np.uint32)
         self._height = np.empty(root + 1, np.int64)
         self._flow = supplies.copy()
@@ -55,9 +61,7 @@ class Network:
         state = self._tree, self._flow, self._height, self.n_sources
         optimal = False
         while not optimal:
-            pivots, optimal = _simplex.improve(
-                *state, tails, heads, ticks, _STEPS_BETWEEN_SIGNALS
-            )
+            pivots, optimal = _simplex.improve(*state, tails, heads, ticks, _STEPS_BETWEEN_SIGNALS)
             self.n_pivots += pivots
 
     def raise_toll(self) -> None:

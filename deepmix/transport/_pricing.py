@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepmix._compile import kernel
+from deepmix.transport._checks import Floats, Integers
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
+_JITTER = 1e-6
 
 
 @kernel
@@ -16,6 +16,7 @@ def shortlist(
     columns: Integers,
     base: Floats,
     dual: Floats,
+    bar: float,
     slacks: Floats,
     partners: Integers,
     costs: Floats,
@@ -23,8 +24,8 @@ def shortlist(
     """Keep, for each node, the arcs of least slack that it has met so far.
 
     ``rows`` and ``columns`` are the block's nodes. An arc's cost is its entry less the ``base`` of
-    both its ends, and its slack is that less their ``dual``. The last three arguments have a
-    sorted row for each node; ``slacks`` starts at the level that an arc must be under.
+    both its ends, and its slack is that less their ``dual`` and ``bar``. Only negative slack
+    counts. The last three arguments have a sorted row for each node; ``slacks`` starts as zeros.
     """
     width, worst = len(columns), slacks.shape[1] - 1
     column_base, column_dual, column_bar = np.empty(width), np.empty(width), np.empty(width)
@@ -42,7 +43,8 @@ def shortlist(
         row = rows[i]
         row_base, row_dual, row_bar = base[row], dual[row], slacks[row, worst]
         for j in range(width):
-            slack = block[i, j] - row_base - column_base[j] - column_dual[j] - row_dual
+            slack = block[i, j] - row_base - column_base[j] - column_dual[j] - row_dual - bar
+            slack *= 1 + _JITTER
             hits[j] = (slack < row_bar) | (slack < column_bar[j])
         for _ in range(n_words):
             word += word_step
@@ -51,7 +53,10 @@ def shortlist(
                 continue
             for k in range(np.uint64(8 * word), np.uint64(min(8 * word + 8, width))):
                 cost = block[i, k] - row_base - column_base[k]
-                slack = cost - column_dual[k] - row_dual
+                slack = cost - column_dual[k] - row_dual - bar
+                # Among ties all nodes would pick the same few partners, so break them by a hash.
+                mixed = (row * 0x9E3779B1 + 1 & 0x7FFFFFFF) * (columns[k] * 0x85EBCA6B & 0x7FFFFFFF)
+                slack *= 1 + (mixed >> 16 & 0xFFFFFF) * (_JITTER / 0x1000000)
                 if slack < row_bar:
                     row_bar = _insert(slacks, partners, costs, row, slack, columns[k], cost)
                 if slack < column_bar[k]:

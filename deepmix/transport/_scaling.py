@@ -8,6 +8,7 @@ full precision, however small epsilon is.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -17,6 +18,7 @@ from deepmix.transport._checks import Floats
 from deepmix.transport._costs import row_slices, typical_cost
 
 _FALL = 4.0  # of epsilon, from one stage to the next
+_HIGHEST = 1e300  # epsilon
 _FIRST_TOL = 3e-2
 _REACH = 20.0  # the range of log-scalings in one step, and between absorptions
 _CUTOFF = -75.0  # logits under this cannot matter within two such ranges
@@ -29,37 +31,52 @@ _SMALL, _FACTORABLE = 128, 3000  # columns
 class Scaling:
     """Entropic transport between positive weights that each sum to 1.
 
-    ``slack`` is ``cost - f[:, None] - g``, and starts as the cost, which is overwritten.
+    ``slack`` is ``cost - f[:, None] - g``. ``epsilon`` and ``error`` are the current stage's.
     """
 
-    def __init__(self, a: Floats, b: Floats, cost: Floats) -> None:
-        self.a, self.b, self.slack = a, b, cost
-        self.f = cost.min(axis=1)
-        cost -= self.f[:, None]
-        self.g = cost.min(axis=0)
-        cost -= self.g
-        self.floor = a @ self.f + b @ self.g  # what every plan costs at least
+    def __init__(self, a: Floats, b: Floats, cost: Floats, max_iter: int) -> None:
+        self.a, self.b, self._cost, self._max_iter = a, b, cost, max_iter
+        self.slack, self._buffer = np.empty(cost.shape), np.empty(cost.shape)
         self.n_iter = 0
-        self.error = math.inf
-        self._buffer = np.empty_like(cost)
-        self._logs = np.zeros(len(b))
-        self._damping = 1e-2
-        self._factor = len(b) <= _SMALL
-        self.epsilon = 1.0
+        self._reset()
 
-    def run(self, epsilon: float, tol: float, max_iter: int) -> bool:
+    def _reset(self) -> None:
+        self.f = self._cost.min(axis=1)
+        np.subtract(self._cost, self.f[:, None], out=self.slack)
+        self.g = self.slack.min(axis=0)
+        self.slack -= self.g
+        self._floor = self.a @ self.f + self.b @ self.g  # what every plan costs at least
+        self._logs = np.zeros(len(self.b))
+        self._damping = 1e-2
+        self._factor = len(self.b) <= _SMALL
+        self.epsilon, self.error = 1.0, math.inf
+
+    @property
+    def usual_cost(self) -> float:
+        """About what a unit of mass pays over the least costs of its row and column."""
+        return float(self.epsilon + abs(self.a @ self.f + self.b @ self.g - self._floor))
+
+    def run(self, epsilon: float, tol: float) -> bool:
         """Return whether the columns came within ``tol`` at ``epsilon``."""
-        self._max_iter = max_iter
-        level = max(epsilon, typical_cost(self.slack.ravel()) / 16)
+        start = max(epsilon, min(typical_cost(self.slack.ravel()) / 16, _HIGHEST))
+        while self._descend(start, epsilon, tol):
+            # A start among huge costs that the plan does not use has rounded the others away.
+            if start < 1e5 * self.usual_cost:
+                return True
+            start = self.usual_cost
+            self._reset()
+        return False
+
+    def _descend(self, level: float, epsilon: float, tol: float) -> bool:
         stage_tol, slope, previous = _FIRST_TOL, np.zeros_like(self.g), None
         patience = _ABSORPTIONS
-        while self.n_iter < max_iter:
+        while True:
             self._drift = slope * (level - self.epsilon)  # of g, since the last stage ended
             self._absorb(level, self._drift)
             if not self._converge(tol if level == epsilon else max(tol, stage_tol), patience):
                 # Mass that a loose stage overlooked must cross a gap of many epsilons.
                 patience *= 1 if previous is None else 2
-                level, stage_tol, previous = min(level * _FALL**3, 1e300), tol, None
+                level, stage_tol, previous = min(level * _FALL**3, _HIGHEST), tol, None
                 slope[:] = 0
             elif level == epsilon:
                 return True
@@ -69,7 +86,8 @@ class Scaling:
                     slope = (self._drift + level * self._logs) / (level - previous)
                 previous, stage_tol = level, stage_tol / 3
                 level = epsilon if level < 1.5 * _FALL * epsilon else level / _FALL
-        return False
+            if self.n_iter >= self._max_iter:
+                return False
 
     def finish(self) -> Floats:
         """Return the plan, which is then ``a[:, None] * b * exp(-slack / epsilon)``."""
@@ -93,7 +111,7 @@ class Scaling:
         self.g += change
         self.epsilon, log_b = epsilon, np.log(self.b)
         n_kept = 0
-        for rows in row_slices(*self.slack.shape):
+        for rows in row_slices(len(self.a), len(self.b)):
             slack, logits = self.slack[rows], self._buffer[rows]
             slack -= change
             self._shift(slack.min(axis=1), rows)
@@ -103,10 +121,10 @@ class Scaling:
             logits -= top[:, None]
             self._shift(-epsilon * top, rows)
             kept = logits > _CUTOFF
-            n_kept += np.count_nonzero(kept)
+            n_kept += int(np.count_nonzero(kept))
             np.exp(logits, out=logits, where=kept)
             np.maximum(logits, 0, out=logits)
-        self._kernel = self._buffer
+        self._kernel: Any = self._buffer  # dense or sparse
         if len(self.b) > _SMALL and n_kept < _SPARSE_SHARE * self._buffer.size:
             self._kernel = _compress(self._buffer)
         self._transposed = self._kernel.T
@@ -152,7 +170,9 @@ class Scaling:
             self._move_to(logs + step)
             gain = self.b @ step - self.a @ np.log(self._row_sums / row_sums)
             # Close to the answer the gain drowns in rounding, and the error has to judge.
-            if gain > max(0.1 * gradient @ step, 1e-15) or (gain > -1e-15 and self.error < error):
+            if gain > max(0.1 * float(gradient @ step), 1e-15) or (
+                gain > -1e-15 and self.error < error
+            ):
                 break
             step, full = step / 3, False
         else:
@@ -162,7 +182,7 @@ class Scaling:
     def _solve_by_factoring(self, gradient: Floats, diagonal: Floats) -> Floats:
         """Solve with the negated Hessian, ``diag(sums) - plan.T @ diag(1 / a) @ plan``, damped."""
         root = np.sqrt(diagonal)
-        half = self._kernel * (np.sqrt(self.a) / self._row_sums)[:, None] * (self._v / root)
+        half: Any = self._kernel * (np.sqrt(self.a) / self._row_sums)[:, None] * (self._v / root)
         # A link far weaker than the damping does not change the step.
         entries = half.data if sparse.issparse(half) else half
         entries[entries < self._damping / 100] = 0

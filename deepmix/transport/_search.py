@@ -4,6 +4,7 @@ import math
 from bisect import insort
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from deepmix.transport._bags import Bag, Bags
@@ -11,8 +12,9 @@ from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._words import move_words
 
 _BATCH_DOCUMENTS = 1024
-_BATCH_COSTS = 1 << 23  # float32 costs between the query's words and a batch's, at most
-_ROUGH_STAGES, _FINE_STAGES = 0, 5
+_BATCH_COSTS = 1 << 24  # float32 costs between the query's words and a batch's, at most
+_CHOICE_STAGES, _FINE_STAGES = 2, 7
+_FIRST_CHOICES = 3  # for each neighbour
 
 
 class Index:
@@ -30,11 +32,9 @@ class Index:
         norms = self.keep * np.einsum("ij,ij->i", points, points)
         self.lifted = np.column_stack((points, norms, np.ones(len(points)))).astype(np.float32)
 
-    def nearest(self, query: Bag, k: int, metric: str) -> tuple[Floats, Integers, int]:
-        """The ``k`` least distances, their documents, and how many distances were solved for."""
-        from deepmix.transport._bounds import raise_bounds  # imports numba
-
-        points, weights = (query[0] - self.centre) / self.radius, query[1]
+    def nearest(self, query: Bag, k: int, metric: str) -> tuple[Floats, Integers]:
+        """The ``k`` least distances, and their documents."""
+        points, weights = (query[0] - self.centre) / self.radius, query[1].copy()
         norms = np.einsum("ij,ij->i", points, points)
         reach = max(1.0, math.sqrt(norms.max()))
         power = 1 if metric == "euclidean" else 2
@@ -45,48 +45,72 @@ class Index:
         by_centroid = np.maximum(gaps - 1e-12, 0) ** power
 
         best: list[tuple[float, int]] = []
-        cutoff, n_solved = 8.0, 0  # every cost is at most 4
+        cutoff = 8.0  # every cost is at most 4
         waiting = by_centroid.argsort(kind="stable")
-        while len(batch := self._next_batch(waiting, by_centroid, cutoff, len(weights))):
-            waiting = waiting[len(batch) :]
-            starts, slots, shares, words = self._gather(batch)
-            table = self.lifted[words] @ lifted
-            np.maximum(table, 0, out=table)
-            if power == 1:
-                np.sqrt(table, out=table)
-            bounds = by_centroid[batch]
-            scratch = np.empty((4 + self.lengths[batch].max(), len(weights)), np.float32)
-            problem = table, weights.copy(), starts, slots, shares
-            raise_bounds(*problem, 0, len(batch), _ROUGH_STAGES, cutoff, bounds, scratch)
-            for place in bounds.argsort(kind="stable").tolist():
-                if bounds[place] > cutoff:
-                    break
-                if len(best) == k:
-                    raise_bounds(*problem, place, place + 1, _FINE_STAGES, cutoff, bounds, scratch)
-                    if bounds[place] > cutoff:
-                        continue
-                document = int(batch[place])
+        while len(documents := self._next_batch(waiting, by_centroid, cutoff, len(weights))):
+            waiting = waiting[len(documents) :]
+            batch = _Batch(self, documents, lifted, weights, by_centroid[documents], power)
+            batch.tighten(slice(None), 0, cutoff)
+            order = batch.bounds.argsort(kind="stable")
+            if len(best) < k:  # a good first k make a low cutoff, so choose them with more care
+                head = order[: _FIRST_CHOICES * k]
+                for place in head.tolist():
+                    batch.tighten(slice(place, place + 1), _CHOICE_STAGES, cutoff)
+                head[:] = head[batch.bounds[head].argsort(kind="stable")]
+            for place in order.tolist():
+                if len(best) == k and batch.bounds[place] <= cutoff:
+                    batch.tighten(slice(place, place + 1), _FINE_STAGES, cutoff)
+                if batch.bounds[place] > cutoff:
+                    continue
+                document = int(documents[place])
                 insort(best, (move_words(query, self.bags.bag(document), metric), document))
-                n_solved += 1
                 del best[k:]
                 if len(best) == k:
                     cutoff = best[-1][0] / unit * (1 + 1e-6) + 1e-14
-        distances, documents = zip(*best, strict=True)
-        return np.array(distances), np.array(documents), n_solved
+        distances, nearest = zip(*best, strict=True)
+        return np.array(distances), np.array(nearest)
 
     def _next_batch(self, waiting: Integers, bounds: Floats, cutoff: float, width: int) -> Integers:
         batch = waiting[:_BATCH_DOCUMENTS]
         batch = batch[bounds[batch] <= cutoff]
         return batch[: max(1, self.lengths[batch].cumsum().searchsorted(_BATCH_COSTS // width))]
 
-    def _gather(self, batch: Integers) -> tuple[Integers, Integers, Floats, Integers]:
-        """The batch's bags end to end, with each word as a slot in the list of its distinct words."""
-        lengths = self.lengths[batch]
-        starts = np.concatenate(([0], lengths.cumsum()))
-        places = np.arange(starts[-1]) + (self.bags.starts[batch] - starts[:-1]).repeat(lengths)
-        words = self.bags.words[places]
-        slots = np.zeros(len(self.lifted), np.int64)
-        slots[words] = 1
-        distinct = np.flatnonzero(slots)
-        slots[distinct] = np.arange(len(distinct))
-        return starts, slots[words], self.bags.weights[places], distinct
+
+class _Batch:
+    """Some documents' costs to the words of one query, and lower bounds on their distances."""
+
+    def __init__(
+        self,
+        index: Index,
+        documents: Integers,
+        lifted_query: NDArray[np.float32],
+        query_weights: Floats,
+        bounds: Floats,
+        power: int,
+    ) -> None:
+        from deepmix.transport import _bounds  # imports numba
+
+        self.bounds, self._query, self._kernel = bounds, query_weights, _bounds.raise_bounds
+        lengths = index.lengths[documents]
+        self._starts = np.concatenate(([0], lengths.cumsum()))
+        offsets = index.bags.starts[documents] - self._starts[:-1]
+        places = np.arange(self._starts[-1]) + offsets.repeat(lengths)
+        words, self._weights = index.bags.words[places], index.bags.weights[places]
+        # Number the distinct words without a sort, or a pass over the whole vocabulary.
+        slots, numbers = np.empty(len(index.lifted), np.int64), np.arange(len(words))
+        slots[words] = numbers
+        distinct = words[slots[words] == numbers]
+        slots[distinct] = numbers[: len(distinct)]
+        self._slots = slots[words]
+
+        self._table = index.lifted[distinct] @ lifted_query
+        np.maximum(self._table, 0, out=self._table)
+        if power == 1:
+            np.sqrt(self._table, out=self._table)
+        self._work = np.empty((_bounds.N_NAMED_ROWS + lengths.max(), len(self._query)), np.float32)
+
+    def tighten(self, part: slice, n_stages: int, cutoff: float) -> None:
+        bags = self._starts[part.start :], self._slots, self._weights
+        self._kernel(
+            self._table, self._query, *bags, self.bounds[part], n_stages, cutoff, self._work
+        )

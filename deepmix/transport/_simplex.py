@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepmix._compile import kernel
+from deepmix.transport._checks import Floats, Integers
 
 PARENT, NEXT, PREVIOUS, LAST, SIZE = range(5)
 
@@ -21,7 +22,6 @@ FIRST_TOLL = 64  # times a typical cost
 TOLL_RANGE = 4096  # a toll this many times the dearest cost in use makes the ticks too coarse
 
 Nodes = NDArray[np.uint32]  # unsigned, so that indexing needs no test for negative indices
-Integers = NDArray[np.int64]
 
 
 @kernel
@@ -58,7 +58,7 @@ def coarsen(tree: Nodes, height: Integers, n_sources: int, bits: int) -> None:
 
 
 @kernel
-def count_ticks(costs: NDArray[np.float64], tick: float, ticks: Integers) -> None:
+def count_ticks(costs: Floats, tick: float, ticks: Integers) -> None:
     """Round costs up to whole ticks, and fill the rest of ``ticks`` with the toll.
 
     No arc that costs over two tolls is in an optimal tree, so those can be capped.
@@ -93,7 +93,7 @@ def improve(
         for arc in range(np.uint64(start), np.uint64(stop)):
             reduced = costs[arc] - height[tails[arc]] + height[heads[arc]]
             if reduced < gain:
-                gain, best = reduced, arc
+                gain, best = reduced, np.uint64(arc)
         idle += stop - start
         start = stop if stop < n_arcs else 0
         if gain < 0:
@@ -155,7 +155,7 @@ def _pivot(
     _move_last(tree, anchor, anchor, end)
 
     # Only differences of height matter, so shift the smaller part, from both ends at once.
-    count = np.int64(moved)
+    count = int(moved)
     if 2 * count > len(height):
         inner, end, shift, count = tree[NEXT, end], anchor, -shift, len(height) - count
     for _ in range(count >> 1):

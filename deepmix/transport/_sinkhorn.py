@@ -102,7 +102,9 @@ def sinkhorn(
     offset = epsilon * math.log(mass) / 2
     potentials = f - level - offset, g + level - offset
     objective = work - epsilon * entropy
-    return TransportResult(work, work / mass, objective, potentials, converged, scaling.n_iter, plan)
+    return TransportResult(
+        work, work / mass, objective, potentials, converged, scaling.n_iter, plan
+    )
 
 
 def _solve(
@@ -111,11 +113,10 @@ def _solve(
     """Scale and round the part of the problem that has weight, and extend it to the rest."""
     rows, columns = a > _NO_WEIGHT, b > _NO_WEIGHT
     whole = rows.all() and columns.all()
-    scaling = Scaling(a[rows], b[columns], cost.copy() if whole else cost[np.ix_(rows, columns)])
-    converged = scaling.run(epsilon, tol, max_iter)
+    scaling = Scaling(a[rows], b[columns], cost if whole else cost[np.ix_(rows, columns)], max_iter)
+    converged = scaling.run(epsilon, tol)
     part = scaling.finish()
-    usual = scaling.epsilon + abs(a[rows] @ scaling.f + b[columns] @ scaling.g - scaling.floor)
-    round_within(part, a[rows], b[columns], scaling.slack, _HUGE * usual)
+    round_within(part, a[rows], b[columns], scaling.slack, _HUGE * scaling.usual_cost)
     if whole:
         return part, scaling.f, scaling.g, converged, scaling
 
@@ -172,8 +173,8 @@ def sinkhorn_divergence(
     x, y = check_points(x, y)
     if max(len(x), len(y)) > MAX_DIVERGENCE_POINTS:
         raise ValueError(
-            f"sinkhorn_divergence stores all distances, and takes at most {MAX_DIVERGENCE_POINTS:,} "
-            f"points a side, not {max(len(x), len(y)):,}. Take a sample, or use emd_points."
+            f"x has {len(x):,} points and y has {len(y):,}, but all distances are stored, so each "
+            f"may have at most {MAX_DIVERGENCE_POINTS:,}. Take a sample, or use emd_points."
         )
     a, b = check_weights(a, "a", len(x)), check_weights(b, "b", len(y))
     between, first, second = (

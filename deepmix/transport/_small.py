@@ -1,4 +1,4 @@
-"""The usual small problem in one kernel, since array calls would take ten times the pivots' time."""
+"""The usual small problem in one kernel, since array calls would take longer than its pivots."""
 
 import math
 
@@ -37,14 +37,15 @@ def solve(
     root = n + m
     unit = math.ldexp(1.0, math.frexp(mass)[1] - 60)
     flow = np.empty(root, np.int64)
-    excess = 0.0
+    spare_supply = spare_demand = -np.int64(mass / unit)
     for node in range(root):
         if not 0 < unit <= weights[node] <= 2 * mass:
             return 0, 0
         flow[node] = np.rint(weights[node] / unit)
-        excess += weights[node] if node < n else -weights[node]
-    if abs(excess) > 1e-12 * mass:
-        return 0, 0
+        spare_supply += flow[node] if node < n else 0
+        spare_demand += 0 if node < n else flow[node]
+        if max(spare_supply, spare_demand) * unit > DUST * mass:
+            return 0, 0
 
     # Take off each row's least cost and then each column's, and list every arc.
     tails, heads = np.empty(n * m + root, np.uint32), np.empty(n * m + root, np.uint32)
@@ -74,9 +75,9 @@ def solve(
     plant(tree, height, n)
     n_pivots, _ = improve(tree, flow, height, n, tails, heads, ticks, np.int64(1 << 62))
 
-    count, unrouted, dearest, level = np.int64(0), 0.0, 0.0, 0.0
+    count, unrouted, dearest, level = 0, 0.0, 0.0, 0.0
     for node in range(root):
-        parent, amount = np.int64(tree[PARENT, node]), flow[node] * unit
+        parent, amount = int(tree[PARENT, node]), flow[node] * unit
         sign = 1 if node < n else -1
         duals[node] += sign * (height[node] - height[0]) * tick
         level += sign * duals[node] * (weights[node] / mass) / 2

@@ -1,0 +1,176 @@
+"""Time the transport solvers beside POT, on the same input and to the same accuracy.
+
+    python examples/benchmarks/transport.py DOTMARK_FOLDER [emd] [sinkhorn] [mixtures]
+
+The folder holds DOTmark's data32_1001.csv and data32_1002.csv.
+"""
+
+import argparse
+import multiprocessing
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import ot
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
+
+from deepmix.transport import compare_mixtures, emd, sinkhorn
+
+PEER_SECONDS = 10
+
+
+def race(functions, repeats):
+    """Take turns, so that all meet the same noise. Return the median times and the results."""
+    times = np.empty((repeats, len(functions)))
+    results = [None] * len(functions)
+    for turn, i in np.ndindex(times.shape):
+        start = time.perf_counter()
+        results[i] = functions[i]()
+        times[turn, i] = time.perf_counter() - start
+    return np.median(times, axis=0), results
+
+
+def square(n, random):
+    return cdist(random.random((n, 2)), random.random((n, 2)), "sqeuclidean")
+
+
+def exact_problems(folder):
+    random = np.random.default_rng(0)
+    for n in (30, 300, 1000, 2000):
+        yield f"{n} points", np.full(n, 1 / n), np.full(n, 1 / n), square(n, random)
+    a, b = random.dirichlet(np.ones(1000), size=2)
+    yield "1000 points, random weights", a, b, square(1000, random)
+    even = np.full(1000, 1e-3)
+    x, y = random.normal(size=(2, 1000, 10))
+    yield "1000 points, 10 dimensions", even, even, cdist(x, y, "sqeuclidean")
+    yield "1000 points, apart, Euclidean", even, even, cdist(x[:, :2], y[:, :2] * [1, 0.5] + 3)
+    a, b = random.dirichlet(np.ones(30), size=2)
+    a[0], a[1] = 0, a[0] + a[1]
+    yield "30 points, one of no weight", a, b, square(30, random)
+    a, b = (np.loadtxt(folder / f"data32_100{i}.csv", delimiter=",").ravel() for i in (1, 2))
+    pixels = np.indices((32, 32)).reshape(2, -1).T
+    yield "DOTmark", a / a.sum(), b / b.sum(), cdist(pixels, pixels, "sqeuclidean")
+
+
+def time_emd(folder):
+    for name, a, b, cost in exact_problems(folder):
+        emd(a, b, cost)
+        (ours, theirs), (plan, reference) = race(
+            [
+                lambda a=a, b=b, cost=cost: emd(a, b, cost).plan,
+                partial(ot.emd, a, b, cost, numItermax=10**9),
+            ],
+            repeats=501 if len(a) < 100 else 5,
+        )
+        gap = abs(np.vdot(plan, cost) / np.vdot(reference, cost) - 1)
+        print(
+            f"emd, {name}: {ours * 1e3:.3g} ms, POT {theirs * 1e3:.4g} ms, "
+            f"ratio {theirs / ours:.1f}, costs differ by {gap:.0e}"
+        )
+
+
+def run_peer(method, weights, cost, epsilon, threshold, answers):
+    warnings.simplefilter("ignore")
+    start = time.perf_counter()
+    plan = ot.sinkhorn(
+        weights, weights, cost, epsilon, method=method, numItermax=10**7, stopThr=threshold
+    )
+    seconds = time.perf_counter() - start
+    error = np.abs(plan.sum(axis=0) - weights).sum() + np.abs(plan.sum(axis=1) - weights).sum()
+    answers.put((seconds, error, np.vdot(plan, cost)))
+
+
+def capped_peer(*arguments):
+    context = multiprocessing.get_context("spawn")
+    answers = context.Queue()
+    process = context.Process(target=run_peer, args=(*arguments, answers))
+    process.start()
+    process.join(PEER_SECONDS + 3)  # three to start
+    if process.is_alive():
+        process.terminate()
+        return None
+    return answers.get(timeout=1)
+
+
+def time_sinkhorn():
+    weights, cost = np.full(1000, 1e-3), square(1000, np.random.default_rng(0))
+    epsilon, tol = 1e-3 * cost.max(), 1e-9
+    (ours,), (result,) = race([partial(sinkhorn, weights, weights, cost, epsilon, tol=tol)], 5)
+    print(f"sinkhorn, epsilon 1e-3: {ours:.3f} s, {result.n_iter} iterations, cost {result.cost}")
+    for method in ("sinkhorn", "sinkhorn_log", "sinkhorn_stabilized", "sinkhorn_epsilon_scaling"):
+        # POT bounds the L2 error. This threshold gives about the same L1 error as tol.
+        peer = capped_peer(method, weights, cost, epsilon, tol / 25)
+        if peer is None:
+            print(f"  POT {method}: stopped after {PEER_SECONDS} s")
+        else:
+            seconds, error, work = peer
+            print(
+                f"  POT {method}: {seconds:.2f} s, ratio {seconds / ours:.1f}, "
+                f"marginal error {error:.1e}, cost {work}"
+            )
+
+    epsilon /= 10
+    (ours,), (result,) = race([partial(sinkhorn, weights, weights, cost, epsilon, tol=tol)], 3)
+    print(f"sinkhorn, epsilon 1e-4: {ours:.3f} s, {result.n_iter} iterations, cost {result.cost}")
+    reference, steps = log_domain_reference(weights, cost, epsilon, tol)
+    print(
+        f"  reference: {steps} plain steps, L1 distance {np.abs(reference - result.plan).sum():.1e}"
+    )
+
+
+def log_domain_reference(weights, cost, epsilon, tol):
+    """Plain Sinkhorn from zero: a step in the log domain, then many on the entries that matter."""
+    logs, steps = -cost / epsilon, 0
+    while True:
+        logs += np.log(weights)[:, None] - logsumexp(logs, axis=1, keepdims=True)
+        logs += np.log(weights) - logsumexp(logs, axis=0)
+        plan = np.exp(logs)
+        if np.abs(plan.sum(axis=1) - weights).sum() < tol:
+            return plan, steps
+        kernel, v = sparse.csr_array(plan * (logs > -50)), np.ones(len(weights))
+        transposed, count = kernel.T.tocsr(), min(10 + steps // 4, 2000)
+        for _ in range(count):
+            v = weights / (transposed @ (weights / (kernel @ v)))
+        logs, steps = logs + np.log(v), steps + count + 1
+
+
+def time_mixtures():
+    random = np.random.default_rng(0)
+
+    def mixture():
+        roots = random.normal(size=(64, 63, 126)) / np.arange(1, 64)[:, None]
+        return SimpleNamespace(
+            weights_=random.dirichlet(np.ones(64)),
+            means_=random.normal(size=(64, 63)) / 100,
+            covariances_=roots @ roots.mT / 126,
+            covariance_type="full",
+        )
+
+    p, q = mixture(), mixture()
+    (ours,), (result,) = race([partial(compare_mixtures, p, q)], 3)
+    arrays = p.means_, q.means_, p.covariances_, q.covariances_, p.weights_, q.weights_
+    (theirs,), (reference,) = race([partial(ot.gmm.gmm_ot_loss, *arrays)], 1)
+    print(
+        f"compare_mixtures: {ours:.2f} s, POT {theirs:.1f} s, ratio {theirs / ours:.0f}, "
+        f"results differ by {abs(result.distance**2 / reference - 1):.0e}"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("dotmark", type=Path)
+    parser.add_argument("parts", nargs="*", default=["emd", "sinkhorn", "mixtures"])
+    options = parser.parse_args()
+    parts = {
+        "emd": partial(time_emd, options.dotmark),
+        "sinkhorn": time_sinkhorn,
+        "mixtures": time_mixtures,
+    }
+    print("POT", ot.__version__)
+    for part in options.parts:
+        parts[part]()
