@@ -18,40 +18,68 @@ Singles = NDArray[np.float32]
 
 V, SCALING, SUMS, N_NAMED_ROWS = range(4)
 
-_STEPS = 5  # in each stage
+_STEPS = 8  # in each stage
 _FIRST_EPSILON, _FALL = 0.3, 0.45  # the first is a share of the bound so far
+_ROUNDING = 2e-7  # what a float32 subtraction may add
 _SMALL, _LARGE = np.float32(1e-6), np.float32(1e6)
 
 
 @kernel
-def raise_bounds(
+def rough_bounds(
     table: Singles,
     query: Floats,
     starts: Integers,
     slots: Integers,
     weights: Floats,
+    nearest: Singles,
     bounds: Floats,
+    work: Singles,
+) -> None:
+    """Raise all ``bounds`` in one sweep, with each word's cost to its ``nearest`` as its u."""
+    for i in range(len(query)):
+        work[V, i] = 0
+    for slot in range(len(table)):
+        nearest[slot] = _row_potential(table, slot, work)
+    for doc in range(len(bounds)):
+        bound = 0.0
+        for i in range(len(query)):
+            work[V, i] = _LARGE
+        for place in range(starts[doc], starts[doc + 1]):
+            word = slots[place]
+            u = nearest[word]
+            bound += weights[place] * u
+            for i in range(len(query)):
+                work[V, i] = min(work[V, i], table[word, i] - u)
+        for i in range(len(query)):
+            bound += query[i] * work[V, i] * (1 - _ROUNDING)
+        bounds[doc] = max(bounds[doc], bound)
+
+
+@kernel
+def fine_bound(
+    table: Singles,
+    query: Floats,
+    words: Integers,
+    shares: Floats,
     n_stages: int,
     cutoff: float,
     work: Singles,
-) -> None:
-    """Raise the ``bounds`` of the documents between ``starts``, each until it passes ``cutoff``."""
-    for doc in range(len(bounds)):
-        words, shares = slots[starts[doc] : starts[doc + 1]], weights[starts[doc] : starts[doc + 1]]
-        for stage in range(-2, n_stages):
-            if bounds[doc] > cutoff:
-                break
-            if stage < 0:  # from the document's nearest words, and from the query's
-                for i in range(len(query)):
-                    work[V, i] = 0 if stage == -1 else _LARGE
-                for j in range(0 if stage == -1 else len(words)):
-                    word = words[j]
-                    for i in range(len(query)):
-                        work[V, i] = min(work[V, i], table[word, i])
-            else:
-                epsilon = _FIRST_EPSILON * _FALL**stage * bounds[doc] + 1e-9
-                _smooth(table, query, words, shares, epsilon, work)
-            bounds[doc] = max(bounds[doc], _make_feasible(table, query, words, shares, work))
+) -> float:
+    """A bound for one document, raised in stages until it passes ``cutoff``."""
+    for i in range(len(query)):
+        work[V, i] = _LARGE
+    for word in words:  # start from the query's nearest words
+        for i in range(len(query)):
+            work[V, i] = min(work[V, i], table[word, i])
+    bound = 0.0
+    for stage in range(n_stages + 1):
+        if stage:
+            epsilon = _FIRST_EPSILON * _FALL ** (stage - 1) * bound + 1e-9
+            _smooth(table, query, words, shares, epsilon, work)
+        bound = max(bound, _make_feasible(table, query, words, shares, work))
+        if bound > cutoff:
+            break
+    return bound
 
 
 @kernel(inline="always")
@@ -71,7 +99,7 @@ def _make_feasible(
             work[SUMS, i] = min(work[SUMS, i], table[word, i] - u)
     for i in range(len(query)):
         v = work[V, i] = work[SUMS, i]
-        bound += query[i] * (v - 2e-7 * abs(v))  # less what the subtraction may have rounded up
+        bound += query[i] * (v - _ROUNDING * abs(v))
     return bound
 
 

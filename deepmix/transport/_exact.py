@@ -53,7 +53,7 @@ def solve(a: Floats, b: Floats, costs: Costs, mass: float) -> Solution:
     if problem.spare_supply or problem.spare_demand:
         level = f.max() if problem.spare_supply else -g.max()
     else:
-        level = ((a / mass) @ f - (b / mass) @ g) / 2
+        level = ((a[rows] / mass) @ f[rows] - (b[columns] / mass) @ g[columns]) / 2
     shipments = Shipments(rows[i], columns[j], np.ldexp(amounts, -exponent))
     return Solution(shipments, f - level, g + level, n_pivots)
 

@@ -13,8 +13,8 @@ from deepmix.transport._words import move_words
 
 _BATCH_DOCUMENTS = 1024
 _BATCH_COSTS = 1 << 24  # float32 costs between the query's words and a batch's, at most
-_CHOICE_STAGES, _FINE_STAGES = 2, 7
-_FIRST_CHOICES = 3  # for each neighbour
+_CHOICE_STAGES, _FINE_STAGES = 3, 7
+_FIRST_CHOICES = 4  # for each neighbour
 
 
 class Index:
@@ -50,16 +50,15 @@ class Index:
         while len(documents := self._next_batch(waiting, by_centroid, cutoff, len(weights))):
             waiting = waiting[len(documents) :]
             batch = _Batch(self, documents, lifted, weights, by_centroid[documents], power)
-            batch.tighten(slice(None), 0, cutoff)
             order = batch.bounds.argsort(kind="stable")
             if len(best) < k:  # a good first k make a low cutoff, so choose them with more care
                 head = order[: _FIRST_CHOICES * k]
                 for place in head.tolist():
-                    batch.tighten(slice(place, place + 1), _CHOICE_STAGES, cutoff)
+                    batch.tighten(place, _CHOICE_STAGES, cutoff)
                 head[:] = head[batch.bounds[head].argsort(kind="stable")]
             for place in order.tolist():
                 if len(best) == k and batch.bounds[place] <= cutoff:
-                    batch.tighten(slice(place, place + 1), _FINE_STAGES, cutoff)
+                    batch.tighten(place, _FINE_STAGES, cutoff)
                 if batch.bounds[place] > cutoff:
                     continue
                 document = int(documents[place])
@@ -90,7 +89,7 @@ class _Batch:
     ) -> None:
         from deepmix.transport import _bounds  # imports numba
 
-        self.bounds, self._query, self._kernel = bounds, query_weights, _bounds.raise_bounds
+        self.bounds, self._query, self._fine_bound = bounds, query_weights, _bounds.fine_bound
         lengths = index.lengths[documents]
         self._starts = np.concatenate(([0], lengths.cumsum()))
         offsets = index.bags.starts[documents] - self._starts[:-1]
@@ -108,9 +107,11 @@ class _Batch:
         if power == 1:
             np.sqrt(self._table, out=self._table)
         self._work = np.empty((_bounds.N_NAMED_ROWS + lengths.max(), len(self._query)), np.float32)
+        bags, nearest = (self._starts, self._slots, self._weights), np.empty_like(self._table[:, 0])
+        _bounds.rough_bounds(self._table, self._query, *bags, nearest, bounds, self._work)
 
-    def tighten(self, part: slice, n_stages: int, cutoff: float) -> None:
-        bags = self._starts[part.start :], self._slots, self._weights
-        self._kernel(
-            self._table, self._query, *bags, self.bounds[part], n_stages, cutoff, self._work
-        )
+    def tighten(self, place: int, n_stages: int, cutoff: float) -> None:
+        part = slice(self._starts[place], self._starts[place + 1])
+        bag = self._slots[part], self._weights[part]
+        bound = self._fine_bound(self._table, self._query, *bag, n_stages, cutoff, self._work)
+        self.bounds[place] = max(self.bounds[place], bound)

@@ -98,7 +98,7 @@ def sinkhorn(
         amounts = plan[rows][used]
         work += float((amounts * matrix[rows][used]).sum())
         entropy -= float((amounts * np.log(amounts)).sum())
-    level = (a @ f - b @ g) / 2
+    level = ((a * (a > _NO_WEIGHT)) @ f - (b * (b > _NO_WEIGHT)) @ g) / 2
     offset = epsilon * math.log(mass) / 2
     potentials = f - level - offset, g + level - offset
     objective = work - epsilon * entropy
@@ -112,6 +112,11 @@ def _solve(
 ) -> tuple[Floats, Floats, Floats, bool, Scaling]:
     """Scale and round the part of the problem that has weight, and extend it to the rest."""
     rows, columns = a > _NO_WEIGHT, b > _NO_WEIGHT
+    # A plan exists, so a bin with no allowed route holds no more than rounding error.
+    allowed = cost < np.inf
+    rows &= allowed.any(axis=1, where=columns)
+    columns &= allowed.any(axis=0, where=rows[:, None])
+    del allowed
     whole = rows.all() and columns.all()
     scaling = Scaling(a[rows], b[columns], cost if whole else cost[np.ix_(rows, columns)], max_iter)
     converged = scaling.run(epsilon, tol)

@@ -98,6 +98,11 @@ def test_a_tiny_total_beside_a_large_one_keeps_its_precision():
     assert emd(None, None, S + 1, mass=1e-40).distance == pytest.approx(1, rel=1e-14)
 
 
+def test_a_weight_below_the_resolution_leaves_the_other_potentials_alone():
+    f, g = emd([1, 1e-30], [1], [[3], [1e300]]).potentials
+    assert f[0] + g[0] == 3
+
+
 def test_penalty_prices_the_difference_of_the_totals():
     result = emd([2, 0], [0, 5], S, penalty=10)
     assert (result.cost, result.distance, result.objective) == (32, 16, 32)

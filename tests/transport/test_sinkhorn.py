@@ -138,6 +138,14 @@ def test_zero_and_tiny_weights(least):
         assert np.isfinite(result.plan).all() and np.isfinite(result.potentials).all()
 
 
+@pytest.mark.parametrize("least", [0, 1e-16])
+def test_a_bin_of_no_weight_needs_no_route(least):
+    cost = np.pad(S, (0, 1), constant_values=np.inf)
+    result = sinkhorn([0.5, 0.5, least], [0.5, 0.5, least], cost, 1)
+    assert result.cost == pytest.approx(1 / (1 + np.e))
+    assert np.isfinite(result.potentials).all()
+
+
 def test_input_types_and_float32_totals():
     a, b, cost = problem(5, 3)
     third = np.full(3, 1 / 3, np.float32)
