@@ -22,7 +22,7 @@ __all__: list[str] = []
 
 _SIZE = 8
 _HELD_OUT = 4  # One part in so many is held out.
-_DEEP_SHARE = 0.7  # of the time. The GMM takes the rest, in which it sees more patches.
+_DEEP_SHARE = 0.7  # of the time. The GMM takes the rest.
 _PATCHES_A_SECOND = 6000  # Each second of the budget buys so many in the map, and scored.
 
 

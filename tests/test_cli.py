@@ -116,6 +116,14 @@ def test_compare_two_gaussians(options, expected, run):
     assert run("compare", "a.npz", "b.npz", *options.split()) == (0, f"{expected:.6g}\n", "")
 
 
+def test_columns_in_another_order_are_not_compared(run):
+    model = load(FIXTURES / "named.npz")
+    model.feature_names_in_ = model.feature_names_in_[::-1]
+    save(model, "turned.npz")
+    status, _, err = run("compare", str(FIXTURES / "named.npz"), "turned.npz")
+    assert status == 1 and "same order" in err
+
+
 def test_sinkhorn_says_which_epsilon_it_chose(run):
     _, out, err = run("compare", "table.npz", "table.npz", "--method", "sinkhorn", "--json")
     rows = load("table.npz").sample(50_000, 9)[0]
@@ -135,6 +143,19 @@ def test_large_models_are_compared_through_stand_ins(run):
     assert run("compare", "b.npz", "b.npz", "--components", "2")[1] == "0\n"
     status, _, err = run("compare", "a.npz", "b.npz", "--exact")
     assert status == 1 and "4,096" in err
+
+
+def test_patch_models_are_compared_in_bands_of_contrast(run):
+    """Doubling every patch moves it by its own length."""
+    model = load("model.npz")
+    length = np.sqrt((model.estimator_.sample(50_000, 7)[0] ** 2).sum(axis=1).mean())
+    model.estimator_.layer_matrices_[-1] *= 2
+    model.estimator_.layer_biases_[-1] *= 2
+    save(model, "double.npz")
+    _, out, err = run("compare", "model.npz", "double.npz", "--components", "8", "--json")
+    assert json.loads(out)["distance"] == pytest.approx(length, rel=0.01)
+    assert 0 < json.loads(out)["noise"] < 0.05 * length and "bands of contrast" in err
+    assert run("compare", "double.npz", "double.npz", "--components", "2")[1] == "0\n"
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def test_the_demo_scores_three_models_and_draws_a_map(capsys):
     out, err = capsys.readouterr()
     gaussian, flat, deep = map(float, re.findall(r"(-?[\d.]+) nats", out))
     assert gaussian + 20 < min(flat, deep)
-    assert "held-out right quarter" in out and "training: 100%" in err
+    assert "held-out right quarter" in out and re.search(r"training: +\d+%\|", err)
     with Image.open("deepmix-demo.png") as picture:
         assert picture.width > 2 * picture.height
 

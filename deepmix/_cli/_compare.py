@@ -11,10 +11,13 @@ from tqdm.auto import tqdm
 
 from deepmix._cli._shell import add_seed, positive, say, whole
 from deepmix._saving import load
+from deepmix._threads import single_threaded_blas
 from deepmix.mixture import DeepGaussianMixture, GaussianMixture
+from deepmix.patches import PatchDensity
 
 _STAND_IN = 16  # components
-_SAMPLES = 3000  # for each component of a stand-in
+_EM_SAMPLES = 50_000
+_BAND_SAMPLES = 200_000
 _MAX_WORK = 2**34  # Pairs of components times columns cubed: 262 x 262 on 8 x 8 patches.
 
 
@@ -27,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     size = parser.add_mutually_exclusive_group().add_argument
     size(
         "--components",
-        type=whole(1, 256),
+        type=whole(1, 64),
         metavar="N",
         help="compare stand-ins of N Gaussians, fitted to each model's samples (default: "
         f"{_STAND_IN} where the models are too large to compare quickly)",
@@ -43,12 +46,19 @@ def main(options: Namespace) -> int:
     method, epsilon, seed = options.method, options.epsilon, options.seed
     if epsilon is not None and method != "sinkhorn":
         raise ValueError("--epsilon needs --method sinkhorn. Add that, or leave it out.")
-    models = [getattr(m, "estimator_", m) for m in (load(options.first), load(options.second))]
+    loaded = load(options.first), load(options.second)
+    models = [getattr(model, "estimator_", model) for model in loaded]
     widths = [model.n_features_in_ for model in models]
     if widths[0] != widths[1]:
         raise ValueError(
             f"{options.first} has {widths[0]} columns and {options.second} has {widths[1]}. Fit "
             "both to the same columns, or with the same --patch-size."
+        )
+    names = [list(getattr(model, "feature_names_in_", [])) for model in models]
+    if all(names) and names[0] != names[1]:
+        raise ValueError(
+            f"The models' columns differ: {names[0]} and {names[1]}. Fit both to the same columns, "
+            "in the same order."
         )
     if method == "sinkhorn" and epsilon is None:
         variances = [model.sample(10_000, seed)[0].var(axis=0).sum() for model in models]
@@ -62,15 +72,16 @@ def main(options: Namespace) -> int:
     if components is None and not options.exact and _too_large(counts, widths[0], method):
         components = _STAND_IN
     if components:
+        patches = all(isinstance(model, PatchDensity) for model in loaded)
         jobs = [(model, seed + repeat) for repeat in (0, 1) for model in models]
         bar = tqdm(jobs, desc="stand-ins", delay=1.0, disable=options.quiet)
-        p, q, p_again, q_again = (_stand_in(model, components, state) for model, state in bar)
+        p, q, p_again, q_again = (_stand_in(m, state, components, patches) for m, state in bar)
         models, noise = [p, q], max(distance(p, p_again), distance(q, q_again))
         say(
             f"the models have {counts[0]:,} and {counts[1]:,} components, so this compares "
-            f"stand-ins of {components} Gaussians, fitted to {components * _SAMPLES:,} samples of "
-            f"each. Another seed alone moves a stand-in by {noise:.3g}: a distance near or below "
-            "that shows no difference."
+            f"stand-ins of {components} Gaussians, fitted to samples of each "
+            f"{'in bands of contrast' if patches else 'by EM'}. Another seed alone moves a "
+            f"stand-in by {noise:.3g}: a distance near or below that shows no difference."
         )
     result = {"distance": distance(*models), "method": method, "epsilon": epsilon}
     result |= {"stand_in_components": components, "noise": noise}
@@ -91,9 +102,27 @@ def _too_large(counts: list[int], width: int, method: str) -> bool:
     return max(counts) > MAX_COMPONENTS or (work > _MAX_WORK and max(counts) > _STAND_IN)
 
 
-def _stand_in(model: Any, components: int, seed: int) -> GaussianMixture:
+def _stand_in(model: Any, seed: int, components: int, patches: bool) -> GaussianMixture:
     """A small mixture that depends on nothing but the model and the seed."""
-    rows = model.sample(components * _SAMPLES, seed)[0]
+    if patches:
+        with single_threaded_blas():  # Many small products, which threads only slow down.
+            return _by_contrast(model.sample(_BAND_SAMPLES, seed)[0], components)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # It shows in the reported noise.
-        return GaussianMixture(components, max_iter=20, random_state=seed).fit(rows)
+        flat = GaussianMixture(components, max_iter=20, random_state=seed)
+        return flat.fit(model.sample(_EM_SAMPLES, seed)[0])
+
+
+def _by_contrast(rows: np.ndarray, components: int) -> GaussianMixture:
+    """One Gaussian for each band of contrast.
+
+    On patches, two runs of EM end almost as far apart as the models of different photographs do.
+    Bands have no local optima.
+    """
+    energies = np.einsum("ij,ij->i", rows, rows) + rows.sum(axis=1) ** 2  # with the last pixel
+    bands = np.array_split(np.argsort(energies), components)
+    return GaussianMixture.from_parameters(
+        [len(band) / len(rows) for band in bands],
+        [rows[band].mean(axis=0) for band in bands],
+        [np.cov(rows[band].T) for band in bands],
+    )
