@@ -34,7 +34,8 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
     random_state: Any
     verbose: int
     converged_: bool
-    _weight_seen: float
+    _weight_seen: float  # the total weight of the rows trained on
+    _steps: np.ndarray  # the resolution of each column
 
     _allow_nan = False
 
@@ -115,7 +116,7 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
                 share = weight / self._weight_seen
                 # However small the batches, average over enough rows to estimate every node.
                 window = 100 * self._n_nodes() * (rows.n_features + 1)
-                step_size = max(share, min(share**0.6, rows.n_rows / window))
+                step_size = max(share, min(share**0.6, weight / window))
             self._step(rows, warm, float(step_size))
         return self
 
@@ -233,7 +234,8 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         rows = self._rows(X, weights)
         weight = self._check_enough(rows, 1)
         with single_threaded_blas():
-            return rows.total(partial(_Summed.of, self._plan(rows, "scores")))[0], weight
+            plan = partial(_Summed.of, self._plan(rows, "scores"))
+            return rows.total(plan, progress=bool(self.verbose))[0], weight
 
 
 @dataclass

@@ -40,6 +40,10 @@ class CovarianceType(ABC):
     @abstractmethod
     def square(self, factors: np.ndarray) -> np.ndarray: ...
 
+    def regularise(self, covariances: np.ndarray, noise: np.ndarray) -> None:
+        """Add each column's ``noise`` to free covariances, in place."""
+        diagonals(covariances)[...] += noise
+
     def variances(self, covariances: np.ndarray, k: int, d: int) -> np.ndarray:
         return diagonals(self.each(covariances, k, d))
 
@@ -123,6 +127,9 @@ class Spherical(Diagonal):
 
     def constrain(self, covariances: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return covariances.mean(axis=1)
+
+    def regularise(self, covariances: np.ndarray, noise: np.ndarray) -> None:
+        covariances += noise.min()  # Columns share a variance, so one must not swamp the rest.
 
     def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
         return np.broadcast_to(stored[:, None], (k, d))

@@ -39,7 +39,7 @@ class DaskRows(Rows):
         self.X = with_sizes(self.X)
         return int(self.X.shape[0])
 
-    def total(self, plan: Plan, carried: Any = None) -> tuple[Any, Any]:
+    def total(self, plan: Plan, carried: Any = None, progress: bool = False) -> tuple[Any, Any]:
         job, chunks = _build(plan), _chunks(self.X)
         nothing = [None] * len(chunks)
         weights = nothing if self.weights is None else _chunks(self.weights)
@@ -92,7 +92,7 @@ def with_sizes(array: da.Array) -> da.Array:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
-def _chunks(array: da.Array) -> list[Delayed]:
+def _chunks(array: da.Array) -> list[Any]:
     return list(array.to_delayed().ravel())
 
 

@@ -19,7 +19,7 @@ from deepmix.mixture._deep_settings import (
 )
 from deepmix.mixture._deep_steps import prior_for, start_top
 from deepmix.mixture._gaussian import GaussianMixture
-from deepmix.mixture._layers import Layers
+from deepmix.mixture._layers import Layers, count_parameters
 from deepmix.mixture._prior import Prior
 from deepmix.mixture._regularise import Regulariser, column_steps
 from deepmix.mixture._rows import Plan, Rows
@@ -29,6 +29,7 @@ from deepmix.mixture._symmetry import Symmetries
 if TYPE_CHECKING:
     from deepmix.mixture._deep_training import Training
 
+_LOAD = 4  # With fewer rows a parameter than this, the "auto" prior grows stronger.
 _WIDEST_START = 32  # A wider top layer grows by splitting.
 
 
@@ -55,7 +56,8 @@ class DeepGaussianMixture(Mixture):
     label_layer : int, optional
         The layer whose nodes are the labels. By default the paths are, in C order.
     prior_strength : float or "auto", default="auto"
-        The prior's weight in rows; 0 is maximum likelihood. "auto" is ``n_features + 2``.
+        The prior's weight in rows; 0 is maximum likelihood. "auto" is ``n_features + 2``, and
+        more in proportion where there are fewer than 4 rows a parameter.
     reg_covar : float or "auto", default="auto"
         Variance added to each column, as in `GaussianMixture`.
     max_iter : int, default=100
@@ -73,7 +75,7 @@ class DeepGaussianMixture(Mixture):
     random_state : int, RandomState or None
         Seeds the start, the splits and ``sample``.
     verbose : int, default=0
-        Above 0, fitting and long scoring show a progress bar.
+        Above 0, fitting and scoring show a progress bar.
 
     Attributes
     ----------
@@ -230,9 +232,12 @@ class DeepGaussianMixture(Mixture):
         from deepmix.mixture._deep_training import Training
 
         d, sizes, history = rows.n_features, self._sizes(), list(history or [])
-        check_paths(sizes, d)
         symmetries = check_symmetries(self.symmetries, d)
-        strength = d + 2.0 if isinstance(self.prior_strength, str) else float(self.prior_strength)
+        check_paths(sizes, d, len(symmetries))
+        strength = self.prior_strength
+        if isinstance(strength, str):
+            count = count_parameters(sizes, d, self.n_scales, len(symmetries))
+            strength = (d + 2) * max(1.0, _LOAD * count / self._weight_seen)
         generator = np.random.default_rng([rng.randint(2**31), len(history)])
         if warm:
             model = self._resumed(symmetries)
@@ -246,8 +251,12 @@ class DeepGaussianMixture(Mixture):
             sample = rows.sample(sample_size(top, d), generator)
             self._steps = column_steps(sample.X)
             X, weights = without_gaps(sample, top)
-            model = start_top(X, weights, top, self.n_scales, symmetries, self._steps, rng)
-            prior = prior or prior_for(model, strength, Regulariser(self.reg_covar, self._steps))
+            start = partial(start_top, X, weights, self.n_scales, symmetries, self._steps, rng)
+            model = start(top)
+            if prior is None:  # Parts with few rows would understate the typical covariance.
+                parts = min(top, max(1, len(X) // (5 * (d + 1))))
+                basis = model if parts == top else start(parts)
+                prior = prior_for(basis, strength, Regulariser(self.reg_covar, self._steps))
         search = Search(self.assignment, self.n_restarts, self.shortlist)
         return Training(
             rows, model, prior, search, self.m_step_max_iter, self.n_jobs, generator, history
@@ -302,7 +311,8 @@ class DeepGaussianMixture(Mixture):
         return X, paths if layer is None else np.unravel_index(paths, self.weights_.shape)[layer]
 
     def _n_parameters(self) -> int:
-        return self._layers().n_parameters()
+        extras = len(self.scales_), len(self.symmetry_weights_)
+        return count_parameters(self.weights_.shape, self.n_features_in_, *extras)
 
     def _path_spreads(self) -> tuple[np.ndarray, np.ndarray]:
         """The means and variances of the paths."""

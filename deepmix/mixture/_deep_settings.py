@@ -10,6 +10,7 @@ from deepmix.mixture._symmetry import Symmetries
 
 MAX_PATHS = 100_000
 MAX_VALUES = 2**27  # Gaussians times columns squared: 1 GB for each table of their matrices.
+MAX_CODES = 800_000  # paths times symmetries
 MAX_SYMMETRIES = 64
 MAX_SCALES = 256
 
@@ -24,12 +25,13 @@ def check_layer_sizes(layer_sizes: Any) -> tuple[int, ...]:
     return tuple(int(size) for size in layer_sizes)
 
 
-def check_paths(sizes: tuple[int, ...], n_features: int = 1) -> None:
-    count, limit = math.prod(sizes), min(MAX_PATHS, MAX_VALUES // n_features**2)
+def check_paths(sizes: tuple[int, ...], n_features: int = 1, n_symmetries: int = 1) -> None:
+    count = math.prod(sizes)
+    limit = min(MAX_PATHS, MAX_VALUES // n_features**2, MAX_CODES // n_symmetries)
     if count > limit:
-        width = f" for {n_features} columns" if limit < MAX_PATHS else ""
+        case = f" for {n_features} columns and {n_symmetries} symmetries" * (limit < MAX_PATHS)
         raise ValueError(
-            f"layer_sizes={sizes} has {count:,} paths, and the limit{width} is {limit:,}. Use "
+            f"layer_sizes={sizes} has {count:,} paths, and the limit{case} is {limit:,}. Use "
             "fewer or smaller layers."
         )
 

@@ -23,11 +23,11 @@ _SCALE_RANGE = (1e-3, 1e3)
 def start_top(
     X: np.ndarray,
     weights: np.ndarray,
-    size: int,
     n_scales: int,
     symmetries: Symmetries,
     steps: np.ndarray,
     rng: np.random.RandomState,
+    size: int,
 ) -> Layers:
     """A model of one layer, from a sample of the rows."""
     d = X.shape[1]

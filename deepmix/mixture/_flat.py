@@ -127,9 +127,9 @@ class FlatMixture(Mixture):
         whole, kind = statistics.moments.pooled(), starter.kind
         free = whole.scatter / whole.weights[0]
         diagonals(free)[...] *= 1 + 1e-9
-        diagonals(free)[...] += starter.regulariser.amount(
-            run.model.weights, run.model.means, diagonals(run.model.each(run.model.covariances))
-        )
+        variances = diagonals(run.model.each(run.model.covariances))
+        noise = starter.regulariser.amount(run.model.weights, run.model.means, variances)
+        kind.regularise(free, noise)
         one = Components.of(kind, np.ones(1), whole.means, kind.constrain(free, np.ones(1)))
         gain = run.bound - _expect(rows, one)[1]
         if gain > _PLATEAU:

@@ -84,6 +84,6 @@ class Starter:
         pooled = scatter.sum(axis=0) / counts.sum()
         free = scatter + per_component(extra, scatter) * pooled
         free /= per_component(counts + extra, scatter)
-        diagonals(free)[...] += self.regulariser.amount(counts, means, diagonals(free))
+        self.kind.regularise(free, self.regulariser.amount(counts, means, diagonals(free)))
         weights = np.where(counts > 0, counts, row)
         return weights / weights.sum(), means, self.kind.constrain(free, weights)

@@ -132,7 +132,7 @@ def maximise(
     if "covariances" not in fixed:
         scatter = moments.about(means) if "means" in fixed else moments.scatter
         free = scatter / per_component(np.where(alive, moments.weights, 1.0), scatter)
-        diagonals(free)[...] += step * noise
+        old.kind.regularise(free, step * noise)
         if not alive.all():
             free[~alive] = old.each(old.covariances)[~alive]
         covariances = old.kind.constrain(free, counts)

@@ -55,7 +55,7 @@ class GaussianMixture(FlatMixture):
     warm_start : bool, default=False
         Whether ``fit`` goes on from the fitted model.
     verbose : int, default=0
-        1 prints iterations and shows a bar for long scoring; 2 adds times and changes.
+        1 prints iterations and shows a bar while scoring; 2 adds times and changes.
     verbose_interval : int, default=10
         Iterations between two printed lines.
     n_jobs : int, optional

@@ -1,5 +1,6 @@
 """The parameters of a Deep GMM, in the data's own units."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,12 +52,6 @@ class Layers:
         d = self.n_features
         return (self.lower_maps()[0].reshape(-1, d) @ self.matrices[0]).reshape(-1, d, d)
 
-    def n_parameters(self) -> int:
-        """A top matrix counts as a covariance, since only its square matters."""
-        d, (top, *lower), n_scales = self.n_features, self.sizes, len(self.scales)
-        maps = top * (d * (d + 1) // 2 + d) + sum(lower) * (d * d + d)
-        return maps + self.weights.size - 1 + (top + 1) * (n_scales - 1) + len(self.symmetries) - 1
-
     def flatten(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Weights, means and covariances of every (path, scale, symmetry), in C order."""
         d, turns = self.n_features, self.symmetries.matrices
@@ -79,6 +74,13 @@ class Layers:
             X = apply_each(A, chosen, X) + b[chosen]
         turns = rng.choice(len(self.symmetries), n, p=self.symmetry_weights)
         return apply_each(self.symmetries.matrices, turns, X), paths
+
+
+def count_parameters(sizes: tuple[int, ...], d: int, n_scales: int, n_symmetries: int) -> int:
+    """A top matrix counts as a covariance, since only its square matters."""
+    top, *lower = sizes
+    maps = top * (d * (d + 1) // 2 + d) + sum(lower) * (d * d + d)
+    return maps + math.prod(sizes) - 1 + (top + 1) * (n_scales - 1) + n_symmetries - 1
 
 
 def marginal(values: np.ndarray, axis: int) -> np.ndarray:

@@ -106,7 +106,8 @@ def weighted_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Mome
         counts[shared[accurate]] = 0
     if counts.any():
         starts = np.concatenate([[0], np.cumsum(counts)])
-        _fill(moments, X, *_kernels.list_relevant(weights, cuts, starts), starts)
+        rows, kept = _kernels.list_relevant(weights, cuts, starts)
+        _fill(moments, X, rows, kept, starts)
     return moments
 
 

@@ -160,9 +160,9 @@ def sweep(
 
     ``order[starts[p]:starts[p + 1]]`` are the items whose first path is ``p``.
     """
-    d = Y.shape[1]
+    d, stack = Y.shape[1], 4 if stride == 1 else 1  # Neighbouring paths share a matrix product.
     out = np.empty((count, len(sources)))
-    tile, buffer = np.empty((_TILE, d), Y.dtype), np.empty(_TILE * d, Y.dtype)
+    tile, buffer = np.empty((_TILE, d), Y.dtype), np.empty(stack * _TILE * d, Y.dtype)
     total = np.empty(_TILE, Y.dtype)
     for first in range(len(starts) - 1):
         for start in range(starts[first], starts[first + 1], _TILE):
@@ -172,19 +172,20 @@ def sweep(
                 source, target = Y[sources[items[j]]], tile[j]
                 for i in range(d):
                     target[i] = source[i]
-            white = buffer[: n * d].reshape(d, n)
-            for c in range(count):
-                path = first + c * stride
-                np.dot(whiten[path], tile[:n].T, white)
-                for j in range(n):
-                    total[j] = 0
-                for i in range(d):
-                    shift = shifts[path, i]
+            for c in range(0, count, stack):
+                path, m = first + c * stride, min(stack, count - c)
+                white = buffer[: m * d * n].reshape(m * d, n)
+                np.dot(whiten[path : path + m].reshape(m * d, d), tile[:n].T, white)
+                for p in range(m):
                     for j in range(n):
-                        gap = white[i, j] - shift
-                        total[j] += gap * gap
-                for j in range(n):
-                    out[c, items[j]] = total[j]
+                        total[j] = 0
+                    for i in range(d):
+                        shift, row = shifts[path + p, i], white[p * d + i]
+                        for j in range(n):
+                            gap = row[j] - shift
+                            total[j] += gap * gap
+                    for j in range(n):
+                        out[c + p, items[j]] = total[j]
     return out
 
 

@@ -101,7 +101,7 @@ class Paths:
         margin += np.log(len(self.slopes))
         return self.offsets, self.tops, self.slopes, self.intercepts, margin
 
-    def _whiten(self, dtype: type) -> np.ndarray:
+    def _whiten(self, dtype: type[np.floating]) -> np.ndarray:
         top, lower = (inverse.astype(dtype) for inverse in self._inverses)
         return (top[:, None] @ lower).reshape(self.count, *top.shape[1:])
 

@@ -1,10 +1,10 @@
 """The prior of a Deep GMM.
 
-Each top covariance ``C`` is drawn towards the *shape* of a typical covariance ``T``, at a size ``c``
-of its own, since patches differ in contrast by orders of magnitude. The penalty is the least, over
-``c``, of ``strength * KL(cT || C) + few * KL(cT || T)``, where ``few`` is at most 3 rows: enough to
-stop a node from shrinking onto a handful of rows. The inverse map of each lower node is drawn
-towards the identity, and all weights towards uniform.
+Each top covariance ``C`` is drawn towards a typical covariance ``T`` at a size ``c`` of its own,
+since patches differ in contrast by orders of magnitude. The penalty is the least, over ``c``, of
+``strength * (KL(cT || C) + KL(cT || T))``, so a node needs more than ``strength`` rows to be much
+tighter than ``T``. The inverse map of each lower node is drawn towards the identity, and all
+weights towards uniform.
 """
 
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ import numpy as np
 from deepmix.mixture._covariance import SINGULAR
 from deepmix.mixture._layers import Layers
 
-_FEW = 3.0
+SCALE_SHARE = 0.05  # of a pseudo-count: most scales are rightly unused by any one node.
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,10 @@ class Prior:
 
     def top_sizes(self, model: Layers) -> tuple[np.ndarray, float]:
         """The best ``c`` of each top node, and the penalty at those."""
-        d, few = model.n_features, min(self.strength, _FEW)
-        if not self.strength:
-            return np.zeros(model.sizes[0]), 0.0
-        relative = np.linalg.inv(self.whiten @ model.matrices[0])
-        traces = (relative**2).sum(axis=(1, 2))
-        sizes = (self.strength + few) * d / (self.strength * traces + few * d)
-        shapes = sizes * traces - d - d * np.log(sizes) - 2 * np.linalg.slogdet(relative)[1]
-        penalties = self.strength * shapes + few * d * (sizes - 1 - np.log(sizes))
-        return sizes, 0.5 * float(penalties.sum())
+        d, relative = model.n_features, np.linalg.inv(self.whiten @ model.matrices[0])
+        sizes = 2 * d / ((relative**2).sum(axis=(1, 2)) + d)
+        penalties = -d * np.log(sizes) - np.linalg.slogdet(relative)[1]
+        return sizes, self.strength * float(penalties.sum())
 
     def inverse_maps(self, model: Layers) -> list[np.ndarray]:
         """Each lower layer's inverses ``(N, d + 1, d + 1)``, acting on ``(h - centre, 1)``."""
@@ -84,9 +79,6 @@ class Prior:
         ]:
             total -= count * float(np.log(weights * weights.shape[-1]).sum())
         return total
-
-
-SCALE_SHARE = 0.05  # Most scales are rightly unused by any one node.
 
 
 def typical_root(covariances: np.ndarray, weights: np.ndarray) -> np.ndarray:

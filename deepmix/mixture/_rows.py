@@ -92,11 +92,10 @@ class Rows:
     def total_weight(self) -> float:
         return float(self.n_rows if self.weights is None else self.weights.sum(dtype=np.float64))
 
-    def total(self, plan: Plan, carried: Any = None) -> tuple[Any, Any]:
+    def total(self, plan: Plan, carried: Any = None, progress: bool = False) -> tuple[Any, Any]:
         """Add up a job that gives ``(statistics, something to carry to the next pass)``."""
-        job = plan()
         total, kept = None, None
-        for span, (statistics, carry) in self._apply(job, carried):
+        for span, (statistics, carry) in self._apply(plan(), carried, progress):
             total = statistics if total is None else total + statistics
             if carry is not None:
                 kept = np.empty(self.n_rows, carry.dtype) if kept is None else kept
@@ -106,8 +105,7 @@ class Rows:
     def map(self, plan: Plan, shape: tuple[int, ...], dtype: type, progress: bool = False) -> Any:
         """Join the results of a job that gives an array of ``shape`` for each row."""
         out: np.ndarray = np.empty((self.n_rows, *shape), dtype)
-        results = self._apply(plan(), None)
-        for span, values in _with_bar(results, self.n_rows) if progress else results:
+        for span, values in self._apply(plan(), None, progress):
             out[span] = values
         return out
 
@@ -130,7 +128,7 @@ class Rows:
         )
 
     def _count_positive(self) -> list[int]:
-        return [np.count_nonzero(self.weights[span] > 0) for span in self._spans(2**20)]
+        return [int(np.count_nonzero(self.weights[span] > 0)) for span in self._spans(2**20)]
 
     def _locate(self, ranks: list[np.ndarray]) -> np.ndarray:
         """Row numbers, from the ranks among the positive weights of each counted piece."""
@@ -147,18 +145,21 @@ class Rows:
         count = min(count, n)
         return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
 
-    def _apply(self, job: Job, carried: np.ndarray | None) -> Iterator[tuple[slice, Any]]:
+    def _apply(
+        self, job: Job, carried: np.ndarray | None, progress: bool
+    ) -> Iterator[tuple[slice, Any]]:
         def run(span: slice) -> tuple[slice, Any]:
             weights, carry = (a if a is None else a[span] for a in (self.weights, carried))
             return span, job(load_block(self.X[span], weights, carry, self.allow_nan))
 
-        return thread_map(run, self._spans(job.block_rows), self.n_jobs)
+        results = thread_map(run, self._spans(job.block_rows), self.n_jobs)
+        return _with_bar(results, self.n_rows) if progress else results
 
 
 def _with_bar(results: Iterator[tuple[slice, Any]], n_rows: int) -> Iterator[tuple[slice, Any]]:
     from tqdm.auto import tqdm
 
-    with tqdm(total=n_rows, desc="scoring", unit="row", unit_scale=True, delay=1.0) as bar:
+    with tqdm(total=n_rows, desc="scoring", unit="row", unit_scale=True) as bar:
         for span, values in results:
             yield span, values
             bar.update(span.stop - span.start)

@@ -62,7 +62,7 @@ class _Climbers:
         self.state = Trial(codes, np.zeros(len(rows)), np.full(len(rows), -np.inf))
 
     def climb(self, coordinates: list[int], settled: np.ndarray | None = None) -> None:
-        """Cycle until no coordinate helps. ``settled`` counts those last seen to be at their best."""
+        """Cycle until no coordinate helps. ``settled`` counts those known to be at their best."""
         settled = np.zeros(len(self.rows), int) if settled is None else settled
         while True:
             for coordinate in coordinates:

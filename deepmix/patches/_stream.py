@@ -18,9 +18,11 @@ _LADDER: list[tuple[float, float, tuple[int, ...]]] = [
     (8, 2e5, (4,)),
     (24, 6e5, (16,)),
     (70, 1.5e6, (16, 4)),
-    (300, 6e6, (32, 4)),
-    (2400, 3e7, (128, 8)),
-    (math.inf, math.inf, (256, 16)),
+    (130, 3.5e6, (32, 8)),
+    (300, 6e6, (64, 8)),
+    (800, 1e7, (128, 16)),
+    (2400, 2e7, (256, 16)),
+    (math.inf, math.inf, (512, 16)),
 ]
 _STEPS = 12  # in each stage of growth
 _LAST_STAGE = 4  # The full-sized model gets so many times the steps.
@@ -60,6 +62,7 @@ def patch_model(layer_sizes: tuple[int, ...], patch_size: int) -> DeepGaussianMi
         shortlist=6,
         n_scales=12,
         symmetries=patch_symmetries(patch_size),
+        prior_strength=10.0,
         m_step_max_iter=3,
     )
 

@@ -1,0 +1,93 @@
+"""What the mixture benchmarks share: timing, tables, and the BSDS300 data."""
+
+import importlib.util
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from deepmix import DeepGaussianMixture
+from deepmix.patches import PatchDensity, patch_symmetries, read_image
+
+warnings.simplefilter("ignore", ConvergenceWarning)
+
+
+def timed(function, repeats=1):
+    """The least time of some calls, and the last result."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - began)
+    return min(times), result
+
+
+class Table:
+    """Prints Markdown rows as they come, and writes them to ``path`` too."""
+
+    def __init__(self, *header, path=None):
+        self.path, self.lines = path, []
+        print()
+        self.add(*header)
+        self.add(*["---"] * len(header))
+
+    def add(self, *cells):
+        self.lines.append("| " + " | ".join(map(str, cells)) + " |")
+        print(self.lines[-1], flush=True)
+        if self.path:
+            Path(self.path).write_text("\n".join(self.lines) + "\n")
+
+
+def clustered(n, d, k, seed=0):
+    """Rows from k overlapping, correlated Gaussians of unequal weights."""
+    rng = np.random.default_rng(seed)
+    X, labels = rng.standard_normal((n, d)), rng.choice(k, n, p=rng.dirichlet(np.full(k, 5)))
+    for label in range(k):
+        root = np.eye(d) + rng.standard_normal((d, d)) * 0.5 / np.sqrt(d)
+        X[labels == label] = X[labels == label] @ root + rng.standard_normal(d) * 6 / np.sqrt(d)
+    return X
+
+
+def photographs(data, part="train"):
+    """The grey BSDS300 photographs, as uint8."""
+    paths = sorted((Path(data) / "bsds300" / part).glob("*.jpg"))
+    if not paths:
+        raise SystemExit(f"No photographs in {Path(data) / 'bsds300' / part}.")
+    return [np.rint(read_image(path) * 255).astype(np.uint8) for path in paths]
+
+
+def split(images):
+    """160 images to train on, and 40 held out."""
+    return [image for i, image in enumerate(images) if i % 5], images[::5]
+
+
+def protocol(data):
+    """The module bsds300.py, beside the data folder, which defines the test patches."""
+    spec = importlib.util.spec_from_file_location("bsds300", Path(data).parent / "bsds300.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def deep_model(sizes, *, scales=False, symmetries=False, **settings):
+    """A deep model with the training settings of PatchDensity's default."""
+    defaults = {"assignment": "soft", "shortlist": 6, "prior_strength": 10.0, "m_step_max_iter": 3}
+    return DeepGaussianMixture(
+        sizes,
+        n_scales=12 if scales else 1,
+        symmetries=patch_symmetries() if symmetries else None,
+        **{**defaults, **settings},
+    )
+
+
+def streamed(model, images, *, seconds=1e6, n_patches=None):
+    """Train on fresh patches until either budget is spent."""
+    density = PatchDensity(model, max_time=seconds, n_patches=n_patches, random_state=0)
+    return density.fit(images).estimator_
+
+
+def warm_up(images):
+    """Compile and load the kernels, so that no timing includes that."""
+    streamed(deep_model((4, 2), scales=True, symmetries=True), images[:2], n_patches=20_000)

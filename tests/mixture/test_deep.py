@@ -1,0 +1,204 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import logsumexp, softmax
+
+from deepmix import DeepGaussianMixture, GaussianMixture
+from deepmix.patches import patch_symmetries
+
+SKEWED = np.array([np.eye(3), [[2, 1, 0], [0, 1, 0], [0, 0.5, -1]], -np.eye(3)])
+STRUCTURES = {
+    "flat": {"layer_sizes": (3,)},
+    "two": {"layer_sizes": (3, 2)},
+    "four": {"layer_sizes": (2, 3, 1, 2)},
+    "scales": {"layer_sizes": (2, 2), "n_scales": 5},
+    "skewed": {"layer_sizes": (2, 2), "symmetries": SKEWED},
+    "all": {"layer_sizes": (2, 2, 2), "n_scales": 3, "symmetries": patch_symmetries(2)},
+}
+structures = pytest.mark.parametrize("structure", STRUCTURES)
+assignments = pytest.mark.parametrize("assignment", ["soft", "hard", "coordinate"])
+
+
+def fit(X, structure, **settings):
+    settings = {"max_iter": 12, "random_state": 0, **STRUCTURES[structure], **settings}
+    return DeepGaussianMixture(**settings).fit(X)
+
+
+def assert_never_falls(model):
+    for before, after in zip(model.history_, model.history_[1:], strict=False):
+        assert after["event"] or after["objective"] >= before["objective"] - 1e-9
+
+
+@structures
+@pytest.mark.parametrize("n", [100, 20_000])
+def test_every_output_equals_enumeration(overlapping, enumerate_joint, structure, n):
+    X = overlapping(n, 3)
+    model = fit(X[:1000], structure)
+    joint = logsumexp(enumerate_joint(model, X), axis=(2, 3))
+    scores, sizes = logsumexp(joint, axis=1), model.weights_.shape
+    assert_allclose(model.score_samples(X), scores, atol=1e-9)
+    assert_allclose(model.score_samples(X.astype(np.float32)), scores, atol=2e-3)
+    assert_allclose(model.to_gaussian_mixture().score_samples(X), scores, atol=1e-9)
+    assert_allclose(model.predict_proba(X), softmax(joint, axis=1), atol=1e-9)
+    assert_array_equal(model.predict(X), joint.argmax(axis=1))
+    assert_array_equal(np.ravel_multi_index(model.predict_paths(X).T, sizes), joint.argmax(axis=1))
+    for layer in range(len(sizes)):
+        others = tuple(axis + 1 for axis in range(len(sizes)) if axis != layer)
+        expected = softmax(joint, axis=1).reshape(n, *sizes).sum(axis=others)
+        assert_allclose(model.set_params(label_layer=layer).transform(X), expected, atol=1e-9)
+
+
+@structures
+def test_a_shortlist_is_a_lower_bound_that_rises_to_the_score(overlapping, structure):
+    X = overlapping(3000, 3)
+    model = fit(X, structure)
+    bounds = np.array([model.score_samples(X, shortlist=m) for m in (1, 2, 5, 1000)])
+    assert np.diff(bounds, axis=0).min() > -1e-9 and bounds[0].mean() < bounds[-1].mean()
+    assert_allclose(bounds[-1], model.score_samples(X), atol=1e-9)
+
+
+def test_a_shortlist_of_one_layer_takes_the_best_components(overlapping, enumerate_joint):
+    X = overlapping(2000, 3)
+    model = fit(X, "flat", layer_sizes=(9,), symmetries=SKEWED)
+    best = np.sort(enumerate_joint(model, X).reshape(len(X), -1), axis=1)[:, -4:]
+    assert_allclose(model.score_samples(X, shortlist=4), logsumexp(best, axis=1), atol=1e-9)
+
+
+@structures
+def test_samples_have_the_model_s_moments(overlapping, enumerate_gaussians, structure):
+    model = fit(overlapping(1000, 3), structure)
+    parts = list(enumerate_gaussians(model))
+    mean = sum(w * m for w, m, _ in parts)
+    covariance = sum(w * (C + np.outer(m - mean, m - mean)) for w, m, C in parts)
+    X, labels = model.sample(200_000)
+    assert_allclose(X.mean(axis=0), mean, atol=0.02 * np.sqrt(covariance.max()))
+    assert_allclose(np.cov(X.T), covariance, atol=0.03 * covariance.max())
+    shares = np.bincount(labels, minlength=model.weights_.size) / len(X)
+    assert_allclose(shares, model.weights_.ravel(), atol=0.005)
+
+
+@structures
+@assignments
+@pytest.mark.parametrize("settings", [{}, {"prior_strength": 0, "reg_covar": 0.1}], ids=str)
+def test_the_objective_never_falls(overlapping, structure, assignment, settings):
+    X = overlapping(800, 3)
+    model = fit(X, structure, assignment=assignment, max_iter=24, tol=0, **settings)
+    assert_never_falls(model)
+    first = next(e for e in model.history_ if e["layer_sizes"] == model.weights_.shape)
+    assert model.n_iter_ == 24 and model.history_[-1]["objective"] > first["objective"]
+
+
+@given(
+    seed=st.integers(0, 2**16),
+    d=st.integers(1, 4),
+    sizes=st.lists(st.integers(1, 4), min_size=1, max_size=3),
+    n_scales=st.integers(1, 3),
+    assignment=st.sampled_from(["soft", "hard", "coordinate"]),
+    max_iter=st.integers(0, 12),
+)
+def test_any_model_has_its_full_size_and_climbs(
+    overlapping, seed, d, sizes, n_scales, assignment, max_iter
+):
+    X = overlapping(60, d, seed=seed)
+    settings = {"assignment": assignment, "n_scales": n_scales, "max_iter": max_iter}
+    model = DeepGaussianMixture(sizes, random_state=seed, **settings).fit(X)
+    assert_never_falls(model)
+    assert model.weights_.shape == tuple(sizes) and model.n_iter_ <= max_iter
+    assert [A.shape for A in model.layer_matrices_] == [(size, d, d) for size in sizes]
+    assert model.weights_.sum() == pytest.approx(1) and np.isfinite(model.score(X))
+    assert n_scales > 1 or model.scales_.tolist() == [1.0]
+
+
+@structures
+@pytest.mark.parametrize("assignment", ["soft", "hard"])
+def test_the_objective_is_the_likelihood(overlapping, enumerate_joint, structure, assignment):
+    X = overlapping(500, 3)
+    model = fit(X, structure, assignment=assignment, prior_strength=1, reg_covar=0)
+    joint = logsumexp(enumerate_joint(model, X), axis=2).reshape(len(X), -1)
+    expected = logsumexp(joint, axis=1) if assignment == "soft" else joint.max(axis=1)
+    model.set_params(warm_start=True, max_iter=1, prior_strength=0, reg_covar=0).fit(X)
+    assert model.history_[0]["objective"] == pytest.approx(expected.mean(), abs=1e-9)
+
+
+def test_one_soft_layer_without_a_prior_is_the_flat_mixture(overlapping):
+    X = overlapping(500, 3)
+    settings = {"reg_covar": 0, "tol": 0, "warm_start": True, "max_iter": 5}
+    model = fit(X, "flat", assignment="soft", prior_strength=0, **settings)
+    flat = model.to_gaussian_mixture().set_params(**settings).fit(X)
+    assert_allclose(model.fit(X).score_samples(X), flat.score_samples(X), atol=1e-8)
+
+
+def test_one_hard_layer_takes_the_moments_of_its_labels(overlapping):
+    X = overlapping(500, 3)
+    model = fit(X, "flat", assignment="hard", prior_strength=0, reg_covar=0, warm_start=True)
+    labels = model.predict(X)
+    flat = model.set_params(max_iter=1).fit(X).to_gaussian_mixture()
+    assert_allclose(flat.covariances_[1], np.cov(X[labels == 1].T, bias=True))
+    assert_allclose(flat.weights_, np.bincount(labels) / 500)
+
+
+def test_growth_is_marked_and_a_warm_model_can_grow(overlapping):
+    X = overlapping(4000, 2)
+    model = DeepGaussianMixture((40, 2), max_iter=18, tol=0, random_state=0).fit(X)
+    grown = [entry["layer_sizes"] for entry in model.history_ if entry["event"] == "grew"]
+    assert grown == [(40,), (40, 2)]
+    small = fit(X, "flat", assignment="soft")
+    before = small.score(X)
+    small.set_params(layer_sizes=(5, 2)).partial_fit(X, step_size=1)
+    assert small.weights_.shape == (5, 2) and small.history_[-1]["event"] == "grew"
+    assert small.set_params(warm_start=True).fit(X).score(X) > before
+
+
+@assignments
+def test_dead_nodes_are_revived(clusters, assignment):
+    X, labels = clusters
+    X = X + 50 * np.eye(3)[labels]
+    model = fit(X, "two", assignment=assignment, label_layer=0, warm_start=True, max_iter=40)
+    model.fit(X[labels > 0])
+    assert "revived" in [entry["event"] for entry in model.history_]
+    assert len(set(model.predict(X[labels > 0]))) == 3
+
+
+def test_a_model_too_large_degrades_gently(overlapping):
+    X = overlapping(3200, 6, 2)
+    train, test = X[:200], X[200:]
+    right = GaussianMixture(2, random_state=0).fit(train).score(test)
+    large = DeepGaussianMixture((16, 4, 4), random_state=0)
+    assert large.fit(train).score(test) > right - 1
+    assert large.set_params(prior_strength=0).fit(train).score(test) < right - 3
+
+
+def test_depth_pays_where_the_data_has_it():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((6000, 6))
+    for size in (3, 3):
+        A = np.eye(6) + 0.35 * rng.standard_normal((size, 6, 6))
+        X = np.einsum("nij,nj->ni", A[rng.integers(size, size=len(X))], X)
+    deep = DeepGaussianMixture((3, 3), assignment="soft", n_init=3, random_state=0).fit(X[:3000])
+    flat = GaussianMixture(6, n_init=3, random_state=0).fit(X[:3000])
+    assert deep.score(X[3000:]) > flat.score(X[3000:])
+
+
+def test_information_criteria_count_the_parameters(overlapping):
+    X = overlapping(500, 3)
+    model = fit(X, "all")
+    count = 2 * (6 + 3) + 4 * (9 + 3) + 7 + 2 + 2 * 2 + 7
+    total = model.score_samples(X).sum()
+    assert model.aic(X) == pytest.approx(2 * count - 2 * total)
+    assert model.bic(X) == pytest.approx(count * np.log(500) - 2 * total)
+
+
+@pytest.mark.parametrize(("sizes", "d"), [((10,) * 30, 2), ((100, 100), 200)])
+def test_too_many_paths_are_refused(sizes, d):
+    with pytest.raises(ValueError, match="paths, and the limit"):
+        DeepGaussianMixture(sizes).fit(np.zeros((100, d)))
+
+
+def test_verbose_shows_a_bar(clusters, capsys):
+    model = DeepGaussianMixture(verbose=1, max_iter=3).fit(clusters[0])
+    assert "EM" in capsys.readouterr().err
+    for method in (model.score, model.score_samples):
+        method(clusters[0])
+        assert "scoring: 100%" in capsys.readouterr().err
