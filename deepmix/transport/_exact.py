@@ -157,11 +157,12 @@ class _Problem:
         all_rows, all_columns = np.arange(self.n), np.arange(self.m)
         try:
             coarse = _Problem(supply, demand, self.costs.take(rows, columns), self.mass)
-            g = coarse.solve()[1][len(rows) :]
+            g = np.full(self.m, -np.inf)  # the other columns do not count
+            g[columns] = coarse.solve()[1][len(rows) :]
         except ValueError:  # the routes that it kept do not suffice
             f, g = base[: self.n], base[self.n :]
         else:
-            f = self.costs.take(all_rows, columns).row_transform(g)
+            f = self.costs.row_transform(g)
             g = self.costs.column_transform(f)
         # A few rows and columns show how much slack the arcs that will be kept have.
         rows, columns = random.integers(self.n, size=12), random.integers(self.m, size=12)

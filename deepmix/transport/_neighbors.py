@@ -15,7 +15,7 @@ from deepmix.transport._checks import Floats, Integers, check_choice, check_coun
 from deepmix.transport._search import Index
 
 
-class WMDNeighbors(TransformerMixin, BaseEstimator):
+class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Exact nearest documents under the Word Mover's Distance.
 
     Lower bounds rule out most documents without a solve. The result is that of calling ``wmd`` on
@@ -123,6 +123,11 @@ class WMDNeighbors(TransformerMixin, BaseEstimator):
     def _search(self, queries: Bags, extra: int) -> tuple[Floats, Integers]:
         check_is_fitted(self)
         self._check_parameters()
+        if queries.vectors.shape[1] != self._index.bags.vectors.shape[1]:
+            raise ValueError(
+                "The vectors of these words differ in length from those that fit saw. All must "
+                "have one length; if you changed vectors, call fit again."
+            )
         k = self.n_neighbors + extra
         if k > self.n_samples_fit_:
             raise ValueError(
@@ -146,6 +151,11 @@ class WMDNeighbors(TransformerMixin, BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         """scikit-learn would copy each parameter, and the vectors may be gigabytes."""
         return type(self)(**self.get_params(deep=False))
+
+    def __repr__(self) -> str:
+        """scikit-learn's would format every vector before it shortened the text."""
+        settings = f"n_neighbors={self.n_neighbors}, metric={self.metric!r}, n_jobs={self.n_jobs}"
+        return f"{type(self).__name__}(<{type(self.vectors).__name__}>, {settings})"
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

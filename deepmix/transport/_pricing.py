@@ -33,8 +33,9 @@ def shortlist(
         column_base[j], column_dual[j] = base[columns[j]], dual[columns[j]]
         column_bar[j] = slacks[columns[j], worst]
     n_words = (width + 7) // 8
-    hits = np.zeros(8 * n_words, np.uint8)
-    words = hits.view(np.uint64)  # eight tests at a glance
+    words = np.empty(n_words, np.uint64)
+    words[-1] = 0
+    hits = words.view(np.uint8)  # a word is eight tests at a glance
     # Costs often fall steadily towards a diagonal. Taken in order, each would displace the last.
     row_step, word_step = _stride(len(rows)), _stride(n_words)
     i = word = 0

@@ -89,7 +89,7 @@ def improve(
     start = idle = pivots = 0
     while idle < n_arcs and budget > 0:
         stop = min(start + block, n_arcs)
-        gain, best = 0, np.uint64(0)
+        gain, best = np.int64(0), np.uint64(0)  # a literal 0 would compile _pivot twice
         for arc in range(np.uint64(start), np.uint64(stop)):
             reduced = costs[arc] - height[tails[arc]] + height[heads[arc]]
             if reduced < gain:
@@ -106,7 +106,7 @@ def improve(
     return pivots, idle >= n_arcs
 
 
-@kernel(inline="always")
+@kernel
 def _pivot(
     tree: Nodes, flow: Integers, height: Integers, n_sources: int, tail: int, head: int, gain: int
 ) -> int:

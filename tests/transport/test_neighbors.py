@@ -100,6 +100,11 @@ def test_grid_search_never_copies_the_vectors():
     assert not hasattr(clone(search.best_estimator_[0]), "n_samples_fit_")
 
 
+def test_repr_leaves_out_the_vectors():
+    expected = "WMDNeighbors(<dict>, n_neighbors=5, metric='euclidean', n_jobs=None)"
+    assert repr(WMDNeighbors({"a": [0]})) == expected
+
+
 def test_memory_is_linear_in_the_vocabulary():
     n_words = 20_000
     vectors = dict(enumerate(np.random.default_rng(1).normal(size=(n_words, 4))))
@@ -127,6 +132,8 @@ def test_bad_input():
             model.fit(docs)
     with pytest.raises(ValueError, match="needs 3 stored documents"):
         model.fit(["a", "b"]).transform(["a"])
+    with pytest.raises(ValueError, match="call fit again"):
+        WMDNeighbors({"a": [0, 1], "b": [1]}, 1).fit(["a"]).transform(docs=["b"])
     with pytest.raises(ValueError, match="n_neighbors must be"):
         WMDNeighbors(vectors, 0).fit(["a"])
     with pytest.raises(ValueError, match="metric must be"):
