@@ -94,9 +94,11 @@ def _solve_program(table: Floats, prices: Floats) -> float:
     while True:
         capped = np.minimum(extra, 1e4 * unit)
         found = linprog(capped / unit, A_eq=marginals, b_eq=1e3 * table.ravel(), options=_OPTIONS)
-        if found.status == 2:
-            raise NoPlanError
         if not found.success:
+            # Without presolve, HiGHS may fail to name the cause. Ask how much mass can be placed.
+            most = linprog(-np.ones(len(costs)), marginals, 1e3 * table.ravel(), options=_OPTIONS)
+            if most.success and -most.fun < 1e3 - _TOLERANCE:
+                raise NoPlanError
             raise RuntimeError(f"The linear program failed: {found.message}")
         used = found.x > _TOLERANCE / 10
         dearest = float(extra[used].max())
