@@ -13,7 +13,8 @@ from deepmix.mixture._rows import Block
 from deepmix.mixture._search import best_of, coordinate_ascent, shortlist
 from deepmix.mixture._softmax import softmax
 
-_EXACT_MARGIN = 40.0  # Nats below a row's best code, past which a term is lost in rounding.
+# Nats below a row's best code, past which a term is lost in the rounding of each type.
+_DOUBLE_MARGIN, _SINGLE_MARGIN = 40.0, 17.0
 _SHORTLIST_FLOOR = 0.01  # Posteriors that a shortlisted E-step drops.
 _SOFT_FLOOR = 1e-13
 _MAX_ENTRIES = 2**20
@@ -159,6 +160,7 @@ class Scoring:
         return softmax(self._trial(X).joint)[0].reshape(-1, self.paths.count, len(X)).sum(axis=0)
 
     def _trial(self, X: np.ndarray) -> Trial:
+        margin = _SINGLE_MARGIN if self.paths.single else _DOUBLE_MARGIN
         if self.size is None:
-            return self.paths.all(X, _EXACT_MARGIN)
-        return shortlist(self.paths, X, self.size, _EXACT_MARGIN)
+            return self.paths.all(X, margin)
+        return shortlist(self.paths, X, self.size, margin)

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from deepmix.mixture._quadratic import product_pairs, tile_rows
+from deepmix.mixture._quadratic import MAX_PRODUCTS, product_pairs, tile_rows
 from deepmix.mixture._softmax import is_small
 
-_NEGLIGIBLE = 1e-16  # A row with less than this share of a component's weight is left out.
+_NEGLIGIBLE = 1e-14  # A row with less than this share of a component's weight is left out.
 _MAX_CANCELLATION = 1e5
 
 
@@ -97,7 +97,8 @@ def weighted_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Mome
     n_products = 2 * d + 1 if diagonal else (d + 1) * (d + 2) // 2
     gathered = counts * (60 + 20 * d + (0 if diagonal else 1.2 * d * d))
     shared = np.flatnonzero(gathered > n * n_products)
-    if gathered[shared].sum() > n * n_products * (len(shared) + 10):
+    cheaper = gathered[shared].sum() > n * n_products * (len(shared) + 10)
+    if cheaper and (diagonal or n_products <= MAX_PRODUCTS):
         part = weights if len(shared) == k else weights[shared]
         dense, accurate = _product_moments(X, part, diagonal)
         moments.weights[shared] = dense.weights

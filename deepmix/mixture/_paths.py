@@ -145,4 +145,4 @@ class Paths:
 
 def dense_rows(n_codes: int) -> int:
     """Rows to score against all codes at once."""
-    return int(np.clip(2**18 // n_codes, 240 if n_codes <= 2**16 else 48, 8192))
+    return int(np.clip(2**18 // n_codes, 192 if n_codes <= 2**16 else 48, 8192))

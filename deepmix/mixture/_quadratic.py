@@ -16,7 +16,7 @@ from deepmix.mixture._symmetry import Flips, Symmetries
 # The largest sum of terms allowed in a distance: errors of 1e-10 in float64 and 1e-3 in float32.
 _MAX_TERMS = {np.float64: 1e6, np.float32: 2e4}
 _MAX_COORDINATE = 1e12  # Rows further out could overflow float32 products.
-_MAX_PRODUCTS = 2**16
+MAX_PRODUCTS = 2**16  # of a full covariance: past it, a tile of them outgrows the cache
 
 
 @cache
@@ -28,9 +28,9 @@ def product_pairs(d: int, diagonal: bool) -> tuple[np.ndarray, np.ndarray]:
     return np.r_[:d, : d + 1], np.r_[:d, [d] * (d + 1)]
 
 
-def tile_rows(n_products: int) -> int:
+def tile_rows(n_products: int, itemsize: int = 8) -> int:
     """Rows to expand at once: their products should stay in cache, but fill a matrix product."""
-    return max(240, 2**15 // n_products // 48 * 48)
+    return max(96, 2**20 // (8 * n_products) // 48 * 48) * 8 // itemsize
 
 
 class _Expansion(NamedTuple):
@@ -66,7 +66,7 @@ class Quadratics:
         """Distances ``(n_symmetries, k, n)``."""
         (n, d), k = X.shape, len(self.means)
         copies = len(self.symmetries) if self.symmetries else 1
-        expandable = self.diagonal or (d * d // 2 <= _MAX_PRODUCTS and k * copies >= 3)
+        expandable = self.diagonal or (d * d // 2 <= MAX_PRODUCTS and k * copies >= 3)
         if expandable and not is_small(n, k * copies, d):
             expansion = self._expansion
             out = np.empty((copies, k, n), expansion.coefficients.dtype)
@@ -98,7 +98,7 @@ class Quadratics:
         from deepmix.mixture import _kernels
 
         centre, frames, left, right, classes, coefficients, _, flips = expansion
-        tile, k = tile_rows(len(left)), len(coefficients)
+        tile, k = tile_rows(len(left), out.itemsize), len(coefficients)
         buffer = np.empty(len(left) * tile, out.dtype)
         for start in range(0, len(X), tile):
             columns = _kernels.centred_columns(X[start : start + tile], centre)

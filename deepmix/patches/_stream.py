@@ -119,8 +119,9 @@ def train(
             pace = (now - used) / (batch * _cost(sizes)) if drawn else 0.0
             drawn += batch
             bar.set_postfix_str(f"{sizes}, {drawn:,} patches", refresh=False)
-            bar.update(min(100, int(100 * now)) - bar.n)
-            if stop() or (last and now + (now - used) * timed >= 1):
+            spent = last and now + (now - used) * timed >= 1
+            bar.update((100 if spent else min(99, int(100 * now))) - bar.n)
+            if spent or stop():
                 break
     if deep and last:
         model.set_params(layer_sizes=given)

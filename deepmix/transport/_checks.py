@@ -1,7 +1,7 @@
 """What the solvers accept, turned into float64 arrays or refused."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -105,17 +105,6 @@ def check_number(value: object, name: str, *, allow_zero: bool = False) -> float
         least = "zero or more" if allow_zero else "above zero"
         raise ValueError(f"{name} must be a finite number, {least}, but is {value!r}.")
     return number
-
-
-def check_count(value: object, name: str) -> int:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be an integer of at least 1, but is {value!r}.")
-    return int(value)
-
-
-def check_choice(value: object, name: str, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 class NoPlanError(ValueError):

@@ -4,10 +4,10 @@ import math
 
 from numpy.typing import ArrayLike
 
+from deepmix._checks import check_choice
 from deepmix.transport._checks import (
     SAME_TOTAL,
     Floats,
-    check_choice,
     check_number,
     check_points,
     check_problem,
@@ -103,7 +103,7 @@ def emd_points(
     result
         As from ``emd``. For large sets read ``sparse_plan``, since ``plan`` has ``n * m`` entries.
     """
-    check_choice(metric, "metric", METRICS)
+    check_choice("metric", metric, METRICS)
     x, y = check_points(x, y)
     a, b = check_weights(a, "a", len(x)), check_weights(b, "b", len(y))
     return transport(a, b, PointCosts(x, y, metric), mass, penalty)

@@ -10,8 +10,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 
+from deepmix._checks import check_choice
 from deepmix._threads import thread_map
-from deepmix.transport._checks import Floats, as_floats, check_choice, check_number, check_weights
+from deepmix.transport._checks import Floats, as_floats, check_number, check_weights
 from deepmix.transport._emd import emd
 from deepmix.transport._gaussians import Gaussians, factor, squared_distances
 from deepmix.transport._sinkhorn import sinkhorn
@@ -110,7 +111,7 @@ def pairwise_mixture_distances(
 
 
 def _check_method(method: str, epsilon: float | None) -> None:
-    check_choice(method, "method", ("emd", "sinkhorn", "wmd"))
+    check_choice("method", method, ("emd", "sinkhorn", "wmd"))
     if method == "sinkhorn":
         check_number(epsilon, 'With method="sinkhorn", epsilon')
     elif epsilon is not None:
@@ -183,7 +184,7 @@ def _read(model: Any, name: str, method: str) -> _Mixture:
 def _read_roots(model: Any, name: str, k: int, d: int) -> Floats:
     shapes = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
     kind, label = getattr(model, "covariance_type", "full"), f"{name}.covariances_"
-    check_choice(kind, f"{name}.covariance_type", tuple(shapes))
+    check_choice(f"{name}.covariance_type", kind, tuple(shapes))
     covariances = as_floats(model.covariances_, label)
     if covariances.shape != shapes[kind] or not np.isfinite(covariances).all():
         raise ValueError(f'{label} must be finite, and of shape {shapes[kind]} for type "{kind}".')

@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from deepmix._checks import check_choice, check_integer
 from deepmix._threads import thread_map
 from deepmix.transport._bags import WORD_METRICS, Bags, Document, read_bags
-from deepmix.transport._checks import Floats, Integers, check_choice, check_count
+from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._search import Index
 
 
@@ -112,8 +113,8 @@ class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         return self._as_graph(*self._search(self.fit(docs)._index.bags, 1))
 
     def _check_parameters(self) -> None:
-        check_count(self.n_neighbors, "n_neighbors")
-        check_choice(self.metric, "metric", WORD_METRICS)
+        check_integer("n_neighbors", self.n_neighbors, 1)
+        check_choice("metric", self.metric, WORD_METRICS)
 
     def _read(self, docs: Iterable[Document]) -> Bags:
         if isinstance(docs, str | bytes | Mapping) or not isinstance(docs, Iterable):

@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
+from deepmix._checks import check_choice, check_integer
 from deepmix.transport._checks import (
     Floats,
-    check_choice,
-    check_count,
     check_number,
     check_points,
     check_problem,
@@ -70,7 +69,7 @@ def sinkhorn(
     epsilon = check_number(epsilon, "epsilon")
     if check_number(tol, "tol") < _LEAST_TOL:
         raise ValueError(f"tol is {tol}, which rounding puts out of reach. Use 1e-14 or more.")
-    max_iter = check_count(max_iter, "max_iter")
+    check_integer("max_iter", max_iter, 1)
     mass = math.fsum(a.tolist())
     a, b = a / mass, match_total(b, mass, "a and b") / mass
     if matrix.max() == np.inf:  # scaling would never end on a problem with no plan
@@ -173,7 +172,7 @@ def sinkhorn_divergence(
     -------
     float
     """
-    check_choice(metric, "metric", METRICS)
+    check_choice("metric", metric, METRICS)
     check_number(epsilon, "epsilon")
     x, y = check_points(x, y)
     if max(len(x), len(y)) > MAX_DIVERGENCE_POINTS:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from deepmix._checks import check_choice
 from deepmix.transport._bags import WORD_METRICS, Bag, Document, read_bags
-from deepmix.transport._checks import check_choice
 from deepmix.transport._costs import PointCosts
 from deepmix.transport._emd import transport
 
@@ -82,6 +82,6 @@ def move_words(first: Bag, second: Bag, metric: str) -> float:
 
 
 def _read_pair(doc_a: Document, doc_b: Document, vectors: Any, metric: str) -> tuple[Bag, Bag]:
-    check_choice(metric, "metric", WORD_METRICS)
+    check_choice("metric", metric, WORD_METRICS)
     bags = read_bags([("doc_a", doc_a), ("doc_b", doc_b)], vectors)
     return bags.bag(0), bags.bag(1)

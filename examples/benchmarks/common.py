@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from deepmix import DeepGaussianMixture
-from deepmix.patches import PatchDensity, patch_symmetries, read_image
+from deepmix.patches import PatchDensity, read_image
+from deepmix.patches._stream import patch_model
 
 warnings.simplefilter("ignore", ConvergenceWarning)
 
@@ -73,13 +73,11 @@ def protocol(data):
 
 def deep_model(sizes, *, scales=False, symmetries=False, **settings):
     """A deep model with the training settings of PatchDensity's default."""
-    defaults = {"assignment": "soft", "shortlist": 6, "prior_strength": 10.0, "m_step_max_iter": 3}
-    return DeepGaussianMixture(
-        sizes,
-        n_scales=12 if scales else 1,
-        symmetries=patch_symmetries() if symmetries else None,
-        **{**defaults, **settings},
-    )
+    without = {
+        **({} if scales else {"n_scales": 1}),
+        **({} if symmetries else {"symmetries": None}),
+    }
+    return patch_model(sizes, 8).set_params(**without, **settings)
 
 
 def streamed(model, images, *, seconds=1e6, n_patches=None):

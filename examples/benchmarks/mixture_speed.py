@@ -1,6 +1,8 @@
 """GaussianMixture beside scikit-learn's, and beside torchgmm and gmmx where they are installed.
 
 python examples/benchmarks/mixture_speed.py DATA [iteration] [fit] [small] [missing] [peers]
+
+`quick_fit` is `fit` with most of scikit-learn's time estimated, which saves about ten minutes.
 """
 
 import subprocess
@@ -54,7 +56,7 @@ def peak(dtype):
 def iteration(data):
     table = Table(
         *["work", "type", "iteration, s", "scikit-learn", "ratio", "score_samples, s"],
-        *["scikit-learn", "ratio", "share of peak", "largest score difference"],
+        *["scikit-learn", "ratio", "share of peak", "scores off by, against ours in float64"],
     )
     for name, rows, _, k, kind in workloads(data):
         start, d = common_start(rows, k, kind), rows.shape[1]
@@ -73,27 +75,54 @@ def iteration(data):
                     (step, *timed(lambda m=model, X=X: m.score_samples(X), 2 * repeats - 1))
                 )
             (step, score, ours), (their_step, their_score, theirs) = results
+            if dtype is np.float64:
+                reference = ours
             table.add(
                 *[name, dtype.__name__, f"{step:.3f}", f"{their_step:.2f}"],
                 *[f"{their_step / step:.1f}", f"{score:.3f}", f"{their_score:.2f}"],
                 f"{their_score / score:.1f}",
                 f"{2 * len(X) * k * products / score / peak(dtype):.0%}",
-                f"{np.abs(ours - theirs).max():.0e}",
+                ", ".join(f"{np.abs(scores - reference).max():.0e}" for scores in (ours, theirs)),
             )
 
 
-def fit(data):
+def their_fit(k, X, limit):
+    """Seconds, iterations and the model of scikit-learn's default fit.
+
+    Past ``limit`` iterations the time is an estimate: deepmix, whose iterations are the same,
+    finishes the fit, and each of its iterations is charged at scikit-learn's measured rate.
+    """
+    model = mixture.GaussianMixture(k, max_iter=limit, warm_start=True, random_state=0)
+    seconds, done = timed(lambda: model.fit(X))[0], model.n_iter_
+    if model.converged_ or limit == 100:
+        return seconds, done, model
+    rest = GaussianMixture(
+        k,
+        weights_init=model.weights_,
+        means_init=model.means_,
+        precisions_init=model.precisions_,
+        reg_covar=1e-6,
+        max_iter=100 - done,
+    ).fit(X)
+    rate = timed(lambda: model.set_params(max_iter=4).fit(X))[0] / 5  # It adds a last E-step.
+    return seconds + rate * rest.n_iter_, done + rest.n_iter_, rest
+
+
+def fit(data, limit=100):
     table = Table("work", "fit, s", "scikit-learn", "ratio", "held-out nats", "scikit-learn")
     for name, X, held_out, k, _ in workloads(data):
         if held_out is not None:
             GaussianMixture(k, max_iter=1).fit(X)
-            (ours, a), (theirs, b) = (
-                timed(lambda m=maker, k=k, X=X: m(k, random_state=0).fit(X))
-                for maker in (GaussianMixture, mixture.GaussianMixture)
-            )
-            times = [f"{ours:.1f} ({a.n_iter_} iterations)", f"{theirs:.1f} ({b.n_iter_})"]
+            ours, a = timed(lambda k=k, X=X: GaussianMixture(k, random_state=0).fit(X))
+            theirs, n_iter, b = their_fit(k, X, limit)
+            mark = ", estimated" if n_iter > limit else ""
+            times = [f"{ours:.1f} ({a.n_iter_} iterations)", f"{theirs:.1f} ({n_iter}{mark})"]
             scores = [f"{model.score(held_out):.4f}" for model in (a, b)]
             table.add(name, *times, f"{theirs / ours:.1f}", *scores)
+
+
+def quick_fit(data):
+    fit(data, limit=5)
 
 
 def small(_):
@@ -150,4 +179,6 @@ def peers(data):
 
 if __name__ == "__main__":
     for part in sys.argv[2:] or ["iteration", "fit", "small", "missing", "peers"]:
-        {f.__name__: f for f in (iteration, fit, small, missing, peers)}[part](sys.argv[1])
+        {f.__name__: f for f in (iteration, fit, quick_fit, small, missing, peers)}[part](
+            sys.argv[1]
+        )
