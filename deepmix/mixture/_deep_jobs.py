@@ -14,7 +14,7 @@ from deepmix.mixture._search import best_of, coordinate_ascent, shortlist
 from deepmix.mixture._softmax import softmax
 
 # Nats below a row's best code, past which a term is lost in the rounding of each type.
-_DOUBLE_MARGIN, _SINGLE_MARGIN = 40.0, 17.0
+_DOUBLE_MARGIN, _SINGLE_MARGIN = 32.0, 17.0
 _SHORTLIST_FLOOR = 0.01  # Posteriors that a shortlisted E-step drops.
 _SOFT_FLOOR = 1e-13
 _MAX_ENTRIES = 2**20

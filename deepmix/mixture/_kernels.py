@@ -17,7 +17,7 @@ def larger(a: float, b: float) -> float:
 
 
 @kernel(fastmath={"contract"})
-def _exponentiate(values: np.ndarray, top: np.ndarray, sums: np.ndarray, floor: float) -> None:
+def exponentiate(values: np.ndarray, top: np.ndarray, sums: np.ndarray, floor: float) -> None:
     """``exp(values - top)`` to rounding, 0 below ``floor``. A call to libm would not vectorise."""
     for j in range(len(values)):
         gap = values[j] - top[j]
@@ -56,7 +56,7 @@ def softmax(
                 row[j] = value
                 top[j] = larger(value, top[j])
         for c in range(k):
-            _exponentiate(values[c, start:stop], top, sums, floor)
+            exponentiate(values[c, start:stop], top, sums, floor)
         for j in range(len(sums)):
             log_totals[start + j] = top[j] + np.log(sums[j])
             sums[j] = 1 / sums[j]

@@ -96,6 +96,7 @@ def weighted_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Mome
     # Costs in multiply-adds of a large matrix product.
     n_products = 2 * d + 1 if diagonal else (d + 1) * (d + 2) // 2
     gathered = counts * (60 + 20 * d + (0 if diagonal else 1.2 * d * d))
+    gathered += (counts > 0) * (10 * n + 5000)  # To find a component's rows, and to start on them.
     shared = np.flatnonzero(gathered > n * n_products)
     cheaper = gathered[shared].sum() > n * n_products * (len(shared) + 10)
     if cheaper and (diagonal or n_products <= MAX_PRODUCTS):

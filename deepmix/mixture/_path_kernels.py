@@ -8,7 +8,7 @@ within ``log(n_scales)``.
 import numpy as np
 
 from deepmix._compile import kernel
-from deepmix.mixture._kernels import larger
+from deepmix.mixture._kernels import exponentiate, larger
 
 _TILE = 192
 
@@ -63,12 +63,27 @@ def dense_joint(
         for j in range(n):
             row[j] = rough[j]
             best[j] = larger(rough[j], best[j])
-    if len(slopes) > 1:
-        for c in range(count):
-            for j in range(n):
-                if joint[c, j] >= best[j] - margin:
-                    value = _over_scales(distances[c, j], slopes, intercepts, tops[c])
-                    joint[c, j] = offsets[c] + value
+    if len(slopes) == 1:
+        return joint
+    near, m = np.empty(n + 1, np.uint32), np.empty(n + 1)
+    largest, terms, sums = np.empty(n), np.empty(n), np.empty(n)
+    for c in range(count):  # Gather the entries that matter, so that their sums vectorise.
+        row, source, found = joint[c], distances[c], 0
+        for j in range(n):
+            near[found], m[found] = j, source[j]
+            found += (row[j] >= best[j] - margin) & (row[j] > -np.inf)
+        if not found:
+            continue
+        _rough(m, offsets[c], slopes, intercepts[tops[c]], largest[:found])
+        for j in range(found):
+            sums[j] = 0.0
+        for s in range(len(slopes)):
+            slope, intercept = slopes[s], intercepts[tops[c], s] + offsets[c]
+            for j in range(found):
+                terms[j] = intercept + slope * m[j]
+            exponentiate(terms[:found], largest, sums, -40.0)
+        for j in range(found):
+            row[near[j]] = largest[j] + np.log(sums[j])
     return joint
 
 

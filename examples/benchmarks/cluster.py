@@ -6,6 +6,7 @@ python examples/benchmarks/cluster.py DATA
 import copy
 import sys
 
+import dask
 import dask.array as da
 import numpy as np
 import psutil
@@ -16,6 +17,11 @@ from deepmix import DeepGaussianMixture, GaussianMixture
 from deepmix.patches import sample_patches
 
 ITERATIONS = 3
+SETTINGS = {  # As docs/large-data.md advises.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**28,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+    "distributed.scheduler.work-stealing": False,
+}
 
 
 def loopback_bytes():
@@ -28,6 +34,7 @@ def main(data):
     models = [GaussianMixture(64), DeepGaussianMixture((16, 4), m_step_max_iter=5)]
     header = ["threads, s", "workers, s", "ratio", "MB an iteration", "score difference"]
     table = Table(f"{ITERATIONS} iterations", *header)
+    dask.config.set(SETTINGS)
     settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(host="127.0.0.1", **settings) as cluster, Client(cluster) as client:
         pieces = client.scatter(np.split(X, 8))

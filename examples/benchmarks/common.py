@@ -73,11 +73,11 @@ def protocol(data):
 
 def deep_model(sizes, *, scales=False, symmetries=False, **settings):
     """A deep model with the training settings of PatchDensity's default."""
-    without = {
-        **({} if scales else {"n_scales": 1}),
-        **({} if symmetries else {"symmetries": None}),
-    }
-    return patch_model(sizes, 8).set_params(**without, **settings)
+    if not scales:
+        settings["n_scales"] = 1
+    if not symmetries:
+        settings["symmetries"] = None
+    return patch_model(sizes, 8).set_params(**settings)
 
 
 def streamed(model, images, *, seconds=1e6, n_patches=None):

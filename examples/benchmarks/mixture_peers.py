@@ -13,6 +13,7 @@ from common import timed
 
 def gmmx(start, X):
     """In float32, the only type that it takes. Compilation is left out."""
+    import jax
     from gmmx import EMFitter, GaussianMixtureModelJax
 
     X = X.astype(np.float32)
@@ -23,7 +24,7 @@ def gmmx(start, X):
         covariance_type=start.covariance_type,
     )
     fitter = EMFitter(max_iter=1, tol=0, reg_covar=start.reg_covar)
-    seconds, result = timed(lambda: fitter.fit(X, model), 2)
+    seconds, result = timed(lambda: jax.block_until_ready(fitter.fit(X, model)), 2)
     return seconds, float(result.gmm.score(X))
 
 

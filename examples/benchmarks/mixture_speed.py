@@ -178,7 +178,6 @@ def peers(data):
 
 
 if __name__ == "__main__":
+    parts = {f.__name__: f for f in (iteration, fit, quick_fit, small, missing, peers)}
     for part in sys.argv[2:] or ["iteration", "fit", "small", "missing", "peers"]:
-        {f.__name__: f for f in (iteration, fit, quick_fit, small, missing, peers)}[part](
-            sys.argv[1]
-        )
+        parts[part](sys.argv[1])

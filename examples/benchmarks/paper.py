@@ -46,7 +46,7 @@ def by_size(train, test, out, ax, tops):
 
 def size(arguments, out, ax):
     test = protocol(arguments.data).evaluation_patches()[:N_TEST]
-    by_size(photographs(arguments.data), test, out, ax, [1, 4, 16, 64])
+    by_size(photographs(arguments.data), test, out, ax, [1, 4, 16, 32])
 
 
 def downscaled(arguments, out, ax):
@@ -58,7 +58,7 @@ def downscaled(arguments, out, ax):
         ]
         for part in ("train", "test")
     )
-    by_size(train, sample_patches(test, N_TEST, random_state=0), out, ax, [1, 4, 16, 64])
+    by_size(train, sample_patches(test, N_TEST, random_state=0), out, ax, [1, 4, 16, 32])
 
 
 def patches(arguments, out, ax):
