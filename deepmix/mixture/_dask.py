@@ -93,7 +93,8 @@ def with_sizes(array: da.Array) -> da.Array:
 
 
 def _chunks(array: da.Array) -> list[Any]:
-    return list(array.to_delayed().ravel())
+    # Optimising the graph of a persisted array loses its chunks in Dask 2025.1.
+    return list(array.to_delayed(optimize_graph=False).ravel())
 
 
 def _build(plan: Plan) -> Delayed:
