@@ -44,7 +44,7 @@ class FlatJob:
         self.quadratics = Quadratics(model.means, model.whiten(), model.each(model.roots), single)
         k, d = model.means.shape
         # A block's posteriors should stay in cache, but outweigh its statistics.
-        least = max(1024, 4 * d if model.kind.diagonal else 2 * d * d)
+        least = max(1024, 100 * d if model.kind.diagonal else 2 * d * d)
         self.block_rows = max(256, min(16_384, max(2**18 // k, min(least, 2**22 // k))))
 
     def __call__(self, block: Block) -> object:
