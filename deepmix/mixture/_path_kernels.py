@@ -87,28 +87,43 @@ def dense_joint(
     return joint
 
 
-@kernel
+@kernel(fastmath={"contract"})
 def listed_joint(
     distances: np.ndarray,
     codes: np.ndarray,
+    period: int,
     offsets: np.ndarray,
     tops: np.ndarray,
     slopes: np.ndarray,
     intercepts: np.ndarray,
     margin: float,
 ) -> np.ndarray:
-    """As ``dense_joint``, where each row has candidates of its own."""
+    """As ``dense_joint``, where each row has candidates of its own.
+
+    A row's candidates ``c`` and ``c + period`` must lie under one top node.
+    """
     count, n = distances.shape
     joint, best = np.empty((count, n)), np.full(n, -np.inf)
-    for c in range(count):
-        for j in range(n):
-            top, m, value = tops[codes[c, j]], distances[c, j], -np.inf
-            for s in range(len(slopes)):
-                term = intercepts[top, s] + slopes[s] * m
-                value = term if term > value else value
-            value += offsets[codes[c, j]]
-            joint[c, j] = value
-            best[j] = value if value > best[j] else best[j]
+    gathered = np.empty((len(slopes), _TILE))
+    for start in range(0, n, _TILE):
+        stop = min(n, start + _TILE)
+        for first in range(period):
+            for j in range(stop - start):
+                top = tops[codes[first, start + j]]
+                for s in range(len(slopes)):
+                    gathered[s, j] = intercepts[top, s]
+            for c in range(first, count, period):
+                row, m = joint[c, start:stop], distances[c, start:stop]
+                for j in range(len(row)):
+                    row[j] = -np.inf
+                for s in range(len(slopes)):
+                    slope, intercept = slopes[s], gathered[s]
+                    for j in range(len(row)):
+                        row[j] = larger(intercept[j] + slope * m[j], row[j])
+                listed, leading = codes[c, start:stop], best[start:stop]
+                for j in range(len(row)):
+                    row[j] += offsets[listed[j]]
+                    leading[j] = larger(row[j], leading[j])
     if len(slopes) > 1:
         for c in range(count):
             for j in range(n):

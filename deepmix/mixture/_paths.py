@@ -55,10 +55,12 @@ class Paths:
         codes = np.broadcast_to(np.arange(len(joint))[:, None], joint.shape)
         return Trial(codes, distances, joint)
 
-    def listed(self, codes: np.ndarray, distances: np.ndarray, margin: float) -> Trial:
-        return Trial(
-            codes, distances, kernels.listed_joint(distances, codes, *self._tables(margin))
-        )
+    def listed(
+        self, codes: np.ndarray, distances: np.ndarray, margin: float, period: int | None = None
+    ) -> Trial:
+        """Each row's own candidates. It saves time to give a ``period`` of their top nodes."""
+        joint = kernels.listed_joint(distances, codes, period or len(codes), *self._tables(margin))
+        return Trial(codes, distances, joint)
 
     def rank(self, X: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The first codes ``(size, n)`` under each row's best summaries, and the distances to them.
@@ -145,4 +147,5 @@ class Paths:
 
 def dense_rows(n_codes: int) -> int:
     """Rows to score against all codes at once."""
-    return int(np.clip(2**18 // n_codes, 192 if n_codes <= 2**16 else 48, 8192))
+    least = 192 if n_codes <= 2**16 else 96 if n_codes <= 2**17 else 48
+    return int(np.clip(2**18 // n_codes, least, 8192))

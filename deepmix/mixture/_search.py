@@ -8,10 +8,11 @@ from deepmix.mixture._paths import Paths, Trial
 def shortlist(paths: Paths, X: np.ndarray, size: int, margin: float) -> Trial:
     """Every path under each row's ``size`` best summaries."""
     codes, distances = paths.rank(X, size)
+    period = len(codes)
     if paths.n_lower > 1:  # Otherwise the summaries are the paths.
-        rows = np.tile(np.arange(len(X)), len(codes))
+        rows = np.tile(np.arange(len(X)), period)
         codes, distances = paths.sweep(paths.copies(X), rows, codes.ravel(), 1, paths.n_lower)
-    return paths.listed(codes.reshape(-1, len(X)), distances.reshape(-1, len(X)), margin)
+    return paths.listed(codes.reshape(-1, len(X)), distances.reshape(-1, len(X)), margin, period)
 
 
 def coordinate_ascent(
@@ -82,7 +83,8 @@ class _Climbers:
         if coordinate == _SYMMETRY:
             turned = codes % paths.count + paths.count * np.arange(len(self.Y))[:, None]
             swept = paths.sweep(self.Y, np.tile(rows, len(self.Y)), turned.ravel(), 1, 1)
-            return paths.listed(turned, swept[1].reshape(turned.shape), 0.0)
+            return paths.listed(turned, swept[1].reshape(turned.shape), 0.0, 1)
         stride, count = int(np.prod(sizes[coordinate + 1 :])), sizes[coordinate]
         firsts = codes - codes // stride % count * stride
-        return paths.listed(*paths.sweep(self.Y, rows, firsts, stride, count), 0.0)
+        swept = paths.sweep(self.Y, rows, firsts, stride, count)
+        return paths.listed(*swept, 0.0, 1 if coordinate else count)
