@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import check_amount, check_choice, check_integer
+from deepmix._checks import all_or_nothing, check_amount, check_choice, check_integer
+from deepmix._threads import single_threaded_blas
 from deepmix.mixture._base import Mixture
 from deepmix.mixture._deep_settings import (
     MAX_SCALES,
@@ -17,7 +18,7 @@ from deepmix.mixture._deep_settings import (
     check_paths,
     check_symmetries,
 )
-from deepmix.mixture._deep_steps import prior_for, start_top
+from deepmix.mixture._deep_steps import Pace, prior_for, start_top
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._layers import Layers, count_parameters
 from deepmix.mixture._prior import Prior
@@ -212,10 +213,25 @@ class DeepGaussianMixture(Mixture):
         history = self.history_ if warm else []
         training = self._training(rows, warm, check_random_state(self.random_state), None, history)
         if warm:
-            training.step(self._sizes(), step)
+            training.step(self._sizes(), Pace(step))
         else:
             training.fit(self._sizes(), 2 + 4 * len(self._sizes()), 0.0, verbose=False)
         self._adopt(training)
+
+    def _paced_step(
+        self, X: np.ndarray, pace: Pace, earlier: Layers | None = None
+    ) -> Layers | None:
+        """``partial_fit`` on a fitted model, for a stream that plans its own steps.
+
+        Give each step's result to the next as ``earlier``.
+        """
+        with all_or_nothing(self), single_threaded_blas():
+            rows, rng = self._rows(X), check_random_state(self.random_state)
+            self._weight_seen += rows.n_rows
+            training = self._training(rows, True, rng, None, self.history_)
+            earlier = training.step(self._sizes(), pace, earlier)
+            self._adopt(training)
+        return earlier
 
     def _sizes(self) -> tuple[int, ...]:
         return check_layer_sizes(self.layer_sizes)

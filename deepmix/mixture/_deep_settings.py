@@ -25,9 +25,12 @@ def check_layer_sizes(layer_sizes: Any) -> tuple[int, ...]:
     return tuple(int(size) for size in layer_sizes)
 
 
+def path_limit(n_features: int, n_symmetries: int) -> int:
+    return min(MAX_PATHS, MAX_VALUES // n_features**2, MAX_CODES // n_symmetries)
+
+
 def check_paths(sizes: tuple[int, ...], n_features: int = 1, n_symmetries: int = 1) -> None:
-    count = math.prod(sizes)
-    limit = min(MAX_PATHS, MAX_VALUES // n_features**2, MAX_CODES // n_symmetries)
+    count, limit = math.prod(sizes), path_limit(n_features, n_symmetries)
     if count > limit:
         case = f" for {n_features} columns and {n_symmetries} symmetries" * (limit < MAX_PATHS)
         raise ValueError(

@@ -1,7 +1,7 @@
 """The start and the M-step of a Deep GMM, as pure functions."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,18 @@ if TYPE_CHECKING:
     from deepmix.mixture._deep_jobs import PathStatistics
 
 _SCALE_RANGE = (1e-3, 1e3)
+
+
+class Pace(NamedTuple):
+    """How far one step of EM moves.
+
+    A node fitted to few rows of a batch is noisy, so it wins fewer of the next, and soon dies.
+    ``inertia`` makes light nodes move less, which keeps a wide top layer in use.
+    """
+
+    step: float = 1.0  # the batch's share against the model so far
+    inertia: float = 0.0  # further rows of its own that each top node remembers
+    momentum: float = 0.0  # the share of the step before that is taken again
 
 
 def start_top(
@@ -64,19 +76,23 @@ def maximise(
     prior: Prior,
     max_iter: int,
     n_jobs: int | None,
-    step: float = 1.0,
+    pace: Pace,
 ) -> Layers:
     """The next parameters; ``statistics`` is used up.
 
-    Below 1, ``step`` mixes the statistics with those that ``old`` itself expects. The prior then
-    takes the same share, so that it weighs against all the rows that the model remembers.
+    ``pace`` mixes the statistics with those that ``old`` itself expects. The prior then takes the
+    batch's share, so that it weighs against all the rows that the model remembers.
     """
     diagonals(statistics.moments.scatter)[...] += statistics.moments.weights[:, None] * prior.noise
-    if step < 1:
-        statistics = _blend(statistics, old, statistics.counts.sum() * (1 - step) / step)
-        prior = prior.scaled(step)
+    rows, shares = statistics.counts.sum(), old.weights.reshape(old.sizes[0], -1)
+    remembered = shares * (rows * (1 - pace.step) / pace.step)
+    held = shares * (pace.inertia / shares.sum(axis=1, keepdims=True))
+    if pace.step < 1 or pace.inertia:
+        _add_expected_moments(statistics.moments, old, remembered + held)
+        statistics = _with_expected_counts(statistics, old, remembered)
+        prior = prior.scaled(rows / (rows / pace.step + held.sum()))
     counts = statistics.counts.sum(axis=0)
-    loss = LayerLoss(statistics.moments, counts, old, prior, n_jobs)
+    loss = LayerLoss(statistics.moments, counts + held.ravel(), old, prior, n_jobs)
     matrices, biases = fit_layers(loss, max_iter)
     weights = _shares(counts, prior.pseudo_count(len(counts), old.sizes[0]))
     return replace(
@@ -111,12 +127,11 @@ def _scales(statistics: "PathStatistics", old: Layers) -> np.ndarray:
     return np.clip(old.scales * np.exp(moves - counts @ moves / counts.sum()), *_SCALE_RANGE)
 
 
-def _blend(statistics: "PathStatistics", model: Layers, rows: float) -> "PathStatistics":
-    """Add the statistics that the model expects of so many of its own rows."""
+def _add_expected_moments(moments: Moments, model: Layers, counts: np.ndarray) -> None:
+    """Add what the model expects of ``counts (N_0, n_lower)`` of each path's own rows."""
     d, top, lower = model.n_features, model.sizes[0], model.lower_maps()[0]
-    counts = rows * model.weights.reshape(top, -1)
     weights = counts * (model.scale_weights @ model.scales**-2)[:, None]
-    means, moments = model.path_means().reshape(top, -1, d), statistics.moments
+    means = model.path_means().reshape(top, -1, d)
     for part in chunks(top, lower.size):  # In place: the scatter of all paths is large.
         roots = (lower.reshape(-1, d) @ model.matrices[0][part]).reshape(-1, d, d)
         roots *= np.sqrt(counts[part]).reshape(-1, 1, 1)
@@ -125,7 +140,12 @@ def _blend(statistics: "PathStatistics", model: Layers, rows: float) -> "PathSta
         arrays = moments.weights[span], moments.means[span], moments.scatter[span]
         both = Moments(*arrays) + expected
         arrays[0][:], arrays[1][:], arrays[2][:] = both.weights, both.means, both.scatter
-    scale_counts = counts.sum(axis=1)[:, None] * model.scale_weights
+
+
+def _with_expected_counts(
+    statistics: "PathStatistics", model: Layers, counts: np.ndarray
+) -> "PathStatistics":
+    d, scale_counts = model.n_features, counts.sum(axis=1)[:, None] * model.scale_weights
     return replace(
         statistics,
         counts=statistics.counts + model.symmetry_weights[:, None] * counts.ravel(),

@@ -9,9 +9,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from deepmix.mixture._deep_jobs import Expectation, PathStatistics, Search
-from deepmix.mixture._deep_steps import maximise
+from deepmix.mixture._deep_steps import Pace, maximise
 from deepmix.mixture._growth import grow, revive
 from deepmix.mixture._layers import Layers, marginal
+from deepmix.mixture._momentum import carry_on
 from deepmix.mixture._prior import Prior
 from deepmix.mixture._rows import Rows
 
@@ -48,15 +49,25 @@ class Training:
             self._grow(sizes)
             self._converge(max_iter - (len(self.history) - first), tol, bar)
 
-    def step(self, sizes: tuple[int, ...], step: float) -> None:
-        """One step of stepwise EM. A node is dead once both the batch and the model neglect it."""
+    def step(
+        self, sizes: tuple[int, ...], pace: Pace, earlier: Layers | None = None
+    ) -> Layers | None:
+        """One step of stepwise EM. A node is dead once both the batch and the model neglect it.
+
+        Returns what the next step needs as ``earlier`` for its momentum: the model that this one
+        began from, or None if it added or replaced nodes.
+        """
         self._grow(sizes)
+        start = self.model
         statistics = self._expect()
-        self._maximise(statistics, step)
+        self._maximise(statistics, pace)
+        if earlier is not None and earlier.sizes == sizes:
+            self.model = carry_on(self.model, earlier, start, pace.momentum, self.prior)
         counts = statistics.counts.sum(axis=0).reshape(sizes)
         if self.rows.n_rows >= 100 * max(sizes):
             self._revive(np.maximum(counts, 0.02 * self.model.weights * counts.sum()))
             self.history[-1]["event"] = self.history[-1]["event"] or self._event
+        return None if self.history[-1]["event"] else start
 
     def _grow(self, sizes: tuple[int, ...]) -> None:
         if sizes != self.model.sizes:
@@ -70,7 +81,7 @@ class Training:
         earliest = _SETTLING if self._event else 0
         for iteration in range(budget):
             before, statistics = self._last, self._expect()
-            self._maximise(statistics, 1.0)
+            self._maximise(statistics, Pace())
             objective = self.history[-1]["objective"]
             bar.set_postfix(layers=self.model.sizes, objective=f"{objective:.3f}", refresh=False)
             bar.update()
@@ -97,7 +108,6 @@ class Training:
                 "objective": objective,
                 "layer_sizes": self.model.sizes,
                 "event": self._event,
-                "seconds": time.perf_counter() - self._began,
             }
         )
         self._event = None
@@ -111,10 +121,11 @@ class Training:
             raise ValueError("Some rows have zero density on every path. Rescale X, or refit.")
         return statistics, carried, float(total / statistics.counts.sum())
 
-    def _maximise(self, statistics: PathStatistics, step: float) -> None:
+    def _maximise(self, statistics: PathStatistics, pace: Pace) -> None:
         self.model = maximise(
-            statistics, self.model, self.prior, self.m_step_max_iter, self.n_jobs, step
+            statistics, self.model, self.prior, self.m_step_max_iter, self.n_jobs, pace
         )
+        self.history[-1]["seconds"] = time.perf_counter() - self._began
 
     def _revive(self, counts: np.ndarray) -> bool:
         """Revive the nodes that hold under half a row, and under 1% of an even share."""

@@ -11,6 +11,9 @@ from tqdm.auto import tqdm
 
 from deepmix._threads import count_threads
 from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
+from deepmix.mixture._deep_settings import path_limit
+from deepmix.mixture._deep_steps import Pace
+from deepmix.mixture._layers import Layers
 from deepmix.patches._sampling import patch_symmetries
 
 # The default model for a budget: (core-seconds up to, patches up to, layer sizes).
@@ -18,15 +21,20 @@ _LADDER: list[tuple[float, float, tuple[int, ...]]] = [
     (8, 2e5, (4,)),
     (24, 6e5, (16,)),
     (70, 1.5e6, (16, 4)),
-    (130, 3.5e6, (32, 8)),
-    (300, 6e6, (64, 8)),
-    (800, 1e7, (128, 16)),
-    (2400, 2e7, (256, 16)),
-    (math.inf, math.inf, (512, 16)),
+    (90, 1.8e6, (64, 4)),
+    (160, 2.5e6, (128, 4)),
+    (400, 5e6, (128, 8)),
+    (800, 8e6, (256, 8)),
+    (2400, 1.6e7, (384, 16)),
+    (4800, 2.5e7, (512, 16)),
+    (math.inf, math.inf, (768, 16)),
 ]
 _STEPS = 12  # in each stage of growth
 _LAST_STAGE = 4  # The full-sized model gets so many times the steps.
-_AVERAGED = 0.25  # The share of that last stage over which the step size falls.
+_COOLING = 0.5  # The share of that last stage over which the step size falls towards 0.
+_LEAST_STEP = 0.02
+_INERTIA = 10  # Rows that each top node remembers, for each column.
+_MOMENTUM = 0.6  # The share of each step that the next one repeats.
 _MAX_BATCH_VALUES = 2**25
 
 
@@ -51,6 +59,9 @@ def default_estimator(patch_size: int, budget: Budget) -> DeepGaussianMixture:
     seconds = budget.seconds * count_threads(None) / max(effort, 1)
     patches = budget.n_patches / max(effort, 1)
     sizes = next(sizes for time_, count, sizes in _LADDER if seconds <= time_ or patches <= count)
+    limit = path_limit(patch_size**2 - 1, 8)
+    if math.prod(sizes) > limit:
+        sizes = [rung for *_, rung in _LADDER if math.prod(rung) <= limit][-1]
     return patch_model(sizes, patch_size)
 
 
@@ -59,10 +70,10 @@ def patch_model(layer_sizes: tuple[int, ...], patch_size: int) -> DeepGaussianMi
     return DeepGaussianMixture(
         layer_sizes,
         assignment="soft",
-        shortlist=6,
+        shortlist=4,
         n_scales=12,
         symmetries=patch_symmetries(patch_size),
-        prior_strength=10.0,
+        prior_strength=40.0,
         m_step_max_iter=3,
     )
 
@@ -74,14 +85,13 @@ def train(
     stop: Callable[[], bool],
     verbose: bool,
 ) -> None:
-    """Call ``model.partial_fit`` on fresh batches until the budget is spent.
+    """Take steps on fresh batches until the budget is spent.
 
     Each stage of growth gets a share of the budget by its cost, and a batch is sized so that the
-    stage takes about ``_STEPS`` steps. Steps are whole EM iterations until the end, where they are
-    averaged to remove the noise of the batches.
+    stage takes about ``_STEPS`` steps. Steps are long until the end, where they shorten to remove
+    the noise of the batches.
     """
     deep = isinstance(model, DeepGaussianMixture)
-    ours = deep or isinstance(model, GaussianMixture | StudentMixture)
     given = model.layer_sizes if deep else None
     if deep:
         model._check_settings()
@@ -92,7 +102,7 @@ def train(
     steps[-1] *= _LAST_STAGE
     shares = costs * steps / (costs @ steps)
     ends = np.cumsum(shares)
-    drawn, stage, averaged, pace, width = 0, 0, 0.0, 0.0, draw(1).shape[1]
+    drawn, stage, rate, width, step = 0, 0, 0.0, draw(1).shape[1], _Stepper(model)
     with tqdm(total=100, desc="training", disable=not verbose, bar_format=_BAR) as bar:
         while True:
             used = budget.used(drawn)
@@ -100,23 +110,17 @@ def train(
                 max(stage, min(int(np.searchsorted(ends, used)), len(stages) - 1)) if drawn else 0
             )
             sizes, last = stages[stage], stage == len(stages) - 1
-            # `pace` is the share of the budget that the last step took, for each unit of work.
+            # `rate` is the share of the budget that the last step took, for each unit of work.
             wanted = shares[stage] / steps[stage]
             batch = wanted * budget.n_patches
             if timed:
-                batch = min(batch, wanted / (pace * _cost(sizes)) if pace else _batch(sizes))
+                batch = min(batch, wanted / (rate * _cost(sizes)) if rate else _batch(sizes))
             batch = max(min(batch, _MAX_BATCH_VALUES / width), _batch(sizes) / 2)
             batch = int(max(min(batch, budget.n_patches - drawn), 2 * max(sizes)))
-            options = {}
-            if ours:
-                ending = last and used > 1 - _AVERAGED * shares[-1]
-                averaged = averaged + batch if ending else batch
-                options["step_size"] = batch / averaged
-            if deep:
-                model.set_params(layer_sizes=sizes)
-            model.partial_fit(draw(batch), **options)
+            left = (1 - used) / (_COOLING * shares[-1] + wanted) if last else 1.0
+            step(draw(batch), sizes, max(min(left, 1.0), _LEAST_STEP))
             now = budget.used(drawn + batch)
-            pace = (now - used) / (batch * _cost(sizes)) if drawn else 0.0
+            rate = (now - used) / (batch * _cost(sizes)) if drawn else 0.0
             drawn += batch
             bar.set_postfix_str(f"{sizes}, {drawn:,} patches", refresh=False)
             spent = last and now + (now - used) * timed >= 1
@@ -128,6 +132,26 @@ def train(
 
 
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+
+
+@dataclass
+class _Stepper:
+    """Gives each kind of estimator as much of the schedule as it can use."""
+
+    model: Any
+    earlier: Layers | None = None
+
+    def __call__(self, X: np.ndarray, sizes: tuple[int, ...], step: float) -> None:
+        model = self.model
+        if deep := isinstance(model, DeepGaussianMixture):
+            model.set_params(layer_sizes=sizes)
+        if deep and model.__sklearn_is_fitted__():
+            pace = Pace(step, _INERTIA * X.shape[1] / step, _MOMENTUM * step)
+            self.earlier = model._paced_step(X, pace, self.earlier)
+        elif isinstance(model, GaussianMixture | StudentMixture):
+            model.partial_fit(X, step_size=step)
+        else:
+            model.partial_fit(X)
 
 
 def _stages(sizes: tuple[int, ...]) -> list[tuple[int, ...]]:

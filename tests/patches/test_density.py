@@ -11,12 +11,14 @@ from scipy import ndimage, stats
 from sklearn import mixture
 from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
+from sklearn.datasets import load_sample_image
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KernelDensity
 from sklearn.pipeline import make_pipeline
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
+from deepmix.mixture._deep_settings import check_paths
 from deepmix.patches import PatchDensity, _density, _stream, sample_patches
 from deepmix.patches._calibration import anomaly_scores, calibrate
 
@@ -132,6 +134,26 @@ def test_the_default_model_is_seeded_and_learns_contrast():
     assert_array_equal(deep.anomaly_map(image, 5), again.anomaly_map(image, 5))
     unseen = np.hstack([texture(2), texture(3) // 8])
     assert deep.score(unseen) > flat.score(unseen) + 2
+
+
+def test_inertia_and_momentum_improve_a_wide_model_on_a_photograph(monkeypatch):
+    photograph = load_sample_image("china.jpg")
+
+    def score():
+        model = PatchDensity(DeepGaussianMixture((24,)), max_time=1e6, n_patches=250_000)
+        return model.set_params(random_state=0).fit(photograph).score(photograph)
+
+    paced = score()
+    monkeypatch.setattr(_stream, "_INERTIA", 0)
+    monkeypatch.setattr(_stream, "_MOMENTUM", 0)
+    assert paced > score() + 0.3
+
+
+@pytest.mark.parametrize("patch_size", [2, 8, 16, 32])
+@pytest.mark.parametrize("seconds", [1, 60, 3600, 1e5, 1e8])
+def test_every_default_model_is_within_the_limits(patch_size, seconds):
+    model = _stream.default_estimator(patch_size, _stream.Budget.of(None, seconds))
+    check_paths(model.layer_sizes, patch_size**2 - 1, 8)
 
 
 def test_max_time_ends_training_at_full_size(clock):
