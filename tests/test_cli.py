@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from deepmix import DeepGaussianMixture, GaussianMixture, load, save
+from deepmix import GaussianMixture, load, save
 from deepmix._cli import main
 from deepmix.patches import PatchDensity
+from deepmix.patches._stream import _Stepper
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format1"
 QUICK = ["--patch-size", "2", "--seconds", "0.05"]
@@ -64,16 +65,15 @@ def test_fit_then_score(run):
 @pytest.mark.parametrize(("presses", "saved"), [({3: 1}, True), ({3: 2}, False), ({1: 1}, False)])
 def test_ctrl_c(presses, saved, run, monkeypatch):
     """``presses`` says how often the key is pressed during which step."""
-    step, steps = DeepGaussianMixture.partial_fit, []
+    step, steps = _Stepper.__call__, []
 
-    def interrupted(model, X, **options):
-        if options:
-            steps.append(len(X))
-            for _ in range(presses.get(len(steps), 0)):
-                signal.raise_signal(signal.SIGINT)
-        return step(model, X, **options)
+    def interrupted(stepper, X, *schedule):
+        steps.append(len(X))
+        for _ in range(presses.get(len(steps), 0)):
+            signal.raise_signal(signal.SIGINT)
+        step(stepper, X, *schedule)
 
-    monkeypatch.setattr(DeepGaussianMixture, "partial_fit", interrupted)
+    monkeypatch.setattr(_Stepper, "__call__", interrupted)
     before, handler = files(), signal.getsignal(signal.SIGINT)
     status, out, _ = run("fit", "in", "-o", "model.npz", "--patch-size", "2", "--seconds", "30")
     assert status == 130 and len(steps) == max(presses)
