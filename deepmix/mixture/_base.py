@@ -3,6 +3,8 @@
 import sys
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -106,12 +108,8 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         """
         if step_size is not None and not (isinstance(step_size, Real) and 0 < step_size <= 1):
             raise ValueError(f"step_size must be above 0 and at most 1; got {step_size!r}.")
-        with all_or_nothing(self), single_threaded_blas():
-            self._check_settings()
-            warm = self.__sklearn_is_fitted__()
-            rows = self._rows(X, sample_weight, reset=not warm, resident=not warm)
-            weight = self._check_enough(rows, 1 if warm else max(2, self._n_nodes()))
-            self._weight_seen = weight + (self._weight_seen if warm else 0.0)
+        warm = self.__sklearn_is_fitted__()
+        with self._batch(X, sample_weight, warm) as (rows, weight):
             if step_size is None:
                 share = weight / self._weight_seen
                 # However small the batches, average over enough rows to estimate every node.
@@ -208,6 +206,16 @@ class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
             if weights.shape != (len(X),):
                 raise ValueError(f"sample_weight must have shape ({len(X)},); got {weights.shape}.")
         return Rows(X, weights, allow_nan=self._allow_nan, n_jobs=self.n_jobs)
+
+    @contextmanager
+    def _batch(self, X: Any, sample_weight: Any, warm: bool) -> Iterator[tuple[Rows, float]]:
+        """The checked rows of one step, and their weight. A step that fails changes nothing."""
+        with all_or_nothing(self), single_threaded_blas():
+            self._check_settings()
+            rows = self._rows(X, sample_weight, reset=not warm, resident=not warm)
+            weight = self._check_enough(rows, 1 if warm else max(2, self._n_nodes()))
+            self._weight_seen = weight + (self._weight_seen if warm else 0.0)
+            yield rows, weight
 
     def _check_enough(self, rows: Rows, least: int) -> float:
         """The total weight, once there are ``least`` rows of positive weight."""

@@ -8,8 +8,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import all_or_nothing, check_amount, check_choice, check_integer
-from deepmix._threads import single_threaded_blas
+from deepmix._checks import check_amount, check_choice, check_integer
 from deepmix.mixture._base import Mixture
 from deepmix.mixture._deep_settings import (
     MAX_SCALES,
@@ -225,9 +224,8 @@ class DeepGaussianMixture(Mixture):
 
         Give each step's result to the next as ``earlier``.
         """
-        with all_or_nothing(self), single_threaded_blas():
-            rows, rng = self._rows(X), check_random_state(self.random_state)
-            self._weight_seen += rows.n_rows
+        with self._batch(X, None, warm=True) as (rows, _):
+            rng = check_random_state(self.random_state)
             training = self._training(rows, True, rng, None, self.history_)
             earlier = training.step(self._sizes(), pace, earlier)
             self._adopt(training)

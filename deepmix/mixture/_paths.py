@@ -55,11 +55,9 @@ class Paths:
         codes = np.broadcast_to(np.arange(len(joint))[:, None], joint.shape)
         return Trial(codes, distances, joint)
 
-    def listed(
-        self, codes: np.ndarray, distances: np.ndarray, margin: float, period: int | None = None
-    ) -> Trial:
-        """Each row's own candidates. It saves time to give a ``period`` of their top nodes."""
-        joint = kernels.listed_joint(distances, codes, period or len(codes), *self._tables(margin))
+    def listed(self, codes: np.ndarray, distances: np.ndarray, margin: float, period: int) -> Trial:
+        """Each row's own candidates, whose top nodes repeat with that ``period``."""
+        joint = kernels.listed_joint(distances, codes, period, *self._tables(margin))
         return Trial(codes, distances, joint)
 
     def rank(self, X: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -37,7 +37,7 @@ def coordinate_ascent(
     found = Trial(*(values.reshape(-1, n) for values in climbers.state))
     settled = np.full(n, len(lower))
     if warm is not None:
-        kept = paths.listed(*paths.sweep(Y, rows, warm.astype(np.int64), 1, 1), 0.0)
+        kept = paths.listed(*paths.sweep(Y, rows, warm.astype(np.int64), 1, 1), 0.0, 1)
         found = Trial(*(np.concatenate(pair) for pair in zip(kept, found, strict=True)))
         settled[kept.joint[0] > found.joint[1:].max(axis=0)] = 0
     best = best_of(found)
