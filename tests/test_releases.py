@@ -1,0 +1,65 @@
+"""Pickles and programs from every release keep working."""
+
+import json
+import pickle
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASES = sorted(FIXTURES.glob("release-*"))
+PICKLES = sorted(FIXTURES.glob("release-*/*.pickle"))
+record = SimpleNamespace(**runpy.run_path(str(FIXTURES / "record.py")))
+
+
+def label(path):
+    return f"{path.parent.name}-{path.stem}"
+
+
+@pytest.mark.parametrize("path", [p for p in PICKLES if "unfitted" not in p.stem], ids=label)
+def test_a_pickle_gives_its_numbers_and_trains_on(path):
+    with np.load(path.parent / "expected.npz") as expected:
+        given = record.numbers(pickle.loads(path.read_bytes()), expected["rows"], expected["image"])
+        keys = [key for key in expected if key.startswith(f"{path.stem}.")]
+        assert keys
+        for key in keys:
+            # Maps are scored in float32, and a deep M-step stops short of its optimum.
+            loose = key.endswith(("_map", "deep.trained_on", "soft.trained_on"))
+            tolerance = 2e-3 if loose else 1e-8
+            actual = given[key.partition(".")[2]]
+            np.testing.assert_allclose(actual, expected[key], 1e-9, tolerance, err_msg=key)
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=label)
+def test_a_pickled_estimator_has_every_setting_and_fits(path):
+    thing = pickle.loads(path.read_bytes())
+    assert type(thing).__name__ in repr(thing)
+    if hasattr(thing, "get_params"):
+        assert clone(thing).get_params().keys() == thing.get_params().keys()
+    if "unfitted" in path.stem:
+        data = record.IMAGE if "patches" in path.stem else record.X
+        assert thing.fit(data).score(data) == clone(thing).fit(data).score(data)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_call_still_binds(release):
+    now = record.signatures()
+    for name, was in json.loads((release / "interface.json").read_text())["signatures"].items():
+        old, new = ([entry.partition("=") for entry in each] for each in (was, now[name]))
+        positions = [head for head, *_ in old if head.startswith("POSITIONAL")]
+        assert [head for head, *_ in new[: len(positions)]] == positions, name
+        old, new = ({head.split()[1]: bool(sign) for head, sign, _ in each} for each in (old, new))
+        assert old.keys() <= new.keys(), name
+        required = {parameter for parameter, optional in new.items() if not optional}
+        assert required <= {parameter for parameter, optional in old.items() if not optional}, name
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+def test_every_flag_is_still_taken(release):
+    now = record.flags()
+    for command, was in json.loads((release / "interface.json").read_text())["flags"].items():
+        assert set(was) <= set(now[command]), command
