@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import mixture
 from sklearn.exceptions import NotFittedError
 
-from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, load, save
-from deepmix._saving._fields import LAYOUTS
+from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, __version__, load, save
+from deepmix._saving._values import SAVEABLE
 from deepmix.patches import PatchDensity
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -169,13 +169,13 @@ def test_numpy_and_json_alone_read_a_file(path):
     save(model, path)
     with np.load(path, allow_pickle=False) as file:
         header = json.loads(file["deepmix"].item(), parse_constant=pytest.fail)
-        assert header["version"] == 1
+        assert (header["version"], header["release"]) == (2, __version__)
         assert_array_equal(file[header["model"]["fields"]["means"]["array"]], [[4, 5]])
 
 
 def test_every_field_is_documented():
     page = (Path(__file__).parents[1] / "docs" / "saving.md").read_text(encoding="utf-8")
-    fields = {name for layout in LAYOUTS.values() for name in layout.attributes}
+    fields = {name for cls in SAVEABLE for name in cls._saved}
     assert fields == set(re.findall(r"^\| `([a-z_]+)` \|", page, re.MULTILINE))
 
 
@@ -219,8 +219,10 @@ def test_a_foreign_file(write, path):
 
 
 def test_a_newer_file(path):
-    rewrite("full", path, lambda header, _: header.update(version=2, model="unheard of"))
-    with pytest.raises(ValueError, match="newer deepmix.*version 2.*Upgrade"):
+    rewrite(
+        "full", path, lambda header, _: header.update(version=3, release="7.1", model="unheard of")
+    )
+    with pytest.raises(ValueError, match=r"newer deepmix, 7\.1.*version 3.*Upgrade"):
         load(path)
 
 

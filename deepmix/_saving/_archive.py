@@ -16,7 +16,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-VERSION = 1
+from deepmix import __version__
+
+VERSION = 2
 MAX_BYTES = 4 * 2**30  # of all arrays together
 _HEADER = "deepmix"
 # What zipfile, numpy and json raise on bytes that have changed.
@@ -28,7 +30,9 @@ _DAMAGE = (
 
 def write_archive(path: str | os.PathLike[str], record: Any, arrays: dict[str, Any]) -> None:
     """Write beside the target, and rename over it once all is on disk."""
-    header = json.dumps({"version": VERSION, "model": record}, allow_nan=False)
+    header = json.dumps(
+        {"version": VERSION, "release": __version__, "model": record}, allow_nan=False
+    )
     members = {_HEADER: np.array(header.encode()), **arrays}
     _check_size(sum(array.nbytes for array in members.values()), "The model has")
     target = check_target(path)
@@ -73,8 +77,9 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarra
                 raise ValueError(f"its format version is {version!r}")
         if version > VERSION:
             raise ValueError(
-                f"{path} is from a newer deepmix: its format is version {version}, and this "
-                f"release reads up to version {VERSION}. Upgrade deepmix."
+                f"{path} is from a newer deepmix, {header.get('release', 'of unknown release')}: "
+                f"its format is version {version}, and this release, {__version__}, reads up to "
+                f"version {VERSION}. Upgrade deepmix."
             )
         with _reading(path):
             size = sum(_declared_bytes(archive, name) for name in names)

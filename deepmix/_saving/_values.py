@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._saving._fields import LAYOUTS, fields_of
+from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
+from deepmix.patches import PatchDensity
 
 Arrays = dict[str, np.ndarray]
 
-_CLASSES = {cls.__name__: cls for cls in LAYOUTS}
+SAVEABLE = (GaussianMixture, StudentMixture, DeepGaussianMixture, PatchDensity)
+_CLASSES: dict[str, Any] = {cls.__name__: cls for cls in SAVEABLE}
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -23,7 +25,7 @@ _BIT_GENERATORS = {
 def encode_model(model: Any, place: str, arrays: Arrays, fitted: bool = True) -> dict[str, Any]:
     """A model's record. Its arrays go into ``arrays``, under names that start with ``place``."""
     cls = type(model)
-    if cls not in LAYOUTS:
+    if cls not in SAVEABLE:
         subject = "its estimator" if place else "the model"
         raise TypeError(
             f"Only deepmix's {', '.join(_CLASSES)} can be saved, and {subject} is a "
@@ -32,7 +34,7 @@ def encode_model(model: Any, place: str, arrays: Arrays, fitted: bool = True) ->
     parts = {"settings": model.get_params(deep=False)}
     if fitted:
         check_is_fitted(model)
-        parts["fields"] = fields_of(model)
+        parts["fields"] = model.__deepmix_state__()
     record: dict[str, Any] = {"class": cls.__name__}
     for part, values in parts.items():
         record[part] = {
@@ -45,10 +47,9 @@ def decode_model(record: Any, arrays: Arrays, fitted: bool = True) -> Any:
     """The model of a record, once every field has passed its checks."""
     if record["class"] not in _CLASSES:
         raise ValueError(f"It holds the unknown class {record['class']!r}.")
-    cls = _CLASSES[record["class"]]
-    model = cls(**_decode_each(record["settings"], arrays))
+    model = _CLASSES[record["class"]](**_decode_each(record["settings"], arrays))
     if fitted:
-        LAYOUTS[cls].restore(model, _decode_each(record["fields"], arrays))
+        model.__deepmix_restore__(_decode_each(record["fields"], arrays))
     return model
 
 
@@ -72,7 +73,7 @@ def _encode(value: Any, place: str, arrays: Arrays) -> Any:
         return {"Generator": _encode(value.bit_generator.state, place, arrays)}
     if hasattr(value, "get_params"):
         # An estimator that is a setting is only ever cloned, so its settings are all of it.
-        fitted = not place.startswith("settings.")
+        fitted = "settings" not in place.split(".")
         return {
             "model" if fitted else "estimator": encode_model(value, f"{place}.", arrays, fitted)
         }

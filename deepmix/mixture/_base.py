@@ -22,11 +22,14 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deepmix._checks import all_or_nothing, check_amount, check_integer
+from deepmix._state import Saveable
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture._rows import Block, Plan, Rows
 
 
-class Mixture(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, BaseEstimator, ABC):
+class Mixture(
+    Saveable, ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, BaseEstimator, ABC
+):
     tol: float
     reg_covar: float | str
     max_iter: int

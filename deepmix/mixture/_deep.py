@@ -9,6 +9,8 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_amount, check_choice, check_integer
+from deepmix._gaussians import Gaussians
+from deepmix._state import Fields
 from deepmix.mixture._base import Mixture
 from deepmix.mixture._deep_settings import (
     MAX_SCALES,
@@ -23,6 +25,7 @@ from deepmix.mixture._layers import Layers, count_parameters
 from deepmix.mixture._prior import Prior
 from deepmix.mixture._regularise import Regulariser, column_steps
 from deepmix.mixture._rows import Plan, Rows
+from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 from deepmix.mixture._start import sample_size, without_gaps
 from deepmix.mixture._symmetry import Symmetries
 
@@ -96,6 +99,9 @@ class DeepGaussianMixture(Mixture):
 
     history_: list[dict[str, Any]]
 
+    _saved = DEEP_FIELDS
+    _optional = ("feature_names",)
+
     def __init__(
         self,
         layer_sizes: tuple[int, ...] = (4, 2),
@@ -153,18 +159,23 @@ class DeepGaussianMixture(Mixture):
     def to_gaussian_mixture(self) -> GaussianMixture:
         """The same density, with a component for each path, scale and symmetry, in C order."""
         check_is_fitted(self)
-        model = self._layers()
-        count = model.weights.size * len(model.scales) * len(model.symmetries)
-        if count > (limit := MAX_VALUES // model.n_features**2):
+        model = self.__deepmix_gaussians__()
+        if model.count > (limit := MAX_VALUES // model.n_features**2):
             raise ValueError(
-                f"This model has {count:,} Gaussians, and a flat mixture of {model.n_features} "
-                f"columns is limited to {limit:,}. Score with the deep model itself, or fit a "
-                "smaller mixture to its samples."
+                f"This model has {model.count:,} Gaussians, and a flat mixture of "
+                f"{model.n_features} columns is limited to {limit:,}. Score with the deep model "
+                "itself, or fit a smaller mixture to its samples."
             )
         flat = GaussianMixture.from_parameters(*model.flatten())
         if hasattr(self, "feature_names_in_"):
             flat.feature_names_in_ = self.feature_names_in_
         return flat.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
+
+    def __deepmix_gaussians__(self) -> Gaussians:
+        return self._layers().gaussians(tuple(getattr(self, "feature_names_in_", ())))
+
+    def _check_state(self, fields: Fields) -> None:
+        check_deep(fields)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -304,8 +315,8 @@ class DeepGaussianMixture(Mixture):
 
     def _layers(self) -> Layers:
         return Layers(
-            self.layer_matrices_,
-            self.layer_biases_,
+            [np.asarray(A, np.float64) for A in self.layer_matrices_],
+            [np.asarray(b, np.float64) for b in self.layer_biases_],
             self.weights_,
             self.scales_,
             self.scale_weights_,

@@ -9,6 +9,8 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from deepmix._checks import check_choice, check_integer
+from deepmix._gaussians import Gaussians
+from deepmix._state import Fields
 from deepmix.mixture._base import Mixture
 from deepmix.mixture._components import Components
 from deepmix.mixture._covariance import COVARIANCE_TYPES, CovarianceType
@@ -17,6 +19,7 @@ from deepmix.mixture._flat_steps import FlatJob, Statistics, maximise
 from deepmix.mixture._moments import diagonals
 from deepmix.mixture._regularise import Regulariser, column_steps
 from deepmix.mixture._rows import Plan, Rows
+from deepmix.mixture._saved import FLAT_FIELDS, check_flat
 from deepmix.mixture._start import sample_size, without_gaps
 
 _PLATEAU = 0.5  # Nats a row: a fit that gains less over one Gaussian may be stuck on it.
@@ -40,6 +43,20 @@ class FlatMixture(Mixture):
     _covariance_type: str  # as fitted
 
     _starting_dof: float | None = None
+    _saved = FLAT_FIELDS
+    _optional = ("feature_names", "column_steps")
+
+    def __deepmix_gaussians__(self) -> Gaussians:
+        model, names = self._components(), tuple(getattr(self, "feature_names_in_", ()))
+        covariances = model.each(model.covariances)
+        return Gaussians.listed(model.weights, model.means, covariances, dof=model.dof, names=names)
+
+    def __deepmix_restore__(self, fields: Fields) -> None:
+        super().__deepmix_restore__(fields)
+        self._adopt(self._components())  # The precisions follow from the covariances.
+
+    def _check_state(self, fields: Fields) -> None:
+        check_flat(fields, COVARIANCE_TYPES)
 
     @abstractmethod
     def _kind(self) -> CovarianceType:

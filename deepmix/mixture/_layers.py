@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deepmix._gaussians import Gaussians, Index
 from deepmix.mixture._components import apply_each
 from deepmix.mixture._symmetry import Symmetries
 
@@ -52,16 +53,24 @@ class Layers:
         d = self.n_features
         return (self.lower_maps()[0].reshape(-1, d) @ self.matrices[0]).reshape(-1, d, d)
 
-    def flatten(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Weights, means and covariances of every (path, scale, symmetry), in C order."""
-        d, turns = self.n_features, self.symmetries.matrices
-        by_scale = self.weights.reshape(self.sizes[0], -1, 1) * self.scale_weights[:, None]
-        weights = by_scale[..., None] * self.symmetry_weights
-        means = np.einsum("sij,pj->psi", turns, self.path_means())
-        roots = turns @ self.path_roots()[:, None]
-        covariances = (roots @ roots.mT)[:, None] * (self.scales**2)[:, None, None, None]
-        means = np.repeat(means[:, None], len(self.scales), axis=1)
-        return weights.ravel(), means.reshape(-1, d), covariances.reshape(-1, d, d)
+    def gaussians(self, names: tuple[str, ...]) -> Gaussians:
+        lower = self.lower_maps()[0]
+
+        def covariances(paths: Index, columns: Index) -> np.ndarray:
+            tops, below = np.divmod(np.arange(self.weights.size)[paths], len(lower))
+            roots = lower[:, columns][below] @ self.matrices[0][tops]
+            return roots @ roots.mT
+
+        return Gaussians(
+            self.weights.ravel(),
+            self.path_means(),
+            covariances,
+            scales=self.scales,
+            scale_weights=np.repeat(self.scale_weights, len(lower), axis=0),
+            symmetries=None if self.symmetries.trivial else self.symmetries.matrices,
+            symmetry_weights=self.symmetry_weights,
+            names=names,
+        )
 
     def sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
         """Rows, and the number of each one's path."""

@@ -27,6 +27,8 @@ class StudentMixture(FlatMixture):
     """
 
     _starting_dof = 10.0
+    _saved = FlatMixture._saved | {"dof": "dof_"}
+    _optional = ("feature_names",)
 
     def __init__(
         self,

@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from deepmix._checks import check_amount, check_integer
+from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix.mixture import DeepGaussianMixture
-from deepmix.patches._calibration import anomaly_scores, calibrate
+from deepmix.patches._calibration import N_QUANTILES, anomaly_scores, calibrate
 from deepmix.patches._images import all_grey_levels, grey_levels
 from deepmix.patches._sampling import check_patch_size, draw, generator, to_rows
 from deepmix.patches._stream import Budget, default_estimator, patch_model, train
@@ -22,7 +23,7 @@ _SCORED = 20_000  # Patches for the calibration, and for `score`.
 _TILE_VALUES = 2**23
 
 
-class PatchDensity(DensityMixin, BaseEstimator):
+class PatchDensity(Saveable, DensityMixin, BaseEstimator):
     """Fit a density to the patches of images, and score and map other images.
 
     Parameters
@@ -49,6 +50,8 @@ class PatchDensity(DensityMixin, BaseEstimator):
     estimator_ : estimator
         The fitted estimator, which scores the rows of `sample_patches`.
     """
+
+    _saved = {"estimator": "estimator_", "quantiles": "_quantiles", "seed": "_seed"}
 
     def __init__(
         self,
@@ -181,6 +184,16 @@ class PatchDensity(DensityMixin, BaseEstimator):
         if width != self.patch_size**2 - 1:
             raise ValueError("patch_size changed after the fit. Set it back, or fit again.")
         return self.patch_size
+
+    def _check_state(self, fields: Fields) -> None:
+        check_integer("patch_size", self.patch_size, 2)
+        check_integer("seed", fields["seed"], 0)
+        require(
+            getattr(fields["estimator"], "n_features_in_", None) == self.patch_size**2 - 1,
+            f"Its estimator must be fitted to patches of patch_size={self.patch_size}",
+        )
+        check_floats(fields["quantiles"], "quantiles", (N_QUANTILES,))
+        require((np.diff(fields["quantiles"]) >= 0).all(), "quantiles must be in rising order")
 
     def _check_settings(self) -> None:
         check_patch_size(self.patch_size)

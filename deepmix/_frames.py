@@ -1,0 +1,60 @@
+"""Masked arrays and data frames, each of which marks a missing value in its own way."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+
+def nan_for_missing(value: Any) -> Any:
+    """``value`` with NaN for each masked entry and each ``pd.NA``. A frame stays a frame."""
+    if isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value)):
+        value = np.ma.stack(value)
+    if np.ma.isMaskedArray(value):
+        return np.where(value.mask, np.nan, value.data) if np.ma.is_masked(value) else value.data
+    pandas = sys.modules.get("pandas")
+    if pandas is None:
+        return value
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return np.where(pandas.isna(value), np.nan, value)
+    if isinstance(value, pandas.Series):
+        return nan_for_missing(value.to_frame()).iloc[:, 0]
+    if isinstance(value, pandas.DataFrame):
+        nullable = {
+            name: np.float64
+            for name, dtype in value.dtypes.items()
+            if not isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+        }
+        value = value.astype(nullable) if nullable else value
+        if any(dtype.kind == "O" for dtype in value.dtypes):
+            cells = nan_for_missing(value.to_numpy(object))
+            return pandas.DataFrame(cells, value.index, value.columns, dtype=object)
+    return value
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    """Real numbers in float64, with NaN for what is missing."""
+    try:
+        array = np.asarray(nan_for_missing(value))
+        if array.dtype.kind in "biufO":
+            return array.astype(np.float64, copy=False)
+        cause = f"its type is {array.dtype}"
+    except (TypeError, ValueError) as error:
+        cause = str(error)
+    raise ValueError(f"{name} must be an array of real numbers ({cause}). Convert it first.")
+
+
+def column_names(value: Any) -> np.ndarray | None:
+    """A frame's column names as scikit-learn keeps them, if all are strings."""
+    names = list(getattr(value, "columns", ()))
+    return np.array(names, object) if names and all(isinstance(n, str) for n in names) else None
+
+
+def like(frame: Any, values: Any) -> Any:
+    """``values`` with the labels of ``frame``, if that is a pandas or a polars DataFrame."""
+    if hasattr(frame, "iloc"):
+        return type(frame)(values, index=frame.index, columns=frame.columns)
+    polars = sys.modules.get("polars")
+    if polars is not None and isinstance(frame, polars.DataFrame):
+        return polars.DataFrame(values, schema=frame.columns, orient="row")
+    return values

@@ -1,0 +1,110 @@
+"""The fields that the mixtures save, and their checks."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from deepmix._checks import check_amount, check_choice, check_integer
+from deepmix._state import Fields, check_floats, check_probabilities, is_list, require
+from deepmix.mixture._covariance import COVARIANCE_TYPES
+from deepmix.mixture._deep_settings import check_paths, check_symmetries
+from deepmix.mixture._parameters import check_definite
+
+MIXTURE_FIELDS = {
+    "n_features": "n_features_in_",
+    "feature_names": "feature_names_in_",
+    "weights": "weights_",
+    "converged": "converged_",
+    "n_iter": "n_iter_",
+    "weight_seen": "_weight_seen",
+    "column_steps": "_steps",
+}
+FLAT_FIELDS = MIXTURE_FIELDS | {
+    "covariance_type": "_covariance_type",
+    "means": "means_",
+    "covariances": "covariances_",
+    "lower_bound": "lower_bound_",
+    "lower_bounds": "lower_bounds_",
+}
+DEEP_FIELDS = MIXTURE_FIELDS | {
+    "layer_matrices": "layer_matrices_",
+    "layer_biases": "layer_biases_",
+    "scales": "scales_",
+    "scale_weights": "scale_weights_",
+    "symmetries": "_symmetries",
+    "symmetry_weights": "symmetry_weights_",
+    "history": "history_",
+    "prior_centre": "_prior_centre",
+    "prior_root": "_prior_root",
+    "noise": "_noise",
+    "noise_setting": "_noise_setting",
+}
+MAX_LENGTH = 1e125  # of a mean or a deviation, whose square must stay finite
+
+
+def check_mixture(fields: Fields) -> int:
+    """The checks that all mixtures share. Returns the width."""
+    d = fields["n_features"]
+    check_integer("n_features", d, 1)
+    check_integer("n_iter", fields["n_iter"], 0)
+    check_amount("weight_seen", fields["weight_seen"])
+    require(isinstance(fields["converged"], bool), "converged must be true or false")
+    if "feature_names" in fields:
+        names = fields["feature_names"]
+        require(is_list(names, str) and len(names) == d, f"feature_names must be {d} strings")
+    if "column_steps" in fields:
+        check_floats(fields["column_steps"], "column_steps", (d,), least=0)
+    return int(d)
+
+
+def check_flat(fields: Fields, kinds: Collection[str]) -> None:
+    d, k = check_mixture(fields), np.size(fields["weights"])
+    check_choice("covariance_type", fields["covariance_type"], kinds)
+    kind = COVARIANCE_TYPES[fields["covariance_type"]]
+    check_probabilities(fields["weights"], "weights", (k,))
+    check_floats(fields["means"], "means", (k, d), most=MAX_LENGTH)
+    check_floats(fields["covariances"], "covariances", kind.shape(k, d))
+    check_definite("covariances", fields["covariances"], kind, k, d)
+    if "dof" in fields:
+        check_floats(fields["dof"], "dof", (k,), least=math.ulp(0))
+    require(isinstance(fields["lower_bound"], float), "lower_bound must be a float")
+    require(is_list(fields["lower_bounds"], float), "lower_bounds must be a list of floats")
+
+
+def check_deep(fields: Fields) -> None:
+    d, sizes = check_mixture(fields), np.shape(fields["weights"])
+    check_probabilities(fields["weights"], "weights", sizes)
+    check_paths(sizes, d)
+    for name, shape in [("layer_matrices", (d, d)), ("layer_biases", (d,))]:
+        layers = fields[name]
+        require(
+            isinstance(layers, list) and len(layers) == len(sizes) > 0,
+            f"{name} must have an array for each axis of weights",
+        )
+        for index, size in enumerate(sizes):
+            check_floats(layers[index], f"{name}[{index}]", (size, *shape), most=MAX_LENGTH)
+    n_scales, n_symmetries = np.size(fields["scales"]), np.size(fields["symmetry_weights"])
+    check_floats(fields["scales"], "scales", (n_scales,), least=math.ulp(0))
+    check_probabilities(fields["scale_weights"], "scale_weights", (sizes[0], n_scales), axis=1)
+    check_probabilities(fields["symmetry_weights"], "symmetry_weights", (n_symmetries,))
+    check_floats(fields["symmetries"], "symmetries", (n_symmetries, d, d))
+    check_symmetries(fields["symmetries"], d)
+    check_floats(fields["prior_centre"], "prior_centre", (d,))
+    check_floats(fields["prior_root"], "prior_root", (d, d))
+    for matrices in (*fields["layer_matrices"], fields["prior_root"]):
+        require(np.linalg.slogdet(matrices)[0].all(), "Each of its matrices must be invertible")
+    check_floats(fields["noise"], "noise", (d,), least=0)
+    check_amount("noise_setting", fields["noise_setting"], auto=True)
+    types: dict[str, Any] = {
+        "objective": float,
+        "layer_sizes": tuple,
+        "event": str | None,
+        "seconds": float,
+    }
+    require(
+        is_list(fields["history"], dict)
+        and all(isinstance(entry[key], types[key]) for entry in fields["history"] for key in types),
+        f"Each entry of history must hold {', '.join(types)}",
+    )
