@@ -95,7 +95,7 @@ def _count(model: Any) -> int:
 
 
 def _too_large(counts: list[int], width: int, method: str) -> bool:
-    from deepmix.transport._mixtures import MAX_COMPONENTS
+    from deepmix.transport._mixtures.compare import MAX_COMPONENTS
 
     # Small matrices cost more than their cube says, and a stand-in never beats a model of its size.
     work = counts[0] * counts[1] * (1 if method == "wmd" else width**2 * max(width, 63))

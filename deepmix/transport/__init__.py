@@ -1,13 +1,13 @@
 """Optimal transport between histograms, sets of points, documents and fitted mixtures."""
 
-from deepmix.transport._emd import emd, emd_points
-from deepmix.transport._line import emd_1d
-from deepmix.transport._mixtures import compare_mixtures, pairwise_mixture_distances
-from deepmix.transport._multi import emd_multi
-from deepmix.transport._neighbors import WMDNeighbors
-from deepmix.transport._rounding import round_plan
-from deepmix.transport._sinkhorn import sinkhorn, sinkhorn_divergence
-from deepmix.transport._words import rwmd, wcd, wmd
+from deepmix.transport._entropic.rounding import round_plan
+from deepmix.transport._entropic.sinkhorn import sinkhorn, sinkhorn_divergence
+from deepmix.transport._exact.emd import emd, emd_points
+from deepmix.transport._exact.line import emd_1d
+from deepmix.transport._exact.multi import emd_multi
+from deepmix.transport._mixtures.compare import compare_mixtures, pairwise_mixture_distances
+from deepmix.transport._words.distances import rwmd, wcd, wmd
+from deepmix.transport._words.neighbors import WMDNeighbors
 
 __all__ = [
     "WMDNeighbors",

@@ -10,7 +10,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.mixture import GaussianMixture as ScikitMixture
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
-from deepmix.transport import _gaussians, compare_mixtures, pairwise_mixture_distances
+from deepmix.transport import compare_mixtures, pairwise_mixture_distances
+from deepmix.transport._mixtures import bures
 
 TYPES = ["full", "tied", "diag", "spherical"]
 X = np.random.default_rng(0).normal(size=(300, 3)) * [1, 2, 0.5] + np.tile(8 * np.eye(3), (100, 1))
@@ -65,7 +66,7 @@ def test_every_covariance_type_agrees_with_pot(first, second):
 
 
 def test_splitting_into_tasks_keeps_the_result(monkeypatch):
-    monkeypatch.setattr(_gaussians, "_TASK_ENTRIES", 20)
+    monkeypatch.setattr(bures, "_TASK_ENTRIES", 20)
     p, q = draw(0, 3), draw(1, 7)
     assert compare_mixtures(p, q).distance == pytest.approx(by_pot(p, q), rel=1e-8)
 

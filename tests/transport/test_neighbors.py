@@ -12,7 +12,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
-from deepmix.transport import WMDNeighbors, _search, wmd
+from deepmix.transport import WMDNeighbors, wmd
+from deepmix.transport._words import search
 
 METRICS = ["euclidean", "sqeuclidean"]
 
@@ -37,7 +38,7 @@ def assert_exhaustive(docs, queries, vectors, k, metric, n_jobs=1):
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-60, 0), (1e60, 0), (1, 1e8)])
 def test_equals_exhaustive_search_with_duplicates(metric, scale, shift, monkeypatch):
-    monkeypatch.setattr(_search, "_BATCH_DOCUMENTS", 16)
+    monkeypatch.setattr(search, "_BATCH_DOCUMENTS", 16)
     docs, _, vectors = corpus(50)
     vectors = {word: vector * scale + shift for word, vector in vectors.items()}
     stored = docs[:45] + [doc[::-1] for doc in docs[:10]] + docs[:3]
@@ -67,7 +68,7 @@ def test_outlying_words_and_uneven_counts(metric):
 def test_bounds_spare_most_solves(metric):
     docs, _, vectors = corpus(310, length=40)
     model = WMDNeighbors(vectors, metric=metric, n_jobs=1).fit(docs[10:])
-    with mock.patch.object(_search, "move_words", wraps=_search.move_words) as solver:
+    with mock.patch.object(search, "move_words", wraps=search.move_words) as solver:
         model.kneighbors(docs[:10])
     assert solver.call_count < 0.05 * 300 * 10
 
@@ -94,10 +95,10 @@ def test_grid_search_never_copies_the_vectors():
     vectors = Uncopyable(vectors)
     pipeline = make_pipeline(WMDNeighbors(vectors, 3), KNeighborsClassifier(metric="precomputed"))
     grid = {"kneighborsclassifier__n_neighbors": [1, 3], "wmdneighbors__metric": METRICS}
-    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(docs[:30], topics[:30])
-    assert search.predict(docs[30:]).tolist() == topics[30:].tolist()
-    assert search.best_estimator_[0].vectors is vectors
-    assert not hasattr(clone(search.best_estimator_[0]), "n_samples_fit_")
+    tuned = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(docs[:30], topics[:30])
+    assert tuned.predict(docs[30:]).tolist() == topics[30:].tolist()
+    assert tuned.best_estimator_[0].vectors is vectors
+    assert not hasattr(clone(tuned.best_estimator_[0]), "n_samples_fit_")
 
 
 def test_repr_leaves_out_the_vectors():

@@ -15,7 +15,7 @@ from deepmix.transport._checks import (
     check_weights,
     match_total,
 )
-from deepmix.transport._line import order_bins
+from deepmix.transport._exact.line import order_bins
 
 MAX_TUPLES = 100_000
 _TOLERANCE = 1e-10  # the finest that HiGHS takes

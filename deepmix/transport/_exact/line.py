@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from deepmix.transport._checks import Floats, Integers, as_floats, check_weights, match_total
 from deepmix.transport._costs import PointCosts
-from deepmix.transport._masses import is_dust, to_units, unit_exponent
+from deepmix.transport._exact.masses import is_dust, to_units, unit_exponent
 from deepmix.transport._result import Shipments, Solution
 
 

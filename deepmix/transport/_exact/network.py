@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from deepmix.transport import _simplex
 from deepmix.transport._checks import Floats, Integers
+from deepmix.transport._exact import simplex
 
 _RISE_BITS = 4
 _STEPS_BETWEEN_SIGNALS = 50_000_000  # Python hears Ctrl-C only between calls of a kernel
@@ -38,30 +38,28 @@ class Network:
     def __init__(self, supplies: Integers, n_sources: int, arcs: Arcs, toll: float) -> None:
         root = len(supplies)
         self.n_sources, self.arcs, self.n_pivots = n_sources, arcs, 0
-        self.tick = math.ldexp(
-            1.0, max(math.frexp(min(toll, 1e300))[1] - _simplex.TOLL_BITS, -1074)
-        )
+        self.tick = math.ldexp(1.0, max(math.frexp(min(toll, 1e300))[1] - simplex.TOLL_BITS, -1074))
         self._tree = np.empty((5, root + 1), np.uint32)
         self._height = np.empty(root + 1, np.int64)
         self._flow = supplies.copy()
-        _simplex.plant(self._tree, self._height, n_sources)
+        simplex.plant(self._tree, self._height, n_sources)
         self._root_tails, self._root_heads = np.arange(root, dtype=np.uint32)[None].repeat(2, 0)
         self._root_tails[n_sources:] = self._root_heads[:n_sources] = root
 
     @property
     def toll(self) -> float:
-        return self.tick * _simplex.TOLL
+        return self.tick * simplex.TOLL
 
     def optimise(self) -> None:
         """Pivot to the cheapest flow over the arcs offered."""
         tails = np.concatenate((self.arcs.tails, self._root_tails))
         heads = np.concatenate((self.arcs.heads, self._root_heads))
         ticks = np.empty(len(tails), np.int64)
-        _simplex.count_ticks(self.arcs.costs, self.tick, ticks)
+        simplex.count_ticks(self.arcs.costs, self.tick, ticks)
         state = self._tree, self._flow, self._height, self.n_sources
         optimal = False
         while not optimal:
-            pivots, optimal = _simplex.improve(*state, tails, heads, ticks, _STEPS_BETWEEN_SIGNALS)
+            pivots, optimal = simplex.improve(*state, tails, heads, ticks, _STEPS_BETWEEN_SIGNALS)
             self.n_pivots += pivots
 
     def raise_toll(self) -> None:
@@ -71,7 +69,7 @@ class Network:
                 "inf for a route that is meant to be forbidden."
             )
         self.tick *= 1 << _RISE_BITS
-        _simplex.coarsen(self._tree, self._height, self.n_sources, _RISE_BITS)
+        simplex.coarsen(self._tree, self._height, self.n_sources, _RISE_BITS)
 
     def potentials(self) -> Floats:
         """A value for each node. Those of an arc's ends sum to at most a tick over its cost."""
@@ -81,11 +79,11 @@ class Network:
 
     def unrouted(self) -> int:
         """The mass that enters the root, and the mass that leaves it."""
-        return int(self._flow[self._tree[_simplex.PARENT, :-1] == len(self._flow)].sum())
+        return int(self._flow[self._tree[simplex.PARENT, :-1] == len(self._flow)].sum())
 
     def shipments(self) -> tuple[Integers, Integers, Integers]:
         """The source, sink and flow of each arc of the tree that does not touch the root."""
-        parents = self._tree[_simplex.PARENT, :-1]
+        parents = self._tree[simplex.PARENT, :-1]
         (nodes,) = (parents != len(self._flow)).nonzero()
         parents = parents[nodes]
         return np.minimum(nodes, parents), np.maximum(nodes, parents), self._flow[nodes]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from deepmix._checks import check_choice
-from deepmix.transport._bags import WORD_METRICS, Bag, Document, read_bags
 from deepmix.transport._costs import PointCosts
-from deepmix.transport._emd import transport
+from deepmix.transport._exact.emd import transport
+from deepmix.transport._words.bags import WORD_METRICS, Bag, Document, read_bags
 
 
 def wmd(doc_a: Document, doc_b: Document, vectors: Any, *, metric: str = "euclidean") -> float:

@@ -14,8 +14,8 @@ from deepmix.transport._checks import (
     check_weights,
 )
 from deepmix.transport._costs import METRICS, Costs, MatrixCosts, PointCosts
-from deepmix.transport._line import solve_by_sorting
-from deepmix.transport._masses import DUST
+from deepmix.transport._exact.line import solve_by_sorting
+from deepmix.transport._exact.masses import DUST
 from deepmix.transport._result import TransportResult
 
 
@@ -123,7 +123,7 @@ def transport(
     if isinstance(costs, PointCosts) and costs.x.shape[1] == 1 and larger - moved <= DUST * moved:
         shipments, f, g, n_pivots = solve_by_sorting(a, b, costs)
     else:
-        from deepmix.transport._exact import solve  # imports numba
+        from deepmix.transport._exact.generation import solve  # imports numba
 
         shipments, f, g, n_pivots = solve(a, b, costs, moved)
     work = float((shipments.amounts * costs.pairs(shipments.rows, shipments.columns)).sum())

@@ -13,9 +13,9 @@ from sklearn.exceptions import NotFittedError
 from deepmix._checks import check_choice
 from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, as_floats, check_number, check_weights
-from deepmix.transport._emd import emd
-from deepmix.transport._gaussians import Gaussians, factor, squared_distances
-from deepmix.transport._sinkhorn import sinkhorn
+from deepmix.transport._entropic.sinkhorn import sinkhorn
+from deepmix.transport._exact.emd import emd
+from deepmix.transport._mixtures.bures import Gaussians, factor, squared_distances
 
 MAX_COMPONENTS = 4096
 _HEAVY_PAIR = 1e7  # entries of covariances, over all pairs of components

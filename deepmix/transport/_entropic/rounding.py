@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from deepmix.transport._checks import Floats, NoPlanError, as_floats, check_weights, match_total
 from deepmix.transport._costs import MatrixCosts, row_slices
-from deepmix.transport._emd import transport
-from deepmix.transport._masses import DUST
+from deepmix.transport._exact.emd import transport
+from deepmix.transport._exact.masses import DUST
 
 
 def round_plan(plan: ArrayLike, a: ArrayLike | None, b: ArrayLike | None) -> Floats:

@@ -9,13 +9,13 @@ import math
 
 import numpy as np
 
-from deepmix.transport import _pricing, _small
 from deepmix.transport._checks import Floats, Integers, NoPlanError, read_only
 from deepmix.transport._costs import Costs, typical_cost
-from deepmix.transport._masses import DUST, is_dust, to_units, unit_exponent
-from deepmix.transport._network import Arcs, Network
+from deepmix.transport._exact import pricing, small
+from deepmix.transport._exact.masses import DUST, is_dust, to_units, unit_exponent
+from deepmix.transport._exact.network import Arcs, Network
+from deepmix.transport._exact.simplex import FIRST_TOLL, TOLL_RANGE
 from deepmix.transport._result import Shipments, Solution
-from deepmix.transport._simplex import FIRST_TOLL, TOLL_RANGE
 
 _FIRST_ARCS = 10  # for each node
 _MORE_ARCS = 4  # for each node, at each sweep
@@ -62,7 +62,7 @@ def _solve_small(a: Floats, b: Floats, cost: Floats, mass: float) -> Solution | 
     n = len(a)
     rows, columns = np.empty(n + len(b), np.int64), np.empty(n + len(b), np.int64)
     amounts, duals = np.empty(len(rows)), np.empty(len(rows))
-    count, n_pivots = _small.solve(
+    count, n_pivots = small.solve(
         np.concatenate((a, b)), read_only(cost), mass, rows, columns, amounts, duals
     )
     shipments = Shipments(rows[:count], columns[:count], amounts[:count])
@@ -196,10 +196,10 @@ class _Problem:
         slacks, partners, costs = np.zeros(shape), np.full(shape, -1), np.empty(shape)
         reach = base + duals + 1e-15 * (np.abs(base) + np.abs(duals))
         for rows, columns, block in self.costs.blocks(reach[:n] + bar, reach[n:]):
-            _pricing.shortlist(
+            pricing.shortlist(
                 read_only(block), rows, columns + n, base, duals, bar, slacks, partners, costs
             )
-        tails, heads, costs = _pricing.list_arcs(partners, costs)
+        tails, heads, costs = pricing.list_arcs(partners, costs)
         return Arcs(tails + np.uint32(self.first), heads + np.uint32(self.first), costs)
 
 

@@ -18,10 +18,10 @@ from deepmix.transport._checks import (
     match_total,
 )
 from deepmix.transport._costs import METRICS, MatrixCosts, PointCosts, row_slices
-from deepmix.transport._emd import transport
+from deepmix.transport._entropic.rounding import round_within
+from deepmix.transport._entropic.scaling import Scaling
+from deepmix.transport._exact.emd import transport
 from deepmix.transport._result import TransportResult
-from deepmix.transport._rounding import round_within
-from deepmix.transport._scaling import Scaling
 
 MAX_DIVERGENCE_POINTS = 20_000
 _LEAST_TOL = 1e-14

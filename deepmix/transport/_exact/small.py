@@ -6,8 +6,8 @@ import numpy as np
 
 from deepmix._compile import kernel
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._masses import DUST, DUST_OF_BIN
-from deepmix.transport._simplex import (
+from deepmix.transport._exact.masses import DUST, DUST_OF_BIN
+from deepmix.transport._exact.simplex import (
     FIRST_TOLL,
     PARENT,
     TOLL,

@@ -1,0 +1,1 @@
+"""Entropic transport, and the rounding of its plans."""

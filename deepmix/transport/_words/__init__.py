@@ -1,0 +1,1 @@
+"""Transport between documents, and the search for the nearest ones."""
