@@ -1,0 +1,16 @@
+"""What the other packages of deepmix use of this one. It is not public."""
+
+from deepmix.patches._files import read_pixels
+from deepmix.patches._geometry import MAX_PATCH_SIZE, Geometry
+from deepmix.patches._images import LUMA, SUFFIXES, Picture, list_images, white_level
+
+__all__ = [
+    "LUMA",
+    "MAX_PATCH_SIZE",
+    "SUFFIXES",
+    "Geometry",
+    "Picture",
+    "list_images",
+    "read_pixels",
+    "white_level",
+]
