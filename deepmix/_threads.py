@@ -1,5 +1,6 @@
 """Threads for work that releases the GIL, with BLAS held to one thread around them."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -23,41 +24,53 @@ def _blas() -> ThreadpoolController:
 
 
 def _blas_threads() -> int:
-    return max((library["num_threads"] for library in _blas().info()), default=joblib.cpu_count())
+    counts = [library.num_threads or 1 for library in _blas().lib_controllers]
+    return max(counts) if counts else joblib.cpu_count()
 
 
-class _Limit:
-    """The BLAS limit is process-wide, so nested and concurrent callers share one."""
-
-    lock = threading.Lock()
-    holders = 0
-    threads_outside = 1
-    restore = ExitStack()
+_lock = threading.RLock()
+_limits: dict[int, tuple[int, ExitStack]] = {}  # by thread: the count before, and how to restore it
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """Hold BLAS to one thread until the last caller leaves."""
-    with _Limit.lock:
-        if not _Limit.holders:
-            _Limit.threads_outside = _blas_threads()
-            _Limit.restore.enter_context(_blas().limit(limits=1))
-        _Limit.holders += 1
+    """Hold BLAS to one thread, unless it is there already.
+
+    The thread that sets the limit also lifts it, since threadpoolctl ignores any other. With MKL
+    and OpenMP, each thread has a limit of its own.
+    """
+    me, restore = threading.get_ident(), ExitStack()
     try:
+        with _lock:
+            if me not in _limits and (before := _blas_threads()) > 1:
+                _limits[me] = before, restore
+                restore.callback(_limits.pop, me)
+                restore.enter_context(_blas().limit(limits=1))
         yield
     finally:
-        with _Limit.lock:
-            _Limit.holders -= 1
-            if not _Limit.holders:
-                _Limit.restore.close()
+        with _lock:
+            restore.close()
+
+
+def _after_fork_in_child() -> None:
+    """Only the thread that forked lives on, so it lifts the limits of the others."""
+    _lock.release()
+    for thread in _limits.keys() - {threading.get_ident()}:
+        _limits[thread][1].close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork_in_child
+    )
 
 
 def count_threads(n_jobs: int | None) -> int:
     """Integers mean what they do in joblib; None is as many as BLAS would use."""
     if n_jobs is not None:
         return int(joblib.effective_n_jobs(n_jobs))
-    with _Limit.lock:
-        return _Limit.threads_outside if _Limit.holders else _blas_threads()
+    with _lock:
+        return max(before for before, _ in _limits.values()) if _limits else _blas_threads()
 
 
 def thread_map(
@@ -71,10 +84,10 @@ def thread_map(
             yield from map(function, items)
             return
         pending: deque[Future[Result]] = deque()
-        pool = ThreadPoolExecutor(threads)
+        pool, limited = ThreadPoolExecutor(threads), single_threaded_blas()(function)
         try:
             for item in items:
-                pending.append(pool.submit(function, item))
+                pending.append(pool.submit(limited, item))
                 if len(pending) > 2 * threads:
                     yield pending.popleft().result()
             while pending:

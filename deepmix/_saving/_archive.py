@@ -9,7 +9,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from tokenize import TokenError
 from typing import Any, BinaryIO
 
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from deepmix import __version__
+from deepmix._targets import check_target
 
 VERSION = 2
 MAX_BYTES = 4 * 2**30  # of all arrays together
@@ -37,8 +37,10 @@ def write_archive(path: str | os.PathLike[str], record: Any, arrays: dict[str, A
     _check_size(sum(array.nbytes for array in members.values()), "The model has")
     target = check_target(path)
     draft = target.with_name(f".deepmix-{uuid.uuid4().hex}.tmp")
+    # A draft that is to take the mode of an earlier file is private until then.
+    mode = 0o600 & target.stat().st_mode if target.exists() else 0o666
     try:
-        with open(draft, "xb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             np.savez(file, **members)
             file.flush()
             os.fsync(file.fileno())
@@ -47,18 +49,6 @@ def write_archive(path: str | os.PathLike[str], record: Any, arrays: dict[str, A
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def check_target(path: str | os.PathLike[str]) -> Path:
-    """The file that a write to ``path`` would replace, if it can be written."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Create it first.")
-    if target.exists() and not target.is_file():
-        raise OSError(f"Cannot write {path}: it is a folder or a device. Give a file's name.")
-    if not os.access(target.parent, os.W_OK):
-        raise PermissionError(f"Cannot write {path}: its folder is read-only. Choose another.")
-    return target
 
 
 def read_archive(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
