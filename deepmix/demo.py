@@ -10,13 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import load_sample_images
 
-from deepmix._cli._shell import Parser, positive, protect, run, say
-from deepmix._saving._archive import check_target
-from deepmix.mixture import GaussianMixture
-from deepmix.patches import PatchDensity, sample_patches
-from deepmix.patches._images import all_grey_levels, list_images
+from deepmix._cli.internal import Parser, check_outputs, pictures, positive, printable, run, say
 
 __all__: list[str] = []
 
@@ -38,23 +33,26 @@ def _main(arguments: Sequence[str] | None = None) -> int:
         metavar="FILE.png",
         help="the picture to write (default: deepmix-demo.png)",
     )
-    return run(_demonstrate, parser.parse_args(arguments))
+    return run(lambda: _demonstrate(parser.parse_args(arguments)))
 
 
 def _demonstrate(options: Namespace) -> int:
-    from deepmix.plot._images import beside
+    from sklearn.datasets import load_sample_images
+
+    from deepmix import GaussianMixture
+    from deepmix.patches import PatchDensity, sample_patches
+    from deepmix.patches.internal import Picture
+    from deepmix.plot.internal import beside
 
     output, seconds = options.output, options.seconds
-    paths = list_images(options.folder) if options.folder else []
-    protect(paths, [output])
-    if output.suffix.lower() != ".png":
-        raise ValueError(f"--output must be a file whose name ends in .png; got {output}.")
-    check_target(output)
-    photographs = all_grey_levels(paths or load_sample_images().images, _SIZE)
+    paths = pictures([options.folder]) if options.folder else []
+    check_outputs(paths, [output], ".png")
+    sources = paths or load_sample_images().images
+    photographs = [Picture.of(each).check_size(_SIZE, "").only(False).pixels for each in sources]
     train, test, split = _split(photographs)
     n_patches = max(int(seconds * _PATCHES_A_SECOND), 20_000)
 
-    say("fitting the Deep GMM (the first run also compiles its kernels)")
+    say("fitting the Deep GMM")
     deep = PatchDensity(max_time=_DEEP_SHARE * seconds, random_state=0, verbose=1).fit(train)
     sizes = deep.estimator_.weights_.shape
     say(f"fitting a GMM with as many matrices, {sum(sizes)}")
@@ -75,7 +73,7 @@ def _demonstrate(options: Namespace) -> int:
     colours = {"cmap": "viridis", "alpha": 1.0, "vmin": np.quantile(values, 0.01)}
     title = "A photograph, and the Deep GMM's log-density of each patch"
     beside(values, photographs[0], title, stride=stride, label="nats", **colours).savefig(output)
-    print(f"Wrote {output}")
+    print(f"Wrote {printable(output)}")
     return 0
 
 

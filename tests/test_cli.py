@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import signal
@@ -198,3 +199,49 @@ def test_it_runs_as_a_module():
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr == "deepmix: error: absent.npz: No such file or directory.\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_any_name_takes_one_line_and_one_column(run):
+    names = {b"caf\xe9.png": r"caf\xe9.png", b"new\nline\t\x1b.png": r"new\nline\t\x1b.png"}
+    Path("odd").mkdir()
+    for name in names:
+        shutil.copy("in/a.png", b"odd/" + name)
+    status, out, _ = run("score", "model.npz", "odd", "--maps", "m", "--stride", "4")
+    assert status == 0 and len(list(Path("m").iterdir())) == 2
+    assert [line.split("\t")[2] for line in out.splitlines()] == [
+        f"odd/{n}" for n in names.values()
+    ]
+    results = json.loads(run("score", "model.npz", "odd", "--json")[1])
+    assert all(Path(result["image"]).exists() for result in results)
+
+
+def test_a_windows_console_and_its_wildcards(monkeypatch):
+    for name in ("a.png", "B.png", "ω[1].png"):
+        shutil.copy("in/a.png", name)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["score", "model.npz", "*.png", "?[1].png", "-q"]) == 0
+    names = sys.stdout.buffer.getvalue().decode("cp1252").split()[1::2]
+    assert names == ["B.png", "a.png", r"\u03c9[1].png", r"\u03c9[1].png"]
+
+
+def test_a_stride_without_maps_is_not_ignored_in_silence(run):
+    status, out, err = run("score", "model.npz", "in", "--stride", "4", "-q")
+    assert (status, out) == run("score", "model.npz", "in")[:2]
+    assert "--stride does nothing without --maps" in err
+
+
+def test_ctrl_c_during_an_import_is_one_line(run, monkeypatch):
+    def import_module(name):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise ImportError("initialization failed") from None
+
+    monkeypatch.setattr("deepmix._cli.import_module", import_module)
+    assert run("score", "model.npz", "in") == (130, "", "deepmix: interrupted\n")
+
+
+def test_fit_in_colour(run):
+    assert run("fit", "in", "-o", "new.npz", "--layers", "2", "--color", *QUICK)[0] == 0
+    assert load("new.npz").estimator_.n_features_in_ == 11

@@ -1,20 +1,19 @@
 """Fit a density to the patches of images, and save it."""
 
-import signal
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any, Self
 
-from tqdm.auto import tqdm
-
-from deepmix._cli._shell import INTERRUPTED, add_seed, positive, protect, say, whole
-from deepmix._saving import save
-from deepmix._saving._archive import check_target
-from deepmix.mixture._deep_settings import check_paths
-from deepmix.patches._density import PatchDensity
-from deepmix.patches._images import grey_levels, list_images
-from deepmix.patches._sampling import MAX_PATCH_SIZE
-from deepmix.patches._stream import patch_model
+from deepmix._cli._shell import (
+    INTERRUPTED,
+    add_seed,
+    check_outputs,
+    on_ctrl_c,
+    pictures,
+    positive,
+    printable,
+    say,
+    whole,
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,38 +29,40 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seconds", type=positive, default=60.0, help="time to train for (default: 60)")
     add(
         "--patch-size",
-        type=whole(2, MAX_PATCH_SIZE),
+        type=whole(2, 32),
         default=8,
         metavar="N",
         help="the side of a patch, in pixels (default: 8)",
     )
+    add("--color", action="store_true", help="model the colours of patches, not just their grey")
     add_seed(parser)
 
 
 def main(options: Namespace) -> int:
-    output, size, layers = options.output, options.patch_size, options.layers
-    paths = list_images(options.images)
-    protect(paths, [output])
-    if output.suffix.lower() != ".npz":  # Else `fit -o *.jpg` would destroy a photograph.
-        raise ValueError(f"The output must be a file whose name ends in .npz; got {output}.")
-    check_target(output)
-    if layers:
-        check_paths(layers, size**2 - 1)
-    reading = tqdm(paths, desc="reading", unit="image", delay=1.0, disable=options.quiet)
-    images = [grey_levels(path, size) for path in reading]
+    from deepmix import save
+    from deepmix.patches import PatchDensity
+    from deepmix.patches.internal import Geometry, fit_until, patch_model
+
+    output, paths = options.output, pictures(options.images)
+    check_outputs(paths, [output], ".npz")
+    geometry = Geometry.of(options.patch_size, options.color)
     model = PatchDensity(
-        patch_model(layers, size) if layers else None,
-        patch_size=size,
+        patch_model(options.layers, geometry.size).set_params(symmetries=geometry.symmetries())
+        if options.layers
+        else None,
+        patch_size=geometry.size,
+        color=geometry.color,
         max_time=options.seconds,
         random_state=options.seed,
         verbose=int(not options.quiet),
     )
-    with _Interrupt() as interrupt:
-        model._fit(images, interrupt.stop)
+    interrupt = _Interrupt()
+    with on_ctrl_c(interrupt.press):
+        fit_until(model, paths, interrupt.stop)
         save(model.set_params(verbose=0), output)
     sizes = ",".join(map(str, model.estimator_.weights_.shape))
     early = ", stopped early" if interrupt.asked else ""
-    print(f"Saved {output}: layers {sizes}, fitted to {len(images)} image(s){early}")
+    print(f"Saved {printable(output)}: layers {sizes}, fitted to {len(paths)} image(s){early}")
     return INTERRUPTED if interrupt.asked else 0
 
 
@@ -71,13 +72,6 @@ class _Interrupt:
     def __init__(self) -> None:
         self.asked = self._has_model = False
 
-    def __enter__(self) -> Self:
-        self._before = signal.signal(signal.SIGINT, self._handle)
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        signal.signal(signal.SIGINT, self._before)
-
     def stop(self) -> bool:
         """Called after each complete step."""
         if self.asked:
@@ -85,7 +79,7 @@ class _Interrupt:
         self._has_model = True
         return self.asked
 
-    def _handle(self, *_: Any) -> None:
+    def press(self) -> None:
         again, self.asked = self.asked, True
         if again or not self._has_model:
             raise KeyboardInterrupt

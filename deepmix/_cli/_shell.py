@@ -1,15 +1,27 @@
 """What the commands share: arguments, one-line errors, and care of their inputs."""
 
+import glob
+import io
+import logging
 import math
 import os
+import re
+import signal
 import sys
+import threading
 import warnings
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Iterable
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NoReturn
 
+from deepmix._targets import check_target
+
 INTERRUPTED = 130
+# Controls, line separators, and the surrogates that stand for bytes of another encoding.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 class Parser(ArgumentParser):
@@ -17,12 +29,17 @@ class Parser(ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
-def run(job: Callable[[Namespace], int], options: Namespace) -> int:
+def run(job: Callable[[], int]) -> int:
     """The exit status of a job, whose errors and warnings become one line each."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    for library in ("tifffile", "imagecodecs"):  # They log each oddity of a file.
+        logging.getLogger(library).addHandler(logging.NullHandler())
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
-            status = job(options)
+            with _plain_interrupts():
+                status = job()
             sys.stdout.flush()
             return status
         except BrokenPipeError:  # The reader, such as `head`, has seen enough.
@@ -35,13 +52,55 @@ def run(job: Callable[[Namespace], int], options: Namespace) -> int:
     return 1
 
 
+@contextmanager
+def on_ctrl_c(action: Callable[[], None]) -> Iterator[None]:
+    """Call ``action`` at each Ctrl-C, where this thread would get one at all."""
+    before = signal.getsignal(signal.SIGINT)
+    if not callable(before) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: action())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@contextmanager
+def _plain_interrupts() -> Iterator[None]:
+    """An extension module that is interrupted as it loads raises some other error."""
+    pressed = False
+
+    def interrupt() -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    try:
+        with on_ctrl_c(interrupt):
+            yield
+    except Exception:
+        if pressed:
+            raise KeyboardInterrupt from None
+        raise
+
+
+def printable(text: object) -> str:
+    """Text, such as a file's name, that stays within one column of one line."""
+
+    def escape(match: re.Match[str]) -> str:
+        return match[0].encode("unicode_escape").decode().replace("\\udc", "\\x")
+
+    return _UNPRINTABLE.sub(escape, str(text))
+
+
 def say(message: str) -> None:
-    print("deepmix:", " ".join(message.splitlines()), file=sys.stderr)
+    print("deepmix:", printable(" ".join(message.splitlines())), file=sys.stderr)
 
 
 def report(error: BaseException) -> None:
     if isinstance(error, OSError) and error.filename:
-        say(f"error: {error.filename}: {error.strerror}.")
+        say(f"error: {printable(error.filename)}: {error.strerror}.")
     else:
         say(f"error: {str(error) or type(error).__name__}")
 
@@ -67,6 +126,54 @@ def whole(least: int, most: float = math.inf) -> Callable[[str], int]:
 
 def add_seed(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=whole(0, 2**31), default=0, help="random seed (default: 0)")
+
+
+def pictures(arguments: Iterable[str]) -> list[Any]:
+    """The files that arguments name: files, folders, or wildcards that the shell has left."""
+    from deepmix.patches.internal import list_images, name_order
+
+    names: list[str] = []
+    for text in arguments:
+        matches = [] if os.path.lexists(text) else glob.glob(text.replace("[", "[[]"))
+        names += sorted(matches, key=name_order) or [text]
+    return list_images(names)
+
+
+def load_model(path: str, kind: type, maker: str) -> Any:
+    """A saved model of the kind that a command needs, which the command ``maker`` writes."""
+    from deepmix import load
+
+    model = load(path)
+    if not isinstance(model, kind):
+        name = type(model).__name__
+        uses = {
+            "PatchDensity": "is for `deepmix score`",
+            "DefectDetector": "is for `deepmix inspect`",
+        }
+        raise ValueError(
+            f"{path} holds a {name}, which {uses.get(name, 'scores rows, not images')}. Give a "
+            f"model from `{maker}`, or a saved {kind.__name__}."
+        )
+    return model
+
+
+def files_for(paths: Sequence[Any], folder: Path, suffix: str) -> list[Path]:
+    """A file of its own in the folder for each picture, named after it."""
+    files: dict[str, Path] = {}
+    for stem in (Path(path).stem for path in paths):
+        names = chain([stem], (f"{stem}-{n}" for n in count(2)))
+        name = next(name for name in names if name.casefold() not in files)
+        files[name.casefold()] = folder / f"{name}{suffix}"
+    return list(files.values())
+
+
+def check_outputs(inputs: Iterable[Any], outputs: Sequence[Path], suffix: str = "") -> None:
+    """Before any work, refuse outputs that cannot be written, or that should not be."""
+    protect(inputs, outputs)
+    for path in outputs:
+        if not path.name.lower().endswith(suffix):  # Else `fit -o *.jpg` would destroy a picture.
+            raise ValueError(f"The output must be a file whose name ends in {suffix}; got {path}.")
+        check_target(path)
 
 
 def protect(inputs: Iterable[Any], outputs: Iterable[Path]) -> None:

@@ -5,7 +5,6 @@ from functools import cache
 from typing import Any, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.base import BaseEstimator, DensityMixin, clone
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
@@ -14,8 +13,10 @@ from deepmix._checks import check_amount, check_integer
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix.mixture import DeepGaussianMixture
 from deepmix.patches._calibration import N_QUANTILES, anomaly_scores, calibrate
-from deepmix.patches._images import all_grey_levels, grey_levels
-from deepmix.patches._sampling import check_patch_size, draw, generator, to_rows
+from deepmix.patches._geometry import Geometry
+from deepmix.patches._images import Picture
+from deepmix.patches._levels import Levels
+from deepmix.patches._sampling import generator
 from deepmix.patches._stream import Budget, default_estimator, patch_model, train
 
 _SAMPLE = 100_000  # Patches for an estimator that fits a fixed sample.
@@ -33,6 +34,9 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         `DeepGaussianMixture` with scales and the 8 symmetries, whose size suits the budget.
     patch_size : int, default=8
         The side of a patch, from 2 to 32 pixels.
+    color : bool, default=False
+        Whether a patch keeps its red, green and blue, and so has three times the values. It still
+        loses its brightness, but not its hue.
     n_patches : int, optional
         How many patches to draw in all. Without ``max_time``, a given estimator is fitted to one
         sample of 100,000, and the default one sees a stream of 1,000,000.
@@ -48,16 +52,46 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
     Attributes
     ----------
     estimator_ : estimator
-        The fitted estimator, which scores the rows of `sample_patches`.
+        The fitted estimator. In grey, it scores the rows of `sample_patches`.
+
+    References
+    ----------
+    A. van den Oord and B. Schrauwen, "Factoring variations in natural images with deep Gaussian
+    mixture models", NIPS, 2014.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from deepmix import GaussianMixture
+    >>> from deepmix.patches import PatchDensity
+    >>> sound, piece = np.random.default_rng(0).normal(0.5, 0.02, (2, 40, 60))
+    >>> model = PatchDensity(GaussianMixture(), patch_size=4, n_patches=2000, random_state=0)
+    >>> piece[20, 30] = 0.9
+    >>> strange = model.fit(sound).anomaly_map(piece)
+    >>> strange.shape
+    (37, 57)
+    >>> bool(strange[18, 28] > 10 > strange[:15].max())
+    True
     """
 
-    _saved = {"estimator": "estimator_", "quantiles": "_quantiles", "seed": "_seed"}
+    _saved = {
+        "estimator": "estimator_",
+        "quantiles": "_quantiles",
+        "seed": "_seed",
+        "bits": "_bits",
+    }
+    _optional = ("bits",)
+    estimator_: Any
+    _quantiles: np.ndarray
+    _seed: int
+    color, _bits = False, 8  # as in older pickles and files
 
     def __init__(
         self,
         estimator: Any = None,
         *,
         patch_size: int = 8,
+        color: bool = False,
         n_patches: int | None = None,
         max_time: float | None = None,
         random_state: Any = None,
@@ -65,6 +99,7 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
     ) -> None:
         self.estimator = estimator
         self.patch_size = patch_size
+        self.color = color
         self.n_patches = n_patches
         self.max_time = max_time
         self.random_state = random_state
@@ -79,34 +114,12 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
             Arrays are uint8, uint16 or floats in [0, 1], grey or colour.
         y : None
             Ignored.
-        """
-        return self._fit(images, stop=lambda: False)
 
-    def _fit(self, images: Any, stop: Callable[[], bool]) -> Self:
-        """A stream ends early, with its last complete model, once ``stop()`` is true."""
-        self._check_settings()
-        size, given = self.patch_size, self.estimator is not None
-        levels, rng = all_grey_levels(images, size), generator(self.random_state)
-        if self.max_time and (not given or isinstance(self.estimator, DeepGaussianMixture)):
-            _compile_kernels()
-        budget = Budget.of(self.n_patches, self.max_time)
-        model = clone(self.estimator) if given else default_estimator(size, budget)
-        for name, value in model.get_params().items():
-            if name.rpartition("__")[2] == "random_state" and value is None:
-                model.set_params(**{name: int(rng.integers(2**31))})
-        if given and self.max_time is None:
-            model.fit(draw(levels, self.n_patches or _SAMPLE, size, False, rng, np.float64))
-        else:
-            train(
-                model,
-                lambda n: draw(levels, n, size, False, rng, np.float32),
-                budget,
-                stop,
-                bool(self.verbose),
-            )
-        scores = model.score_samples(draw(levels, _SCORED, size, False, rng, np.float32))
-        fitted = model, calibrate(scores), int(rng.integers(2**31))
-        self.estimator_, self._quantiles, self._seed = fitted
+        Returns
+        -------
+        self
+        """
+        fit_until(self, images, stop=lambda: False)
         return self
 
     def score(self, images: Any, y: Any = None) -> float:
@@ -123,9 +136,9 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         float
             The same at every call, since the fit fixes the places and the noise.
         """
-        size = self._fitted_size()
-        levels, rng = all_grey_levels(images, size), np.random.default_rng(self._seed)
-        rows = draw(levels, max(_SCORED, len(levels)), size, False, rng, np.float64)
+        levels = Levels.of(images, self._fitted_geometry(), self._bits)
+        rng = np.random.default_rng(self._seed)
+        rows = levels.draw(max(_SCORED, len(levels.images)), rng, np.float64)
         return float(self.estimator_.score_samples(rows).mean())
 
     def score_map(self, image: Any, stride: int = 1) -> np.ndarray:
@@ -142,17 +155,18 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         ndarray of shape ((height - patch_size) // stride + 1, (width - patch_size) // stride + 1)
             Entry ``[i, j]`` is the patch whose top left corner is ``(i * stride, j * stride)``.
         """
-        size = self._fitted_size()
+        geometry = self._fitted_geometry()
         check_integer("stride", stride, 1)
-        windows = sliding_window_view(grey_levels(image, size), (size, size))[::stride, ::stride]
+        levels = Levels.of(Picture.of(image), geometry, self._bits)
+        windows = geometry.windows(levels.images[0], stride)
         scores, rng = np.empty(windows.shape[:2]), np.random.default_rng(self._seed)
-        step = _TILE_VALUES // size**2
+        step = _TILE_VALUES // geometry.n_values
         starts = range(0, scores.size, step)
         for start in tqdm(starts, desc="map", unit="tile", delay=1.0, disable=not self.verbose):
             places = np.unravel_index(
                 np.arange(start, min(start + step, scores.size)), scores.shape
             )
-            rows = to_rows(windows[places].reshape(-1, size**2), rng, np.float32)
+            rows = levels.rows(windows[places], rng, np.float32)
             scores[places] = self.estimator_.score_samples(rows)
         return scores
 
@@ -178,25 +192,28 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
             row[:] = anomaly_scores(row, self._quantiles)
         return scores
 
-    def _fitted_size(self) -> int:
+    def _fitted_geometry(self) -> Geometry:
         check_is_fitted(self)
-        width = getattr(self.estimator_, "n_features_in_", self.patch_size**2 - 1)
-        if width != self.patch_size**2 - 1:
-            raise ValueError("patch_size changed after the fit. Set it back, or fit again.")
-        return self.patch_size
+        geometry = Geometry.of(self.patch_size, self.color)
+        if getattr(self.estimator_, "n_features_in_", geometry.width) != geometry.width:
+            raise ValueError(
+                "color or patch_size changed after the fit. Set it back, or fit again."
+            )
+        return geometry
 
     def _check_state(self, fields: Fields) -> None:
-        check_integer("patch_size", self.patch_size, 2)
         check_integer("seed", fields["seed"], 0)
+        require(fields.get("bits", 8) in range(8, 17), "bits must be from 8 to 16")
         require(
-            getattr(fields["estimator"], "n_features_in_", None) == self.patch_size**2 - 1,
-            f"Its estimator must be fitted to patches of patch_size={self.patch_size}",
+            getattr(fields["estimator"], "n_features_in_", None)
+            == Geometry.of(self.patch_size, self.color).width,
+            f"Its estimator must be fitted to patches of patch_size={self.patch_size} and "
+            f"color={self.color}",
         )
         check_floats(fields["quantiles"], "quantiles", (N_QUANTILES,))
         require((np.diff(fields["quantiles"]) >= 0).all(), "quantiles must be in rising order")
 
     def _check_settings(self) -> None:
-        check_patch_size(self.patch_size)
         needed = ("get_params", "fit", "score_samples")
         if self.estimator is not None and not all(hasattr(self.estimator, a) for a in needed):
             raise ValueError(
@@ -209,6 +226,33 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
             check_amount("max_time", self.max_time)
             if self.estimator is not None and not hasattr(self.estimator, "partial_fit"):
                 raise ValueError("max_time needs an estimator with partial_fit. Leave it out.")
+
+
+def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> None:
+    """`PatchDensity.fit`, whose stream ends, with its last complete model, once ``stop()``."""
+    geometry, given = Geometry.of(density.patch_size, density.color), density.estimator is not None
+    density._check_settings()
+    levels = Levels.of(images, geometry, verbose=density.verbose)
+    rng = generator(density.random_state)
+    if density.max_time and (not given or isinstance(density.estimator, DeepGaussianMixture)):
+        _compile_kernels()
+    budget = Budget.of(density.n_patches, density.max_time)
+    if given:
+        model = clone(density.estimator)
+    else:
+        model = default_estimator(geometry.size, budget).set_params(
+            symmetries=geometry.symmetries()
+        )
+    for name, value in model.get_params().items():
+        if name.rpartition("__")[2] == "random_state" and value is None:
+            model.set_params(**{name: int(rng.integers(2**31))})
+    if given and density.max_time is None:
+        model.fit(levels.draw(density.n_patches or _SAMPLE, rng, np.float64))
+    else:
+        train(model, lambda n: levels.draw(n, rng, np.float32), budget, stop, bool(density.verbose))
+    quantiles = calibrate(model.score_samples(levels.draw(_SCORED, rng, np.float32)))
+    fitted = model, quantiles, int(rng.integers(2**31)), levels.bits
+    density.estimator_, density._quantiles, density._seed, density._bits = fitted
 
 
 @cache

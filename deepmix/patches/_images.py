@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -78,12 +78,26 @@ class Picture:
             return np.asarray(Image.fromarray(self.pixels).convert("L"))
         return np.minimum(np.einsum("ijc,c->ij", self.pixels, LUMA), self.white)
 
+    def only(self, color: bool) -> Self:
+        """The picture with no more than is needed of it: an 8-bit one may lose its colour."""
+        eight_bits = self.pixels.dtype == np.uint8
+        return replace(self, pixels=self.channels(False)) if eight_bits and not color else self
+
     def levels(self, color: bool, bits: int = 8) -> np.ndarray:
         """The pixels in grey or in colour, as integers from 0 to ``2**bits - 1``."""
         if bits == 8 and self.pixels.dtype != np.uint8:
             # Rounding before the luma gives every form of an 8-bit picture the same levels.
             return Picture(self._rounded(self.pixels, 8), 255, self.name).channels(color)
         return self._rounded(self.channels(color), bits)
+
+    def shown(self, color: bool) -> np.ndarray:
+        """Levels of 8 bits for the eye. A deep picture of narrow range is stretched."""
+        color = color and self.pixels.ndim == 3
+        if self.pixels.dtype.itemsize > 1 and 0 < np.ptp(self.pixels) < self.white / 8:
+            values = self.channels(color).astype(np.float32)
+            values -= values.min()
+            return Picture(values, float(values.max()) or 1, self.name).levels(color)
+        return self.levels(color)
 
     def check_size(self, side: int, remedy: str = " or a smaller patch_size") -> Self:
         height, width = self.pixels.shape[:2]
@@ -129,15 +143,6 @@ def list_images(images: Any) -> list[Any]:
 def name_order(path: str | os.PathLike[str]) -> str:
     """A key that sorts alike everywhere. Windows folds case, and macOS may split off accents."""
     return unicodedata.normalize("NFC", Path(path).as_posix())
-
-
-def grey_levels(image: Any, patch_size: int, index: int | None = None) -> np.ndarray:
-    """An array or a path as 256 levels of grey, at least one patch large."""
-    return Picture.of(image, index).check_size(patch_size).levels(color=False)
-
-
-def all_grey_levels(images: Any, patch_size: int) -> list[np.ndarray]:
-    return [grey_levels(image, patch_size, i) for i, image in enumerate(list_images(images))]
 
 
 def white_level(values: np.ndarray, name: str) -> float:

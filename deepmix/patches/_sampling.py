@@ -3,13 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.utils import check_random_state
 
 from deepmix._checks import check_integer
-from deepmix.patches._images import all_grey_levels
-
-MAX_PATCH_SIZE = 32
+from deepmix.patches._geometry import Geometry
+from deepmix.patches._levels import Levels
 
 
 def sample_patches(
@@ -23,7 +21,8 @@ def sample_patches(
     """Draw patches at random places, equally many from each image, in random order.
 
     Each is taken at 256 levels of grey, plus uniform noise of one level, over 256. Its mean is
-    subtracted, and its last pixel, which the others then determine, is dropped.
+    subtracted, and its last pixel, which the others then determine, is dropped. Deep pictures
+    whose neighbouring pixels differ by less than one such level keep all their levels.
 
     Parameters
     ----------
@@ -43,9 +42,8 @@ def sample_patches(
     ndarray of shape (n_patches, patch_size**2 - 1)
     """
     check_integer("n_patches", n_patches, 1)
-    check_patch_size(patch_size)
-    levels = all_grey_levels(images, patch_size)
-    return draw(levels, n_patches, patch_size, augment, generator(random_state), np.float64)
+    levels = Levels.of(images, Geometry(patch_size))
+    return levels.draw(n_patches, generator(random_state), np.float64, augment)
 
 
 def patch_symmetries(patch_size: int = 8) -> np.ndarray:
@@ -62,60 +60,10 @@ def patch_symmetries(patch_size: int = 8) -> np.ndarray:
         ``matrices[k] @ row`` is the patch after ``k`` quarter turns anticlockwise, so the first is
         the identity. ``matrices[4 + k]`` transposes it before those turns.
     """
-    check_patch_size(patch_size)
-    d = patch_size**2 - 1
-    whole = np.vstack([np.eye(d), -np.ones(d)])  # From a row back to all of its pixels.
-    return whole[_turns(patch_size)[:, :d]]
-
-
-def check_patch_size(patch_size: Any) -> None:
-    check_integer("patch_size", patch_size, 2)
-    if patch_size > MAX_PATCH_SIZE:
-        raise ValueError(f"patch_size is limited to {MAX_PATCH_SIZE}; got {patch_size}.")
+    return Geometry(patch_size).symmetries()
 
 
 def generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
-
-
-def draw(
-    images: list[np.ndarray],
-    n: int,
-    size: int,
-    augment: bool,
-    rng: np.random.Generator,
-    dtype: type,
-) -> np.ndarray:
-    """``sample_patches`` on grey levels."""
-    places, pixels = rng.permutation(n), np.empty((n, size**2), np.uint8)
-    for share, index in zip(
-        np.array_split(places, len(images)), rng.permutation(len(images)), strict=True
-    ):
-        windows = sliding_window_view(images[index], (size, size))
-        corners = rng.integers(windows.shape[:2], size=(len(share), 2))
-        pixels[share] = windows[corners[:, 0], corners[:, 1]].reshape(-1, size**2)
-    if augment:
-        choices = rng.integers(8, size=n)
-        for index, turn in enumerate(_turns(size)):
-            pixels[choices == index] = pixels[choices == index][:, turn]
-    return to_rows(pixels, rng, dtype)
-
-
-def to_rows(pixels: np.ndarray, rng: np.random.Generator, dtype: Any) -> np.ndarray:
-    """Rows from flattened patches of grey levels."""
-    rows = np.empty((len(pixels), pixels.shape[1] - 1), dtype)
-    average = np.full(pixels.shape[1], 1 / pixels.shape[1], dtype)
-    for start in range(0, len(pixels), 1024):
-        levels = pixels[start : start + 1024]
-        values = rng.random(levels.shape, dtype)
-        values += levels
-        values -= (values @ average)[:, None]
-        np.multiply(values[:, :-1], 1 / 256, out=rows[start : start + 1024])
-    return rows
-
-
-def _turns(size: int) -> np.ndarray:
-    grid = np.arange(size * size).reshape(size, size)
-    return np.array([np.rot90(side, k).ravel() for side in (grid, grid.T) for k in range(4)])

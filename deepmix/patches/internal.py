@@ -1,8 +1,10 @@
 """What the other packages of deepmix use of this one. It is not public."""
 
+from deepmix.patches._density import fit_until
 from deepmix.patches._files import read_pixels
 from deepmix.patches._geometry import MAX_PATCH_SIZE, Geometry
-from deepmix.patches._images import LUMA, SUFFIXES, Picture, list_images, white_level
+from deepmix.patches._images import LUMA, SUFFIXES, Picture, list_images, name_order, white_level
+from deepmix.patches._stream import patch_model
 
 __all__ = [
     "LUMA",
@@ -10,7 +12,10 @@ __all__ = [
     "SUFFIXES",
     "Geometry",
     "Picture",
+    "fit_until",
     "list_images",
+    "name_order",
+    "patch_model",
     "read_pixels",
     "white_level",
 ]

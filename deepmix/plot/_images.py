@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
-from deepmix.patches._images import grey_levels
+from deepmix.patches.internal import Geometry, Picture
 from deepmix.plot._axes import axes_or_new
 
 MAX_PATCHES = 4096
@@ -45,17 +45,17 @@ def overlay(
     -------
     matplotlib.axes.Axes
     """
-    check_integer("patch_size", patch_size, 2)
     check_integer("stride", stride, 1)
-    levels, values = grey_levels(image, patch_size), np.asarray(values, dtype=np.float32)
-    n, m = ((side - patch_size) // stride + 1 for side in levels.shape)
+    geometry, values = Geometry(patch_size), np.asarray(values, dtype=np.float32)
+    picture = Picture.of(image).check_size(patch_size)
+    n, m = geometry.map_shape(picture.pixels.shape, stride)
     if values.shape != (n, m):
         raise ValueError(
             f"At patch_size={patch_size} and stride={stride}, a map of this image has shape "
             f"{(n, m)}, not {values.shape}. Pass the image, patch_size and stride that made it."
         )
     ax, edge = axes_or_new(ax), (patch_size - 1 - stride) / 2
-    _photograph(ax, levels)
+    photograph(ax, picture)
     limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
     style: dict[str, Any] = {"cmap": "inferno", "alpha": 0.65, "interpolation_stage": "data"}
     extent = (edge, edge + m * stride, edge + n * stride, edge)
@@ -98,41 +98,48 @@ def sampled_patches(
     estimator = getattr(model, "estimator_", model)
     if not hasattr(estimator, "sample"):
         raise ValueError(f"A {type(estimator).__name__} cannot be sampled. Use a mixture.")
-    size = math.isqrt(estimator.n_features_in_ + 1)
-    if size**2 - 1 != estimator.n_features_in_:
-        raise ValueError(
-            f"The model has {estimator.n_features_in_} columns, and a patch has patch_size**2 - 1. "
-            "Fit it to rows of sample_patches."
-        )
+    geometry = Geometry.of_width(estimator.n_features_in_)
+    size = geometry.size
     seed = {} if random_state is None else {"random_state": random_state}
     drawn = estimator.sample(n_patches, **seed)
     rows = drawn[0] if isinstance(drawn, tuple) else drawn
-    pixels = np.column_stack([rows, -rows.sum(axis=1)])
+    pixels = geometry.to_patches(rows).reshape(n_patches, -1)
     pixels = pixels[np.argsort(pixels.std(axis=1))]
     pixels /= np.abs(pixels).max(axis=1 if stretch else None, keepdims=True)
     across = math.ceil(math.sqrt(n_patches))
     down = math.ceil(n_patches / across)
-    cells = np.full((down * across, size + 1, size + 1), np.nan)
-    cells[:n_patches, :size, :size] = pixels.reshape(-1, size, size)
-    grid = np.block([list(row) for row in cells.reshape(down, across, size + 1, size + 1)])
+    cells = np.full((down * across, size + 1, size + 1, geometry.channels), np.nan)
+    cells[:n_patches, :size, :size] = pixels.reshape(n_patches, size, size, -1)
+    lines = cells.reshape(down, across, *cells.shape[1:])
+    grid = np.vstack([np.hstack(line) for line in lines])[:-1, :-1]
+    grid = np.nan_to_num((grid + 1) / 2, nan=1) if geometry.color else grid[:, :, 0]
     ax = axes_or_new(ax)
-    ax.imshow(grid[:-1, :-1], cmap="gray", vmin=-1, vmax=1, interpolation="nearest", origin="upper")
+    ax.imshow(grid, cmap="gray", vmin=-1, vmax=1, interpolation="nearest", origin="upper")
     ax.set_axis_off()
     return ax
 
 
-def beside(values: np.ndarray, levels: np.ndarray, title: str, **options: Any) -> Figure:
+def beside(values: np.ndarray, image: Any, title: str, **options: Any) -> Figure:
     """A figure of a photograph beside its `overlay`, made with no window and no global state."""
-    height, width = 5 * np.array(levels.shape) / max(levels.shape)
+    picture = Picture.of(image)
+    shape = picture.pixels.shape[:2]
+    height, width = 5 * np.array(shape) / max(shape)
     size = (2 * max(width, 2) + 1.1, max(height, 2) + 0.5)
-    figure = Figure(size, dpi=np.clip(max(levels.shape) / 5, 100, 300), layout="constrained")
+    figure = Figure(size, dpi=np.clip(max(shape) / 5, 100, 300), layout="constrained")
     left, right = figure.subplots(1, 2)
-    _photograph(left, levels)
-    overlay(values, levels, ax=right, **options)
+    photograph(left, picture)
+    overlay(values, picture, ax=right, **options)
     figure.suptitle(title, parse_math=False)
     return figure
 
 
-def _photograph(ax: Axes, levels: np.ndarray) -> None:
-    ax.imshow(levels, cmap="gray", vmin=0, vmax=255, origin="upper", interpolation_stage="data")
+def photograph(ax: Axes, picture: Picture, color: bool = False) -> None:
+    ax.imshow(
+        picture.shown(color),
+        cmap="gray",
+        vmin=0,
+        vmax=255,
+        origin="upper",
+        interpolation_stage="data",
+    )
     ax.set_axis_off()

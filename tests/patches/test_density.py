@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KernelDensity
 from sklearn.pipeline import make_pipeline
 
-from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
+from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, load, save
 from deepmix.mixture._deep_settings import check_paths
 from deepmix.patches import PatchDensity, _density, _stream, sample_patches
 from deepmix.patches._calibration import anomaly_scores, calibrate
@@ -167,7 +167,7 @@ def test_max_time_ends_training_at_full_size(clock):
 def test_stop_keeps_the_last_complete_model(clock):
     model = PatchDensity(GaussianMixture(2), patch_size=2, max_time=1000)
     answers = iter([False, False, True])
-    model._fit(texture(0), lambda: next(answers))
+    _density.fit_until(model, texture(0), lambda: next(answers))
     assert model.estimator_.n_iter_ == 3
     assert np.isfinite(model.anomaly_map(texture(1))).all()
 
@@ -221,3 +221,46 @@ def test_bad_calls_lose_nothing():
     assert model.score(texture(0)) == before
     with pytest.raises(ValueError, match="patch_size changed"):
         model.set_params(patch_size=5).score(texture(0))
+
+
+def sensor(seed, step=1):
+    """A texture within about 100 of the 65,536 levels."""
+    return (texture(seed) + np.uint16(900)) * np.uint16(step)
+
+
+@pytest.mark.parametrize(
+    ("form", "levels"),
+    [(sensor, 2**16), (lambda seed: sensor(seed) / 65535, 2**16), (lambda s: sensor(s, 4), 2**14)],
+    ids=["uint16", "floats", "14 bits"],
+)
+def test_a_narrow_range_keeps_its_depth(form, levels, gaussian, tmp_path):
+    """It is the 8-bit texture on a finer grid, so each of 15 values gains the log of the ratio."""
+    model = PatchDensity(GaussianMixture(), patch_size=4, n_patches=5000, random_state=0)
+    save(model.fit([form(0), form(1)]), tmp_path / "a.npz")
+    expected = gaussian.score(texture(2)) + 15 * np.log(levels / 256)
+    assert load(tmp_path / "a.npz").score(form(2)) == pytest.approx(expected, abs=0.1)
+    rows = sample_patches(form(0), 99, random_state=0) * levels
+    assert_allclose(rows, sample_patches(texture(0), 99, random_state=0) * 256, atol=1)
+
+
+def test_a_model_of_eight_bits_says_when_it_flattens_a_picture(gaussian):
+    with pytest.warns(UserWarning, match="texture is lost"):
+        gaussian.score_map(sensor(2))
+
+
+@pytest.mark.parametrize("estimator", [None, GaussianMixture()])
+def test_colour_finds_a_stain_that_grey_cannot_see(estimator, tmp_path):
+    def cloth(seed):
+        return texture(seed)[:, :, None] / 255 * [1, 0.9, 0.7]
+
+    piece, inside = cloth(2), np.s_[32:45, 32:45]
+    piece[30:50, 30:50] += [0.0587, -0.0299, 0]  # It has no luma.
+    for color in (False, True):
+        model = PatchDensity(estimator, patch_size=2, color=color, n_patches=5000, random_state=0)
+        strange = model.fit([cloth(0), cloth(1)]).anomaly_map(piece)
+        assert (np.median(strange[inside]) > 7) == color
+    save(model, tmp_path / "a.npz")
+    assert load(tmp_path / "a.npz").score(piece) == model.score(piece)
+    assert model.estimator_.n_features_in_ == 11
+    with pytest.raises(ValueError, match="color or patch_size changed"):
+        model.set_params(color=False).score(piece)

@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from deepmix.patches import patch_symmetries, sample_patches
+from deepmix.patches.internal import Geometry
 
 IMAGE = np.random.default_rng(0).integers(256, size=(7, 9), dtype=np.uint8)
 
@@ -97,3 +98,18 @@ def test_bad_sizes(size):
         sample_patches(np.zeros((40, 40)), 5, patch_size=size)
     with pytest.raises(ValueError, match="n_patches"):
         sample_patches(IMAGE, 0, patch_size=2)
+
+
+@given(st.integers(2, 5), st.booleans())
+def test_a_geometry_takes_patches_to_rows_and_back(size, color):
+    geometry = Geometry.of(size, color)
+    image = np.random.default_rng(0).random((9, 12, 3) if color else (9, 12))
+    patch = geometry.windows(image, 2)[1, 3]
+    assert_array_equal(patch, image[2 : 2 + size, 6 : 6 + size])
+    assert geometry.windows(image, 2).shape[:2] == geometry.map_shape(image.shape, 2)
+    rows = geometry.to_rows(patch[None])
+    assert Geometry.of_width(rows.shape[1]) == geometry
+    assert_allclose(geometry.to_patches(rows)[0], patch - patch.mean(), atol=1e-14)
+    turned = geometry.to_patches(geometry.symmetries() @ rows[0])
+    assert_allclose(turned[1], np.rot90(patch) - patch.mean(), atol=1e-14)
+    assert_allclose(turned[4], patch.swapaxes(0, 1) - patch.mean(), atol=1e-14)
