@@ -1,6 +1,6 @@
 """The mixture estimators."""
 
-from deepmix.mixture._deep import DeepGaussianMixture
+from deepmix.mixture._deep_gaussian import DeepGaussianMixture
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._student import StudentMixture
 

@@ -8,12 +8,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_choice
-from deepmix.mixture._components import Components
-from deepmix.mixture._covariance import COVARIANCE_TYPES, CovarianceType
-from deepmix.mixture._flat import FlatMixture
-from deepmix.mixture._flat_start import Given
-from deepmix.mixture._parameters import check_definite, check_shaped, check_weights
-from deepmix.mixture._rows import Rows
+from deepmix.mixture._engine.rows import Rows
+from deepmix.mixture._flat.start import Given
+from deepmix.mixture._flat_mixture import FlatMixture
+from deepmix.mixture._input import labelled_like
+from deepmix.mixture._parts.components import Components
+from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
+from deepmix.mixture._parts.parameters import check_definite, check_shaped, check_weights
 
 _HELD_BY = {
     "weights": "weights_init",
@@ -128,7 +129,7 @@ class GaussianMixture(FlatMixture):
         kind = model._kind()
         weights = check_weights("weights", weights, k)
         covariances = check_definite("covariances", covariances, kind, k, d)
-        model._adopt(
+        model._set_components(
             Components.of(kind, weights, check_shaped("means", means, (k, d)), covariances)
         )
         model.n_features_in_, model._weight_seen = d, 100.0 * k * (d + 1)
@@ -146,9 +147,7 @@ class GaussianMixture(FlatMixture):
         """
         check_is_fitted(self)
         filled = self._map(X, "imputed", (self.n_features_in_,), np.float64)
-        if hasattr(X, "iloc"):
-            return type(X)(filled, index=X.index, columns=X.columns)
-        return filled
+        return labelled_like(X, filled)
 
     def condition(self, values: Mapping[int | str, float]) -> "GaussianMixture":
         """The mixture over the other columns, in their order, given ``{column: value}``.
@@ -182,7 +181,7 @@ class GaussianMixture(FlatMixture):
 
     def _posteriors_of(self, row: np.ndarray) -> np.ndarray:
         rows = Rows(row, allow_nan=True)
-        return rows.map(self._plan(rows, "posteriors"), self.weights_.shape, np.float64)[0]
+        return rows.map(self._job(rows, "posteriors"), self.weights_.shape, np.float64)[0]
 
     def _position(self, column: Any) -> int:
         d, names = self.n_features_in_, list(getattr(self, "feature_names_in_", []))

@@ -1,9 +1,14 @@
 """The Student-t mixture estimator."""
 
+from dataclasses import replace
 from typing import Any
 
-from deepmix.mixture._covariance import COVARIANCE_TYPES, CovarianceType
-from deepmix.mixture._flat import FlatMixture
+import numpy as np
+
+from deepmix._gaussians import Gaussians
+from deepmix.mixture._flat.student import StudentComponents, StudentSteps
+from deepmix.mixture._flat_mixture import FlatMixture
+from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
 
 
 class StudentMixture(FlatMixture):
@@ -26,7 +31,8 @@ class StudentMixture(FlatMixture):
         As in `GaussianMixture`.
     """
 
-    _starting_dof = 10.0
+    _allow_nan = True
+    _steps_class = StudentSteps
     _saved = FlatMixture._saved | {"dof": "dof_"}
     _optional = ("feature_names",)
 
@@ -59,3 +65,13 @@ class StudentMixture(FlatMixture):
 
     def _kind(self) -> CovarianceType:
         return COVARIANCE_TYPES["full"]
+
+    def __deepmix_gaussians__(self) -> Gaussians:
+        return replace(super().__deepmix_gaussians__(), dof=self.dof_)
+
+    def _components(self) -> StudentComponents:
+        return StudentComponents.around(super()._components(), np.asarray(self.dof_, np.float64))
+
+    def _set_components(self, model: Any) -> None:
+        super()._set_components(model)
+        self.dof_ = model.dof

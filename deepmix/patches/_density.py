@@ -12,12 +12,13 @@ from tqdm.auto import tqdm
 from deepmix._checks import check_amount, check_integer
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix.mixture import DeepGaussianMixture
+from deepmix.mixture.internal import Budget, train_on_stream
 from deepmix.patches._calibration import N_QUANTILES, anomaly_scores, calibrate
 from deepmix.patches._geometry import Geometry
 from deepmix.patches._images import Picture
 from deepmix.patches._levels import Levels
 from deepmix.patches._sampling import generator
-from deepmix.patches._stream import Budget, default_estimator, patch_model, train
+from deepmix.patches._stream import default_estimator, patch_model
 
 _SAMPLE = 100_000  # Patches for an estimator that fits a fixed sample.
 _SCORED = 20_000  # Patches for the calibration, and for `score`.
@@ -249,7 +250,9 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
     if given and density.max_time is None:
         model.fit(levels.draw(density.n_patches or _SAMPLE, rng, np.float64))
     else:
-        train(model, lambda n: levels.draw(n, rng, np.float32), budget, stop, bool(density.verbose))
+        train_on_stream(
+            model, lambda n: levels.draw(n, rng, np.float32), budget, stop, bool(density.verbose)
+        )
     quantiles = calibrate(model.score_samples(levels.draw(_SCORED, rng, np.float32)))
     fitted = model, quantiles, int(rng.integers(2**31)), levels.bits
     density.estimator_, density._quantiles, density._seed, density._bits = fitted

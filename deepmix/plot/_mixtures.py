@@ -11,7 +11,7 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix.mixture._covariance import COVARIANCE_TYPES
+from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix.plot._axes import axes_or_new
 
 MAX_ELLIPSES = 4096
@@ -78,7 +78,7 @@ def training_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     matplotlib.axes.Axes
     """
     check_is_fitted(model)
-    model = getattr(model, "estimator_", model)
+    model = mixture_in(model)
     history = getattr(model, "history_", [])
     values = [entry["objective"] for entry in history] or getattr(model, "lower_bounds_", [])
     if not len(values):
@@ -101,30 +101,25 @@ def training_curve(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def marginal(model: Any, columns: Sequence[int | str]) -> Marginal:
     check_is_fitted(model)
-    model = getattr(model, "estimator_", model)
-    deep = hasattr(model, "layer_matrices_")
-    if not deep and not hasattr(model, "covariances_"):
-        raise ValueError(f"A {type(model).__name__} has no components to draw. Give a mixture.")
-    each = len(model.scales_) * len(model.symmetry_weights_) if deep else 1
-    if (count := model.weights_.size * each) > MAX_ELLIPSES:
+    if not hasattr(mixture_in(model), "weights_"):
+        name = type(mixture_in(model)).__name__
+        raise ValueError(f"A {name} has no components to draw. Give a mixture.")
+    gaussians = gaussians_of(model)
+    if (k := gaussians.count) > MAX_ELLIPSES:
         raise ValueError(
-            f"This model has {count:,} components, and at most {MAX_ELLIPSES:,} can be drawn. "
+            f"This model has {k:,} components, and at most {MAX_ELLIPSES:,} can be drawn. "
             "Draw its samples, or a smaller mixture fitted to them."
         )
-    flat = model.to_gaussian_mixture() if deep else model
-    k, d = flat.means_.shape
-    names = list(getattr(model, "feature_names_in_", []))
-    positions = _positions(columns, names, d)
-    kind = COVARIANCE_TYPES[getattr(flat, "covariance_type", "full")]
-    stored = kind.each(flat.covariances_, k, d)[:, positions]
-    shapes = stored[:, :, None] * np.eye(2) if kind.diagonal else stored[:, :, positions]
-    dof = getattr(flat, "dof_", None)
+    names, dof = list(gaussians.names), gaussians.dof
+    positions = _positions(columns, names, gaussians.n_features)
+    weights, means, stored = gaussians.flatten(np.array(positions))
+    shapes = stored[:, :, None] * np.eye(2) if gaussians.diagonal else stored
     squares = np.full(k, 4.0) if dof is None else dof * ((1 - _INSIDE) ** (-2 / dof) - 1)
     return Marginal(
-        flat.weights_,
-        flat.means_[:, positions],
+        weights,
+        means,
         shapes * squares[:, None, None],
-        np.arange(k) // each,
+        np.arange(k) // (k // len(gaussians.weights)),
         positions,
         [names[i] if names else f"column {i}" for i in positions],
     )
@@ -167,7 +162,7 @@ def _positions(columns: Sequence[int | str], names: list[str], d: int) -> list[i
 
 
 def _points(model: Any, X: Any) -> np.ndarray:
-    model = getattr(model, "estimator_", model)
+    model = mixture_in(model)
     if hasattr(X, "columns") and hasattr(model, "feature_names_in_"):
         if missing := [name for name in model.feature_names_in_ if name not in X.columns]:
             raise ValueError(f"X lacks the columns {missing}, which the model was fitted to.")

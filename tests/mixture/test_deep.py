@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 from deepmix import DeepGaussianMixture, GaussianMixture
-from deepmix.mixture import _deep_training
-from deepmix.mixture._deep_steps import Pace
+from deepmix.mixture._deep import steps
+from deepmix.mixture._engine import driver
 from deepmix.patches import patch_symmetries
 
 SKEWED = np.array([np.eye(3), [[2, 1, 0], [0, 1, 0], [0, 0.5, -1]], -np.eye(3)])
@@ -172,7 +172,7 @@ def test_a_paced_step_pools_the_batch_with_rows_of_the_model(overlapping, step, 
     X, batch = np.split(overlapping(600, 3), 2)
     model = fit(X, "flat", assignment="soft", prior_strength=0, reg_covar=0, max_iter=2)
     old, posteriors = model.to_gaussian_mixture(), model.predict_proba(batch).T
-    model._paced_step(batch, Pace(step, inertia))
+    model._learn_paced(batch, step, inertia)
     new, remembered = model.to_gaussian_mixture(), old.weights_ * 300 * (1 - step) / step
     assert_allclose(new.weights_, (posteriors.sum(axis=1) + remembered) * step / 300)
     for node, weights in enumerate(posteriors):
@@ -189,7 +189,7 @@ def test_great_inertia_holds_every_path_still(overlapping, structure):
     X = overlapping(1000, 3)
     model = fit(X, structure)
     before = model._layers()
-    model._paced_step(X + 1, Pace(inertia=1e12))
+    model._learn_paced(X + 1, 1.0, inertia=1e12)
     after = model._layers()
     assert_allclose(after.path_means(), before.path_means(), atol=1e-5)
     old, new = before.path_roots(), after.path_roots()
@@ -200,15 +200,15 @@ def test_great_inertia_holds_every_path_still(overlapping, structure):
 def test_momentum_repeats_the_last_step_but_not_a_growth(overlapping):
     X = overlapping(2000, 3)
     model = fit(X, "two", assignment="soft")
-    start = model._paced_step(X[:1000], Pace())
+    start = model._learn_paced(X[:1000], 1.0)
     end, plain = model._layers(), copy.deepcopy(model).partial_fit(X[1000:], step_size=1)._layers()
-    earlier = model._paced_step(X[1000:], Pace(momentum=0.5), start)
+    earlier = model._learn_paced(X[1000:], 1.0, momentum=0.5, earlier=start)
     for arrays in zip(
         *(m.matrices + m.biases for m in (model._layers(), plain, end, start)), strict=True
     ):
         assert_allclose(arrays[0], arrays[1] + 0.5 * (arrays[2] - arrays[3]), atol=1e-9)
     plain = copy.deepcopy(model.set_params(layer_sizes=(4, 2))).partial_fit(X, step_size=1)
-    assert model._paced_step(X, Pace(momentum=0.5), earlier) is None
+    assert model._learn_paced(X, 1.0, momentum=0.5, earlier=earlier) is None
     assert_array_equal(model.score_samples(X), plain.score_samples(X))
 
 
@@ -218,20 +218,20 @@ def test_momentum_never_folds_a_node_flat(overlapping, shrinkage):
     model = fit(X, "two", max_iter=4)
     now, plain = model._layers(), copy.deepcopy(model).partial_fit(X, step_size=1)
     earlier = replace(now, matrices=[shrinkage * A for A in now.matrices])
-    model._paced_step(X, Pace(momentum=0.6), earlier)
+    model._learn_paced(X, 1.0, momentum=0.6, earlier=earlier)
     for A, without in zip(model.layer_matrices_, plain.layer_matrices_, strict=True):
         assert np.linalg.eigvals(np.linalg.solve(without, A)).real.min() > 0.099
 
 
 def test_the_history_counts_the_time_of_m_steps(overlapping, monkeypatch):
-    now, maximise = [0], _deep_training.maximise
+    now, maximise = [0], steps.maximise
 
     def slow(*arguments):
         now[0] += 1
         return maximise(*arguments)
 
-    monkeypatch.setattr(_deep_training, "time", SimpleNamespace(perf_counter=lambda: now[0]))
-    monkeypatch.setattr(_deep_training, "maximise", slow)
+    monkeypatch.setattr(driver, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(steps, "maximise", slow)
     X = overlapping(300, 3)
     model = fit(X, "flat", max_iter=2).partial_fit(X).partial_fit(X)
     assert [entry["seconds"] for entry in model.history_] == [1, 2, 3, 4]

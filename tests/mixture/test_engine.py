@@ -11,16 +11,16 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from deepmix import DeepGaussianMixture
-from deepmix.mixture._deep_jobs import Expectation, Search
-from deepmix.mixture._layer_fit import LayerLoss, descend
-from deepmix.mixture._moments import weighted_moments
-from deepmix.mixture._paths import Paths
-from deepmix.mixture._prior import Prior
-from deepmix.mixture._quadratic import Quadratics
-from deepmix.mixture._rows import Rows
-from deepmix.mixture._search import coordinate_ascent
-from deepmix.mixture._softmax import softmax
-from deepmix.mixture._symmetry import Symmetries
+from deepmix.mixture._deep.e_step import Expectation, Search
+from deepmix.mixture._deep.layer_fit import LayerLoss, descend
+from deepmix.mixture._deep.paths import Paths
+from deepmix.mixture._deep.prior import Prior
+from deepmix.mixture._deep.search import coordinate_ascent
+from deepmix.mixture._engine.distances import Quadratics
+from deepmix.mixture._engine.moments import weighted_moments
+from deepmix.mixture._engine.posteriors import softmax
+from deepmix.mixture._engine.rows import Rows
+from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.patches import patch_symmetries
 
 seeds = st.integers(0, 2**16)
@@ -84,7 +84,7 @@ def test_distances_under_symmetries_equal_plain_ones(matrices, n_flips):
     means[0] += 1e6
     symmetries, whiten = Symmetries(matrices.astype(float)), np.linalg.inv(roots)
     gaps = np.linalg.solve(matrices, X.T)[:, None] - means[:, :, None]
-    found = Quadratics(means, whiten, roots, False, symmetries)(X)
+    found = Quadratics(means, whiten, lambda: roots, False, symmetries)(X)
     assert len(symmetries.flips.signs) == n_flips
     assert_allclose(found, ((whiten @ gaps) ** 2).sum(axis=2), rtol=1e-10, atol=1e-10)
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
-from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
+from deepmix import DeepGaussianMixture, GaussianMixture
 
 kinds = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 
@@ -90,7 +90,7 @@ def test_an_empty_column_is_named(clusters):
         GaussianMixture().fit(X)
 
 
-@pytest.mark.parametrize("model", [StudentMixture(), DeepGaussianMixture()])
+@pytest.mark.parametrize("model", [DeepGaussianMixture()])
 def test_other_estimators_name_the_way_round(clusters, model):
     with pytest.raises(ValueError, match="NaN.*impute"):
         model.fit(punch(clusters[0]))

@@ -18,7 +18,8 @@ from sklearn.neighbors import KernelDensity
 from sklearn.pipeline import make_pipeline
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, load, save
-from deepmix.mixture._deep_settings import check_paths
+from deepmix.mixture import _stream as schedule
+from deepmix.mixture.internal import Budget, check_paths
 from deepmix.patches import PatchDensity, _density, _stream, sample_patches
 from deepmix.patches._calibration import anomaly_scores, calibrate
 
@@ -57,7 +58,7 @@ def first_pixel():
 def clock(monkeypatch):
     """A clock that moves a second each time it is read."""
     ticks = itertools.count()
-    monkeypatch.setattr(_stream, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    monkeypatch.setattr(schedule, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
     return ticks
 
 
@@ -144,15 +145,15 @@ def test_inertia_and_momentum_improve_a_wide_model_on_a_photograph(monkeypatch):
         return model.set_params(random_state=0).fit(photograph).score(photograph)
 
     paced = score()
-    monkeypatch.setattr(_stream, "_INERTIA", 0)
-    monkeypatch.setattr(_stream, "_MOMENTUM", 0)
+    monkeypatch.setattr(schedule, "_INERTIA", 0)
+    monkeypatch.setattr(schedule, "_MOMENTUM", 0)
     assert paced > score() + 0.3
 
 
 @pytest.mark.parametrize("patch_size", [2, 8, 16, 32])
 @pytest.mark.parametrize("seconds", [1, 60, 3600, 1e5, 1e8])
 def test_every_default_model_is_within_the_limits(patch_size, seconds):
-    model = _stream.default_estimator(patch_size, _stream.Budget.of(None, seconds))
+    model = _stream.default_estimator(patch_size, Budget.of(None, seconds))
     check_paths(model.layer_sizes, patch_size**2 - 1, 8)
 
 

@@ -1,0 +1,171 @@
+"""The E-step and the scoring of a Deep GMM, on blocks of rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from deepmix.mixture._deep import path_kernels as kernels
+from deepmix.mixture._deep.layers import Layers
+from deepmix.mixture._deep.paths import Paths, Trial, dense_rows
+from deepmix.mixture._deep.search import best_of, coordinate_ascent, shortlist
+from deepmix.mixture._engine.moments import Additive, Moments, listed_moments
+from deepmix.mixture._engine.posteriors import softmax
+from deepmix.mixture._engine.rows import Block
+
+# Nats below a row's best code, past which a term is lost in the rounding of each type.
+_FLOAT64_MARGIN, _FLOAT32_MARGIN = 32.0, 17.0
+_SHORTLIST_FLOOR = 0.01  # Posteriors that a shortlisted E-step drops.
+_SOFT_FLOOR = 1e-13
+_MAX_ENTRIES = 2**20
+
+
+class Search(NamedTuple):
+    assignment: str
+    n_restarts: int
+    shortlist: int | None
+
+
+@dataclass(frozen=True)
+class PathStatistics(Additive):
+    moments: Moments  # of each path; rows weigh their expected 1 / scale^2
+    counts: np.ndarray  # (n_symmetries, n_paths)
+    scale_counts: np.ndarray  # (N_0, n_scales)
+    scale_distances: np.ndarray  # (n_scales,)
+    objective: float
+
+
+class _Entries(NamedTuple):
+    """Posteriors as a list."""
+
+    rows: np.ndarray
+    codes: np.ndarray
+    distances: np.ndarray
+    weights: np.ndarray
+
+
+def _search_rows(paths: Paths, size: int) -> int:
+    """Rows to search at once: enough to fill each path's matrix product, in bounded memory."""
+    width = max(size * paths.n_lower, paths.model.sizes[0] // 2)
+    copies = len(paths.model.symmetries) * paths.model.n_features
+    return int(np.clip(min(2**20 // width, 2**22 // copies), 16, 16_384))
+
+
+class Expectation:
+    """The E-step. Coordinate ascent carries each row's code to the next pass."""
+
+    def __init__(self, model: Layers, noise: np.ndarray, search: Search, in_float32: bool) -> None:
+        self.paths, self.search = Paths(model, in_float32, noise), search
+        self.climbs = search.assignment == "coordinate" and len(model.sizes) > 1
+        if self.climbs:
+            self.piece_rows = _search_rows(self.paths, 1)
+        elif search.shortlist is None:
+            self.piece_rows = dense_rows(len(self.paths.offsets))
+        else:
+            self.piece_rows = _search_rows(self.paths, search.shortlist)
+        self.block_rows = max(8192, 16 * self.paths.count)
+
+    def __call__(self, block: Block) -> tuple[PathStatistics, np.ndarray | None]:
+        n, total, pending = len(block.X), None, []
+        scores = np.empty(n)
+        carried = np.empty(n, np.min_scalar_type(len(self.paths.offsets))) if self.climbs else None
+        pieces = -(-n // self.piece_rows)
+        for piece in range(pieces):
+            span = slice(n * piece // pieces, n * (piece + 1) // pieces)
+            warm = None if block.carried is None else block.carried[span]
+            entries, scores[span] = self._assign(block.X[span], warm)
+            pending.append(entries._replace(rows=entries.rows + span.start))
+            if carried is not None:
+                carried[span] = entries.codes
+            if span.stop == n or sum(len(e.rows) for e in pending) > _MAX_ENTRIES:
+                joined = _Entries(*map(np.concatenate, zip(*pending, strict=True)))
+                part = self._statistics(block, joined, block.total(scores) if span.stop == n else 0)
+                total, pending = part if total is None else total + part, []
+        assert total is not None
+        return total, carried
+
+    def _assign(self, X: np.ndarray, warm: np.ndarray | None) -> tuple[_Entries, np.ndarray]:
+        assignment, n_restarts, size = self.search
+        floor = _SOFT_FLOOR if size is None else _SHORTLIST_FLOOR
+        margin = -np.log(floor) if assignment == "soft" else 0.0
+        if self.climbs:
+            trial = coordinate_ascent(self.paths, X, n_restarts, warm)
+        elif size is None:
+            trial = self.paths.all(X, margin)
+        else:
+            trial = shortlist(self.paths, X, size, margin)
+        if assignment != "soft":
+            codes, distances, joint = (values[0] for values in best_of(trial))
+            return _Entries(np.arange(len(X)), codes, distances, np.ones(len(X))), joint
+        posteriors, scores = softmax(trial.joint)
+        kept = np.divmod(np.flatnonzero(posteriors > min(floor, 0.5 / len(posteriors))), len(X))
+        rows, weights = kept[1], posteriors[kept]
+        weights /= np.bincount(rows, weights)[rows]
+        return _Entries(rows, trial.codes[kept], trial.distances[kept], weights), scores
+
+    def _statistics(self, block: Block, entries: _Entries, objective: float) -> PathStatistics:
+        paths, symmetries, X = self.paths, self.paths.model.symmetries, block.X
+        rows, codes, distances, weights = entries
+        if block.weights is not None:
+            weights = weights * block.weights[rows]
+        factors, scale_counts, scale_distances = kernels.scale_posteriors(
+            distances.astype(np.float64), paths.tops[codes], weights, paths.slopes, paths.intercepts
+        )
+        symmetry, chosen = np.divmod(codes, paths.count)
+        if not symmetries.trivial:  # Turn back only the rows that each symmetry explains.
+            used = np.zeros((len(symmetries), len(X)), bool)
+            used[symmetry, rows] = True
+            rows = np.cumsum(used)[symmetry * len(X) + rows] - 1
+            pairs = zip(used, symmetries.inverses, strict=True)
+            X = np.concatenate([X[mask] @ inverse.T for mask, inverse in pairs])
+        moments = listed_moments(X, rows, chosen, weights * factors, paths.count)
+        counts = np.bincount(codes, weights, len(paths.offsets)).reshape(len(symmetries), -1)
+        return PathStatistics(moments, counts, scale_counts, scale_distances, objective)
+
+
+class Scoring:
+    """Applies the method named by ``output`` to blocks."""
+
+    def __init__(
+        self,
+        model: Layers,
+        in_float32: bool,
+        output: str,
+        label_layer: int | None,
+        size: int | None,
+    ) -> None:
+        self.paths, self.output = Paths(model, in_float32), output
+        self.label_layer, self.size = label_layer, size
+        self.block_rows = (
+            dense_rows(len(self.paths.offsets)) if size is None else _search_rows(self.paths, size)
+        )
+
+    def __call__(self, block: Block) -> np.ndarray:
+        return getattr(self, self.output)(block)
+
+    def scores(self, block: Block) -> np.ndarray:
+        return softmax(self._trial(block.X).joint, normalise=False)[1]
+
+    def posteriors(self, block: Block) -> np.ndarray:
+        posteriors, layer = self._by_path(block.X), self.label_layer
+        if layer is not None:
+            sizes = self.paths.model.sizes
+            shape = (int(np.prod(sizes[:layer])), sizes[layer], -1, len(block.X))
+            posteriors = posteriors.reshape(shape).sum(axis=(0, 2))
+        return posteriors.T
+
+    def labels(self, block: Block) -> np.ndarray:
+        return self.posteriors(block).argmax(axis=1)
+
+    def best_paths(self, block: Block) -> np.ndarray:
+        best = self._by_path(block.X).argmax(axis=0)
+        return np.column_stack(np.unravel_index(best, self.paths.model.sizes))
+
+    def _by_path(self, X: np.ndarray) -> np.ndarray:
+        return softmax(self._trial(X).joint)[0].reshape(-1, self.paths.count, len(X)).sum(axis=0)
+
+    def _trial(self, X: np.ndarray) -> Trial:
+        margin = _FLOAT32_MARGIN if self.paths.in_float32 else _FLOAT64_MARGIN
+        if self.size is None:
+            return self.paths.all(X, margin)
+        return shortlist(self.paths, X, self.size, margin)

@@ -1,0 +1,103 @@
+"""The parameters of a Deep GMM, in the data's own units."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from deepmix._gaussians import Gaussians, Index
+from deepmix.mixture._engine.symmetry import Symmetries
+from deepmix.mixture._parts.components import apply_each
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Layer 0 is the top. A *lower path* is one node of each other layer, numbered in C order."""
+
+    matrices: list[np.ndarray]  # (N_l, d, d)
+    biases: list[np.ndarray]  # (N_l, d)
+    weights: np.ndarray  # of shape sizes
+    scales: np.ndarray  # (n_scales,)
+    scale_weights: np.ndarray  # (N_0, n_scales)
+    symmetries: Symmetries
+    symmetry_weights: np.ndarray  # (n_symmetries,)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.weights.shape
+
+    @property
+    def n_features(self) -> int:
+        return int(self.biases[0].shape[1])
+
+    def node_weights(self, layer: int) -> np.ndarray:
+        return marginal(self.weights, layer)
+
+    def lower_maps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix and the bias of each lower path."""
+        d = self.n_features
+        matrices, biases = np.eye(d)[None], np.zeros((1, d))
+        for A, b in zip(self.matrices[1:], self.biases[1:], strict=True):
+            matrices = (A @ matrices[:, None]).reshape(-1, d, d)
+            biases = (np.einsum("nij,qj->qni", A, biases) + b).reshape(-1, d)
+        return matrices, biases
+
+    def path_means(self) -> np.ndarray:
+        """``(n_paths, d)``."""
+        matrices, biases = self.lower_maps()
+        means = (self.biases[0] @ matrices.mT).transpose(1, 0, 2) + biases
+        return means.reshape(-1, self.n_features)
+
+    def path_roots(self) -> np.ndarray:
+        """The product of each path's matrices, ``(n_paths, d, d)``."""
+        d = self.n_features
+        return (self.lower_maps()[0].reshape(-1, d) @ self.matrices[0]).reshape(-1, d, d)
+
+    def gaussians(self, names: tuple[str, ...]) -> Gaussians:
+        lower = self.lower_maps()[0]
+
+        def covariances(paths: Index, columns: Index) -> np.ndarray:
+            tops, below = np.divmod(np.arange(self.weights.size)[paths], len(lower))
+            roots = lower[:, columns][below] @ self.matrices[0][tops]
+            return roots @ roots.mT
+
+        return Gaussians(
+            self.weights.ravel(),
+            self.path_means(),
+            covariances,
+            scales=self.scales,
+            scale_weights=np.repeat(self.scale_weights, len(lower), axis=0),
+            symmetries=None if self.symmetries.trivial else self.symmetries.matrices,
+            symmetry_weights=self.symmetry_weights,
+            names=names,
+        )
+
+    def sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        """Rows, and the number of each one's path."""
+        paths = rng.choice(self.weights.size, n, p=self.weights.ravel())
+        nodes = np.unravel_index(paths, self.sizes)
+        edges = np.cumsum(self.scale_weights, axis=1)[nodes[0], :-1]
+        scales = self.scales[(rng.uniform(size=(n, 1)) > edges).sum(axis=1)]
+        X = rng.standard_normal((n, self.n_features)) * scales[:, None]
+        for A, b, chosen in zip(self.matrices, self.biases, nodes, strict=True):
+            X = apply_each(A, chosen, X) + b[chosen]
+        symmetry = rng.choice(len(self.symmetries), n, p=self.symmetry_weights)
+        return apply_each(self.symmetries.matrices, symmetry, X), paths
+
+
+def count_parameters(sizes: tuple[int, ...], d: int, n_scales: int, n_symmetries: int) -> int:
+    """A top matrix counts as a covariance, since only its square matters."""
+    top, *lower = sizes
+    maps = top * (d * (d + 1) // 2 + d) + sum(lower) * (d * d + d)
+    return maps + math.prod(sizes) - 1 + (top + 1) * (n_scales - 1) + n_symmetries - 1
+
+
+def marginal(values: np.ndarray, axis: int) -> np.ndarray:
+    """The sum over every other axis."""
+    return np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1).sum(axis=1)
+
+
+def chunks(count: int, values_each: int) -> list[slice]:
+    """Slices of a batch of small matrices that stay in cache."""
+    at_once = max(1, 2**16 // values_each)
+    return [slice(start, start + at_once) for start in range(0, count, at_once)]

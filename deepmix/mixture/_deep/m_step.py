@@ -1,0 +1,99 @@
+"""The M-step of a Deep GMM, as pure functions."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from deepmix.mixture._deep.e_step import PathStatistics
+from deepmix.mixture._deep.layer_fit import LayerLoss, fit_layers
+from deepmix.mixture._deep.layers import Layers, chunks
+from deepmix.mixture._deep.prior import SCALE_SHARE, Prior
+from deepmix.mixture._engine.moments import Moments, diagonals
+
+_SCALE_RANGE = (1e-3, 1e3)
+
+
+def maximise(
+    statistics: PathStatistics,
+    old: Layers,
+    prior: Prior,
+    max_iter: int,
+    n_jobs: int | None,
+    step_size: float,
+    inertia: float = 0.0,
+) -> Layers:
+    """The next parameters; ``statistics`` is used up.
+
+    Below 1, ``step_size`` mixes the statistics with those that ``old`` itself expects, and each top
+    node adds ``inertia`` more rows of its own. The prior then takes the batch's share, so that it
+    weighs against all the rows that the model remembers.
+    """
+    diagonals(statistics.moments.scatter)[...] += statistics.moments.weights[:, None] * prior.noise
+    rows, shares = statistics.counts.sum(), old.weights.reshape(old.sizes[0], -1)
+    remembered = shares * (rows * (1 - step_size) / step_size)
+    held = shares * (inertia / shares.sum(axis=1, keepdims=True))
+    if step_size < 1 or inertia:
+        _add_expected_moments(statistics.moments, old, remembered + held)
+        statistics = _with_expected_counts(statistics, old, remembered)
+        prior = prior.scaled(rows / (rows / step_size + held.sum()))
+    counts = statistics.counts.sum(axis=0)
+    loss = LayerLoss(statistics.moments, counts + held.ravel(), old, prior, n_jobs)
+    matrices, biases = fit_layers(loss, max_iter)
+    weights = _shares(counts, prior.pseudo_count(len(counts), old.sizes[0]))
+    return replace(
+        old,
+        matrices=matrices,
+        biases=biases,
+        weights=weights.reshape(old.sizes),
+        scales=_scales(statistics, old),
+        scale_weights=_shares(
+            statistics.scale_counts, prior.pseudo_count(len(old.scales)) * SCALE_SHARE
+        ),
+        symmetry_weights=_shares(
+            statistics.counts.sum(axis=1), prior.pseudo_count(len(old.symmetries))
+        ),
+    )
+
+
+def _shares(counts: np.ndarray, extra: float) -> np.ndarray:
+    counts = np.maximum(counts + extra, 1e-15 * counts.sum() / counts.size)
+    return counts / counts.sum(axis=-1, keepdims=True)
+
+
+def _scales(statistics: PathStatistics, old: Layers) -> np.ndarray:
+    """The matrices correct the overall size at the same time, so that is left out of this move."""
+    counts = statistics.scale_counts.sum(axis=0)
+    used = (counts > 1e-9 * counts.sum()) & (statistics.scale_distances > 0)
+    if used.sum() < 2:
+        return old.scales
+    moves = np.zeros(len(counts))
+    best = np.sqrt(statistics.scale_distances[used] / (old.n_features * counts[used]))
+    moves[used] = np.log(best / old.scales[used])
+    return np.clip(old.scales * np.exp(moves - counts @ moves / counts.sum()), *_SCALE_RANGE)
+
+
+def _add_expected_moments(moments: Moments, model: Layers, counts: np.ndarray) -> None:
+    """Add what the model expects of ``counts (N_0, n_lower)`` of each path's own rows."""
+    d, top, lower = model.n_features, model.sizes[0], model.lower_maps()[0]
+    weights = counts * (model.scale_weights @ model.scales**-2)[:, None]
+    means = model.path_means().reshape(top, -1, d)
+    for part in chunks(top, lower.size):  # In place: the scatter of all paths is large.
+        roots = (lower.reshape(-1, d) @ model.matrices[0][part]).reshape(-1, d, d)
+        roots *= np.sqrt(counts[part]).reshape(-1, 1, 1)
+        expected = Moments(weights[part].ravel(), means[part].reshape(-1, d), roots @ roots.mT)
+        span = slice(part.start * len(lower), part.stop * len(lower))
+        arrays = moments.weights[span], moments.means[span], moments.scatter[span]
+        both = Moments(*arrays) + expected
+        arrays[0][:], arrays[1][:], arrays[2][:] = both.weights, both.means, both.scatter
+
+
+def _with_expected_counts(
+    statistics: PathStatistics, model: Layers, counts: np.ndarray
+) -> PathStatistics:
+    d, scale_counts = model.n_features, counts.sum(axis=1)[:, None] * model.scale_weights
+    return replace(
+        statistics,
+        counts=statistics.counts + model.symmetry_weights[:, None] * counts.ravel(),
+        scale_counts=statistics.scale_counts + scale_counts,
+        scale_distances=statistics.scale_distances + scale_counts.sum(axis=0) * d * model.scales**2,
+    )

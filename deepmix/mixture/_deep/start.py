@@ -1,0 +1,74 @@
+"""The start of a Deep GMM: one layer, and the prior that suits it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from deepmix.mixture._deep.layers import Layers
+from deepmix.mixture._deep.prior import Prior, typical_root
+from deepmix.mixture._engine.rows import Block, Rows
+from deepmix.mixture._engine.symmetry import Symmetries
+from deepmix.mixture._flat import start as flat
+from deepmix.mixture._parts.components import Components
+from deepmix.mixture._parts.covariance import COVARIANCE_TYPES
+from deepmix.mixture._parts.partition import sample_size
+from deepmix.mixture._parts.regularise import Regulariser, column_resolution
+
+_WIDEST_START = 32  # A wider top layer grows by splitting.
+
+
+@dataclass
+class Starter:
+    """The first start sets ``prior``. Later ones share it, so that their objectives compare."""
+
+    top_size: int
+    n_scales: int
+    symmetries: Symmetries
+    strength: float
+    reg_covar: float | str
+    seed: np.random.RandomState
+    n_iter: int  # so far: each batch of a stream must draw differently
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Draws the sample of the latest start, and the splits that follow it."""
+        return np.random.default_rng([self.seed.randint(2**31), self.n_iter])
+
+    def start(self, rows: Rows) -> Layers:
+        vars(self).pop("rng", None)
+        size, d = min(self.top_size, _WIDEST_START), rows.n_features
+        sample = rows.sample(sample_size(size, d), self.rng)
+        self.resolution = column_resolution(sample.X)
+        if not self.symmetries.trivial:
+            sample = sample._replace(X=sample.X @ self.symmetries.inverses[0].T)
+        top = self._gaussians(sample, size)
+        if not hasattr(self, "prior"):  # Parts with few rows would understate a covariance.
+            parts = min(size, max(1, len(sample.X) // (5 * (d + 1))))
+            self.prior = self._prior(top if parts == size else self._gaussians(sample, parts))
+        return Layers(
+            [top.roots],
+            [top.means],
+            top.weights,
+            *_first_scales(self.n_scales, size, d),
+            self.symmetries,
+            np.full(len(self.symmetries), 1 / len(self.symmetries)),
+        )
+
+    def _gaussians(self, sample: Block, k: int) -> Components:
+        kind, regulariser = COVARIANCE_TYPES["full"], Regulariser("auto", self.resolution)
+        return flat.Starter(sample, k, kind, regulariser, "auto", self.seed).start(flat.Given())
+
+    def _prior(self, parts: Components) -> Prior:
+        regulariser = Regulariser(self.reg_covar, self.resolution)
+        noise = regulariser.amount(parts.weights, parts.means, parts.variances())
+        root = typical_root(parts.covariances, parts.weights)
+        return Prior(self.strength, parts.weights @ parts.means, root, noise)
+
+
+def _first_scales(n_scales: int, top_size: int, d: int) -> tuple[np.ndarray, np.ndarray]:
+    """Neighbouring scales overlap more, and so can lie further apart, in few dimensions."""
+    places = np.linspace(-1, 1, n_scales) if n_scales > 1 else np.zeros(1)
+    reach = min(1.8, (n_scales - 1) / 2 * min(0.7, 2.4 / np.sqrt(d)))
+    shares = np.exp(-2 * places**2)
+    return np.exp(reach * places), np.tile(shares / shares.sum(), (top_size, 1))

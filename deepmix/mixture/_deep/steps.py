@@ -1,0 +1,81 @@
+"""EM for a Deep GMM."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from deepmix.mixture._deep.e_step import Expectation, PathStatistics, Search
+from deepmix.mixture._deep.growth import grow, revive
+from deepmix.mixture._deep.layers import Layers, marginal
+from deepmix.mixture._deep.m_step import maximise
+from deepmix.mixture._deep.prior import Prior
+from deepmix.mixture._deep.start import Starter
+from deepmix.mixture._engine.driver import Expected, Sizes, Steps
+from deepmix.mixture._engine.rows import Rows
+
+
+@dataclass
+class DeepSteps(Steps[Layers]):
+    rows: Rows
+    sizes: Sizes  # to grow to
+    search: Search
+    m_step_max_iter: int
+    n_jobs: int | None
+    starter: Starter
+    resumed_prior: Prior | None = None
+
+    settling = 5
+
+    @property
+    def prior(self) -> Prior:
+        return self.resumed_prior or self.starter.prior
+
+    def start(self) -> Layers:
+        return self.starter.start(self.rows)
+
+    def expect(self, model: Layers, carried: Any = None) -> Expected:
+        make_job = partial(Expectation, model, self.prior.noise, self.search, self.rows.in_float32)
+        statistics, carried = self.rows.total(make_job, carried)
+        total = statistics.objective - self.prior.penalty(model)
+        if not np.isfinite(total):
+            raise ValueError("Some rows have zero density on every path. Rescale X, or refit.")
+        return Expected(statistics, float(total / statistics.counts.sum()), carried)
+
+    def maximise(self, model: Layers, statistics: PathStatistics, step_size: float) -> Layers:
+        return maximise(statistics, model, self.prior, self.m_step_max_iter, self.n_jobs, step_size)
+
+    def stages(self, model: Layers) -> list[Sizes]:
+        """Double the top layer, then fill each lower one."""
+        start, sizes = model.sizes, self.sizes
+        stages = [start]
+        while stages[-1][0] < sizes[0]:
+            stages.append((min(2 * stages[-1][0], sizes[0]), *start[1:]))
+        for depth in range(2, len(sizes) + 1):
+            if (stage := (*sizes[:depth], *start[depth:])) != stages[-1]:
+                stages.append(stage)
+        return stages
+
+    def grow(self, model: Layers, sizes: Sizes) -> Layers | None:
+        return None if sizes == model.sizes else grow(model, sizes, self.prior, self.starter.rng)
+
+    def revive(self, model: Layers, statistics: PathStatistics, batch: bool) -> Layers | None:
+        """A node is dead if it holds under half a row, and under 1% of an even share.
+
+        In a stream, both a large batch and the model must neglect it.
+        """
+        counts, revived = statistics.counts.sum(axis=0).reshape(model.sizes), None
+        if batch:
+            if self.rows.n_rows < 100 * max(model.sizes):
+                return None
+            counts = np.maximum(counts, 0.02 * model.weights * counts.sum())
+        for layer, size in enumerate(model.sizes):
+            dead = np.flatnonzero(marginal(counts, layer) < min(0.5, 0.01 * counts.sum() / size))
+            if len(dead):
+                revived = revive(revived or model, layer, dead, self.prior, self.starter.rng)
+        return revived
+
+    def retreat(self, model: Layers, earlier: Layers) -> Layers | None:
+        """Moving the scales together with the matrices is not sure to gain. Without, it is."""
+        return replace(model, scales=earlier.scales) if len(model.scales) > 1 else None

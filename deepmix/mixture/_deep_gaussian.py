@@ -1,0 +1,332 @@
+"""The Deep GMM estimator."""
+
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from deepmix._checks import check_amount, check_choice, check_integer
+from deepmix._gaussians import Gaussians
+from deepmix._state import Fields
+from deepmix.mixture._base import STREAM_HISTORY, Mixture
+from deepmix.mixture._deep.layers import Layers, count_parameters
+from deepmix.mixture._deep.prior import Prior
+from deepmix.mixture._deep.settings import (
+    MAX_SCALES,
+    MAX_VALUES,
+    check_layer_sizes,
+    check_paths,
+    check_symmetries,
+)
+from deepmix.mixture._deep.start import Starter
+from deepmix.mixture._engine.driver import Run, Steps
+from deepmix.mixture._engine.progress import Bar, Progress
+from deepmix.mixture._engine.rows import JobFactory, Rows
+from deepmix.mixture._engine.symmetry import Symmetries
+from deepmix.mixture._gaussian import GaussianMixture
+from deepmix.mixture._parts.regularise import Regulariser
+from deepmix.mixture._saved import DEEP_FIELDS, check_deep
+
+_LOAD = 4  # With fewer rows a parameter than this, the "auto" prior grows stronger.
+
+
+class DeepGaussianMixture(Mixture):
+    """Layers of affine maps over a standard normal: one Gaussian for each path through them.
+
+    Parameters
+    ----------
+    layer_sizes : tuple of int, default=(4, 2)
+        Nodes in each layer, from the top (the latent side) down. Raising them before a warm
+        ``fit`` or a ``partial_fit`` grows the fitted model by splitting its heaviest nodes.
+    assignment : {"coordinate", "hard", "soft"}, default="coordinate"
+        How training gives rows to paths: the best one by coordinate ascent, the best of all, or
+        all of them by their posteriors.
+    n_restarts : int, default=3
+        Starts of coordinate ascent in each E-step, besides the row's last path.
+    shortlist : int, optional
+        In "soft" and "hard" training, try only the paths under each row's ``shortlist`` most
+        likely pairs of top node and symmetry. Much faster, but the objective may then fall.
+    n_scales : int, default=1
+        Learned scalars that multiply the latent vector, which model contrast and heavy tails.
+    symmetries : array-like of shape (n_symmetries, n_features, n_features), optional
+        Invertible matrices, one of which acts after the last layer. Include the identity.
+    label_layer : int, optional
+        The layer whose nodes are the labels. By default the paths are, in C order.
+    prior_strength : float or "auto", default="auto"
+        The prior's weight in rows; 0 is maximum likelihood. "auto" is ``n_features + 2``, and
+        more in proportion where there are fewer than 4 rows a parameter.
+    reg_covar : float or "auto", default="auto"
+        Variance added to each column, as in `GaussianMixture`.
+    max_iter : int, default=100
+        The most EM iterations, growth included. The fitted model always has its full size.
+    m_step_max_iter : int, default=1000
+        The most L-BFGS-B iterations in an M-step. It stops sooner once its gains are small.
+    tol : float, default=1e-3
+        EM stops when the objective, in nats a row, changes by less.
+    n_init : int, default=1
+        The number of starts; the fit with the best objective is kept.
+    warm_start : bool, default=False
+        Whether ``fit`` goes on from the fitted model.
+    n_jobs : int, optional
+        Threads, as in joblib. None uses as many as BLAS would. Results do not depend on it.
+    random_state : int, RandomState or None
+        Seeds the start, the splits and ``sample``.
+    verbose : int, default=0
+        Above 0, fitting and scoring show a progress bar.
+
+    Attributes
+    ----------
+    layer_matrices_ : list of ndarray of shape (layer_sizes[l], n_features, n_features)
+    layer_biases_ : list of ndarray of shape (layer_sizes[l], n_features)
+        Node ``i`` of layer ``l`` maps ``h`` to ``layer_matrices_[l][i] @ h + layer_biases_[l][i]``.
+    weights_ : ndarray of shape layer_sizes
+        The probability of each path.
+    scales_ : ndarray of shape (n_scales,)
+    scale_weights_ : ndarray of shape (layer_sizes[0], n_scales)
+    symmetry_weights_ : ndarray of shape (n_symmetries,)
+    history_ : list of dict
+        For each iteration: the penalised ``objective`` in nats a row, ``layer_sizes``, ``seconds``
+        of training so far, and an ``event``, which is None, "grew" or "revived".
+    n_iter_ : int
+    converged_ : bool
+    """
+
+    history_: list[dict[str, Any]]
+
+    _saved = DEEP_FIELDS
+    _optional = ("feature_names",)
+
+    def __init__(
+        self,
+        layer_sizes: tuple[int, ...] = (4, 2),
+        *,
+        assignment: str = "coordinate",
+        n_restarts: int = 3,
+        shortlist: int | None = None,
+        n_scales: int = 1,
+        symmetries: Any = None,
+        label_layer: int | None = None,
+        prior_strength: float | str = "auto",
+        reg_covar: float | str = "auto",
+        max_iter: int = 100,
+        m_step_max_iter: int = 1000,
+        tol: float = 1e-3,
+        n_init: int = 1,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.layer_sizes = layer_sizes
+        self.assignment = assignment
+        self.n_restarts = n_restarts
+        self.shortlist = shortlist
+        self.n_scales = n_scales
+        self.symmetries = symmetries
+        self.label_layer = label_layer
+        self.prior_strength = prior_strength
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.m_step_max_iter = m_step_max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def score_samples(self, X: Any, shortlist: int | None = None) -> np.ndarray:
+        """The exact log-density of each row, summed over all paths, of shape (n_samples,).
+
+        With ``shortlist``, a faster lower bound: the sum over the paths under each row's
+        ``shortlist`` most likely pairs of top node and symmetry.
+        """
+        if shortlist is not None:
+            check_integer("shortlist", shortlist, 1)
+        return self._map(X, "scores", (), np.float64, shortlist=shortlist)
+
+    def predict_paths(self, X: Any) -> np.ndarray:
+        """The most probable path of each row, of shape (n_samples, n_layers)."""
+        check_is_fitted(self)
+        return self._map(X, "best_paths", (self.weights_.ndim,), np.intp)
+
+    def to_gaussian_mixture(self) -> GaussianMixture:
+        """The same density, with a component for each path, scale and symmetry, in C order."""
+        check_is_fitted(self)
+        model = self.__deepmix_gaussians__()
+        if model.count > (limit := MAX_VALUES // model.n_features**2):
+            raise ValueError(
+                f"This model has {model.count:,} Gaussians, and a flat mixture of "
+                f"{model.n_features} columns is limited to {limit:,}. Score with the deep model "
+                "itself, or fit a smaller mixture to its samples."
+            )
+        flat = GaussianMixture.from_parameters(*model.flatten())
+        if hasattr(self, "feature_names_in_"):
+            flat.feature_names_in_ = self.feature_names_in_
+        return flat.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
+
+    def __deepmix_gaussians__(self) -> Gaussians:
+        return self._layers().gaussians(tuple(getattr(self, "feature_names_in_", ())))
+
+    def _check_state(self, fields: Fields) -> None:
+        check_deep(fields)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        sizes = check_layer_sizes(self.layer_sizes)
+        check_paths(sizes)
+        self._label_layer(len(sizes))
+        check_choice("assignment", self.assignment, ("coordinate", "hard", "soft"))
+        check_integer("n_restarts", self.n_restarts, 1)
+        check_integer("n_scales", self.n_scales, 1)
+        check_integer("m_step_max_iter", self.m_step_max_iter, 1)
+        check_amount("prior_strength", self.prior_strength, auto=True)
+        if self.n_scales > MAX_SCALES:
+            raise ValueError(f"n_scales is limited to {MAX_SCALES}; got {self.n_scales}.")
+        if self.shortlist is not None:
+            check_integer("shortlist", self.shortlist, 1)
+            if self.assignment == "coordinate":
+                raise ValueError('shortlist needs assignment="soft" or "hard".')
+
+    def _label_layer(self, depth: int) -> int | None:
+        layer = self.label_layer
+        if layer is not None and not (isinstance(layer, Integral) and -depth <= layer < depth):
+            raise ValueError(f"label_layer must be None or from 0 to {depth - 1}; got {layer!r}.")
+        return None if layer is None else layer % depth
+
+    def _n_nodes(self) -> int:
+        return max(self.layer_sizes)
+
+    @property
+    def _n_features_out(self) -> int:
+        layer = self._label_layer(self.weights_.ndim)
+        return self.weights_.size if layer is None else self.weights_.shape[layer]
+
+    def _progress(self) -> Progress:
+        return Bar()
+
+    def _first_iterations(self) -> int:
+        return 2 + 4 * len(self._sizes())
+
+    def _learn_paced(
+        self,
+        X: np.ndarray,
+        step_size: float,
+        inertia: float = 0.0,
+        momentum: float = 0.0,
+        earlier: Layers | None = None,
+    ) -> Layers | None:
+        """`partial_fit` with `PacedSteps`. Returns the ``earlier`` of the next batch: the model
+        that this one began from, or None if it added or replaced nodes."""
+        from deepmix.mixture._deep.schedule import PacedSteps
+
+        before = self._layers() if self.__sklearn_is_fitted__() else None
+        pace = {"inertia": inertia, "momentum": momentum, "earlier": earlier}
+        run = self._learn_batch(X, None, step_size, lambda steps: PacedSteps(**vars(steps) | pace))
+        return None if run.iterations[-1].event else before
+
+    def _sizes(self) -> tuple[int, ...]:
+        return check_layer_sizes(self.layer_sizes)
+
+    def _em_steps(self, rows: Rows, resumed: Layers | None) -> Steps:
+        from deepmix.mixture._deep.e_step import Search
+        from deepmix.mixture._deep.steps import DeepSteps
+
+        d, sizes, prior = rows.n_features, self._sizes(), None
+        symmetries = check_symmetries(self.symmetries, d)
+        check_paths(sizes, d, len(symmetries))
+        strength = self.prior_strength
+        if isinstance(strength, str):
+            count = count_parameters(sizes, d, self.n_scales, len(symmetries))
+            strength = (d + 2) * max(1.0, _LOAD * count / self._weight_seen)
+        if resumed is not None:
+            noise = self._noise
+            if self.reg_covar != self._noise_setting:
+                regulariser = Regulariser(self.reg_covar, self._resolution)
+                noise = regulariser.amount(resumed.weights.ravel(), *self._path_spreads())
+            prior = Prior(strength, self._prior_centre, self._prior_root, noise)
+        seed, n_iter = check_random_state(self.random_state), self.n_iter_ if resumed else 0
+        starter = Starter(
+            sizes[0], self.n_scales, symmetries, strength, self.reg_covar, seed, n_iter
+        )
+        search = Search(self.assignment, self.n_restarts, self.shortlist)
+        return DeepSteps(rows, sizes, search, self.m_step_max_iter, self.n_jobs, starter, prior)
+
+    def _resumed(self) -> Layers:
+        model, sizes = self._layers(), self._sizes()
+        symmetries = check_symmetries(self.symmetries, model.n_features)
+        shrunk = len(sizes) < len(model.sizes) or any(map(int.__lt__, sizes, model.sizes))
+        for name, changed in [
+            (f"layer_sizes can only grow, but went from {model.sizes} to {sizes}", shrunk),
+            ("n_scales changed", self.n_scales != len(model.scales)),
+            ("symmetries changed", not np.array_equal(symmetries.matrices, self._symmetries)),
+        ]:
+            if changed:
+                raise ValueError(
+                    f"{name}, so the fitted model cannot go on training. Set it back, or call fit "
+                    "with warm_start=False."
+                )
+        return model
+
+    def _adopt(self, run: Run, continues_stream: bool) -> None:
+        steps: Any = run.steps
+        model, prior = run.model, steps.prior
+        if steps.resumed_prior is None:
+            self._resolution = steps.starter.resolution
+        self.layer_matrices_ = [np.ascontiguousarray(A) for A in model.matrices]
+        self.layer_biases_ = [np.ascontiguousarray(b) for b in model.biases]
+        self.weights_, self.scales_ = model.weights, model.scales
+        self.scale_weights_, self.symmetry_weights_ = model.scale_weights, model.symmetry_weights
+        self._symmetries = model.symmetries.matrices
+        self._prior_centre, self._prior_root = prior.centre, prior.root
+        self._noise, self._noise_setting = prior.noise, self.reg_covar
+        earlier = self.history_[1 - STREAM_HISTORY :] if continues_stream else []
+        elapsed = earlier[-1]["seconds"] if earlier else 0.0
+        self.history_ = earlier + [
+            {
+                "objective": i.objective,
+                "layer_sizes": i.sizes,
+                "event": i.event,
+                "seconds": elapsed + i.seconds,
+            }
+            for i in run.iterations
+        ]
+
+    def _layers(self) -> Layers:
+        return Layers(
+            [np.asarray(A, np.float64) for A in self.layer_matrices_],
+            [np.asarray(b, np.float64) for b in self.layer_biases_],
+            self.weights_,
+            self.scales_,
+            self.scale_weights_,
+            Symmetries(self._symmetries),
+            self.symmetry_weights_,
+        )
+
+    def _job(self, rows: Rows, output: str, shortlist: int | None = None) -> JobFactory:
+        from deepmix.mixture._deep.e_step import Scoring
+
+        layer = self._label_layer(self.weights_.ndim)
+        return partial(Scoring, self._layers(), rows.in_float32, output, layer, shortlist)
+
+    def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        X, paths = self._layers().sample(n, rng)
+        layer = self._label_layer(self.weights_.ndim)
+        return X, paths if layer is None else np.unravel_index(paths, self.weights_.shape)[layer]
+
+    def _n_parameters(self) -> int:
+        extras = len(self.scales_), len(self.symmetry_weights_)
+        return count_parameters(self.weights_.shape, self.n_features_in_, *extras)
+
+    def _path_spreads(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means and variances of the paths."""
+        model = self._layers()
+        roots = model.path_roots()
+        return model.path_means(), np.einsum("pij,pij->pi", roots, roots)
+
+    def _warn_of_collapse(self) -> None:
+        regulariser = Regulariser(self.reg_covar, self._resolution)
+        regulariser.warn_of_collapse(self.weights_.ravel(), *self._path_spreads())

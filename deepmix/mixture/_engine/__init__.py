@@ -1,0 +1,1 @@
+"""Rows in, statistics out: blocks, distances, posteriors and moments, and the EM driver."""

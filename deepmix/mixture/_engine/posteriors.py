@@ -1,0 +1,47 @@
+"""Posteriors from joint log-densities."""
+
+import numpy as np
+
+_SMALL = 2**17  # Below it numpy is quick enough, and a small fit never has to load numba.
+# Posteriors below exp(floor) become 0. Training's floor keeps subnormals out of the statistics.
+EXACT_FLOOR = -700.0
+TRAINING_FLOOR = -200.0
+
+
+def softmax(
+    values: np.ndarray,
+    slope: float = 1.0,
+    offsets: np.ndarray | None = None,
+    *,
+    floor: float = EXACT_FLOOR,
+    normalise: bool = True,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Posteriors ``(k, n)`` and log-densities ``(n,)`` from ``offsets + slope * values``.
+
+    ``values`` is overwritten. Without ``normalise`` only the log-densities are of use.
+    """
+    values = np.ascontiguousarray(values, dtype=np.float64)
+    offsets = np.zeros(len(values)) if offsets is None else offsets
+    if values.size >= _SMALL // 4:
+        from deepmix.mixture._engine import kernels
+
+        return values, kernels.softmax(values, slope, offsets, floor, normalise)
+    values *= slope
+    values += offsets[:, None]
+    top = np.maximum(values.max(axis=0), -1.7e308)
+    values -= top
+    values[values <= floor] = -np.inf
+    np.exp(values, out=values)
+    sums = values.sum(axis=0)
+    values /= sums
+    return values, top + np.log(sums)
+
+
+def is_small(n_rows: int, n_components: int, n_features: int) -> bool:
+    """Whether plain numpy should do this block."""
+    return n_rows * n_components * n_features < _SMALL
+
+
+def log_of(weights: np.ndarray) -> np.ndarray:
+    """The logarithm, with no warning for a weight of zero."""
+    return np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)

@@ -1,0 +1,180 @@
+"""Rows as a source of blocks. Every pass over the data is a job applied to each block.
+
+A job comes from a picklable factory that holds the model's parameters, so that a cluster ships the
+parameters and not the tables derived from them.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from deepmix._threads import thread_map
+
+MAX_MAGNITUDE = 1e100  # Squares of differences, over variances, must stay finite.
+_MAX_BLOCK_VALUES = 2**22
+
+
+class Block(NamedTuple):
+    X: np.ndarray  # (n, d): a float64 copy
+    weights: np.ndarray | None
+    complete: bool  # no NaN
+    carried: np.ndarray | None  # what the last pass left for these rows
+
+    def total(self, values: np.ndarray) -> float:
+        """The weighted sum of one value a row. Rows of weight zero do not count at all."""
+        if self.weights is None:
+            return float(values.sum())
+        return float(self.weights @ np.where(self.weights > 0, values, 0.0))
+
+
+class Job(Protocol):
+    block_rows: int
+
+    def __call__(self, block: Block) -> Any: ...
+
+
+JobFactory = Callable[[], Job]
+
+
+class Summed:
+    """Adds up a job's one number a row, block by block, with no array of them."""
+
+    def __init__(self, make_job: JobFactory) -> None:
+        self.job = make_job()
+        self.block_rows = self.job.block_rows
+
+    def __call__(self, block: Block) -> tuple[float, None]:
+        return block.total(self.job(block)), None
+
+
+def load_block(
+    X: np.ndarray, weights: np.ndarray | None, carried: np.ndarray | None, allow_nan: bool
+) -> Block:
+    """Copy rows to float64 and check them here, so that no check needs a pass of its own."""
+    X = np.array(X, dtype=np.float64, order="C")
+    peak = max(X.max(initial=0.0), -X.min(initial=0.0))
+    complete = not np.isnan(peak)
+    if not complete:
+        if not allow_nan:
+            raise ValueError(
+                "X contains NaN, which only GaussianMixture takes as a missing value. Drop those "
+                "rows, or fill them with GaussianMixture(n_components).fit(X).impute(X)."
+            )
+        peak = np.fmax.reduce(np.abs(X), axis=None)
+    if peak > MAX_MAGNITUDE:
+        raise ValueError(
+            f"X contains infinity or a value past {MAX_MAGNITUDE:g}. Drop those rows, or rescale."
+        )
+    if weights is not None:
+        weights = np.array(weights, dtype=np.float64)
+        if not (np.isfinite(weights).all() and (weights >= 0).all()):
+            raise ValueError("sample_weight must be finite and not negative.")
+    return Block(X, weights, complete, carried)
+
+
+class Rows:
+    """Rows in memory or in a memory map, never copied whole. Blocks run on threads.
+
+    Blocks depend on the data's shape alone and add up in order, so results do not depend on
+    ``n_jobs``.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        weights: Any = None,
+        *,
+        allow_nan: bool = False,
+        n_jobs: int | None = 1,
+    ) -> None:
+        self.X, self.weights, self.allow_nan, self.n_jobs = X, weights, allow_nan, n_jobs
+        self.n_features: int = X.shape[1]
+        self.in_float32: bool = X.dtype == np.float32  # Scores may then use float32 products.
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.X.shape[0])
+
+    def n_positive(self) -> int:
+        """How many rows have a weight above zero."""
+        return self.n_rows if self.weights is None else int(sum(self._count_positive()))
+
+    def total_weight(self) -> float:
+        return float(self.n_rows if self.weights is None else self.weights.sum(dtype=np.float64))
+
+    def total(
+        self, make_job: JobFactory, carried: Any = None, progress: bool = False
+    ) -> tuple[Any, Any]:
+        """Add up a job that gives ``(statistics, something to carry to the next pass)``."""
+        total, kept = None, None
+        for span, (statistics, carry) in self._apply(make_job(), carried, progress):
+            total = statistics if total is None else total + statistics
+            if carry is not None:
+                kept = np.empty(self.n_rows, carry.dtype) if kept is None else kept
+                kept[span] = carry
+        return total, kept
+
+    def map(
+        self, make_job: JobFactory, shape: tuple[int, ...], dtype: type, progress: bool = False
+    ) -> Any:
+        """Join the results of a job that gives an array of ``shape`` for each row."""
+        out: np.ndarray = np.empty((self.n_rows, *shape), dtype)
+        for span, values in self._apply(make_job(), None, progress):
+            out[span] = values
+        return out
+
+    def sample(self, size: int, rng: np.random.Generator) -> Block:
+        """At most ``size`` rows of positive weight, in memory, whatever the blocks."""
+        chosen = self._positive_rows(size, rng)
+        X, weights = self._take(chosen)
+        return load_block(X, weights, None, self.allow_nan)
+
+    def _positive_rows(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        counts = [self.n_rows] if self.weights is None else self._count_positive()
+        n = sum(counts)
+        ranks = np.arange(n) if n <= size else np.sort(rng.choice(n, size, replace=False))
+        if n == self.n_rows:
+            return ranks
+        edges = np.cumsum([0, *counts])
+        cuts = np.searchsorted(ranks, edges)
+        return self._locate(
+            [ranks[a:b] - edge for a, b, edge in zip(cuts, cuts[1:], edges, strict=False)]
+        )
+
+    def _count_positive(self) -> list[int]:
+        return [int(np.count_nonzero(self.weights[span] > 0)) for span in self._spans(2**20)]
+
+    def _locate(self, ranks: list[np.ndarray]) -> np.ndarray:
+        """Row numbers, from the ranks among the positive weights of each counted piece."""
+        pieces = zip(self._spans(2**20), ranks, strict=True)
+        return np.concatenate([s.start + np.flatnonzero(self.weights[s] > 0)[r] for s, r in pieces])
+
+    def _take(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.X[chosen], None if self.weights is None else self.weights[chosen]
+
+    def _spans(self, block_rows: int) -> list[slice]:
+        n = self.n_rows
+        count = -(-n // max(1, min(block_rows, _MAX_BLOCK_VALUES // self.n_features)))
+        count += count > 1 and count % 2  # An even count keeps a pair of threads busy to the end.
+        count = min(count, n)
+        return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
+
+    def _apply(
+        self, job: Job, carried: np.ndarray | None, progress: bool
+    ) -> Iterator[tuple[slice, Any]]:
+        def run(span: slice) -> tuple[slice, Any]:
+            weights, carry = (a if a is None else a[span] for a in (self.weights, carried))
+            return span, job(load_block(self.X[span], weights, carry, self.allow_nan))
+
+        results = thread_map(run, self._spans(job.block_rows), self.n_jobs)
+        return _with_bar(results, self.n_rows) if progress else results
+
+
+def _with_bar(results: Iterator[tuple[slice, Any]], n_rows: int) -> Iterator[tuple[slice, Any]]:
+    from tqdm.auto import tqdm
+
+    with tqdm(total=n_rows, desc="scoring", unit="row", unit_scale=True) as bar:
+        for span, values in results:
+            yield span, values
+            bar.update(span.stop - span.start)

@@ -1,0 +1,110 @@
+"""The E-step and the scoring of a flat Gaussian mixture, on blocks of rows."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from deepmix.mixture._engine.distances import Quadratics
+from deepmix.mixture._engine.moments import Additive, Moments, weighted_moments
+from deepmix.mixture._engine.posteriors import EXACT_FLOOR, TRAINING_FLOOR, softmax
+from deepmix.mixture._engine.rows import Block
+from deepmix.mixture._parts.components import Components
+
+if TYPE_CHECKING:
+    from deepmix.mixture._parts.missing import Incomplete
+
+
+@dataclass(frozen=True)
+class Statistics(Additive):
+    moments: Moments
+    counts: np.ndarray  # (k,)
+    log_likelihood: float
+
+
+@dataclass(frozen=True)
+class Complete:
+    """A block with no NaN, measured as `Incomplete` measures the others."""
+
+    X: np.ndarray
+    distances: np.ndarray  # (k, n)
+    diagonal: bool
+
+    @property
+    def n_observed(self) -> int:
+        return int(self.X.shape[1])
+
+    def marginal(self, energies: np.ndarray) -> np.ndarray:
+        return energies
+
+    def arrange(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    restore = arrange
+
+    def moments(self, weights: np.ndarray, factors: np.ndarray | None = None) -> Moments:
+        weights = weights if factors is None else weights * factors
+        return weighted_moments(self.X, weights, self.diagonal)
+
+
+class GaussianJob:
+    """Applies the method named by ``output`` to blocks."""
+
+    def __init__(self, model: Components, in_float32: bool, output: str) -> None:
+        self.model, self.output, self.offsets = model, output, model.offsets()
+        self.quadratics = Quadratics(
+            model.means, model.whiten(), lambda: model.each(model.roots), in_float32
+        )
+        k, d = model.means.shape
+        # A block's posteriors should stay in cache, but outweigh its statistics.
+        least = max(1024, 100 * d if model.kind.diagonal else 2 * d * d)
+        self.block_rows = max(256, min(16_384, max(2**18 // k, min(least, 2**22 // k))))
+
+    def __call__(self, block: Block) -> object:
+        return getattr(self, self.output)(block)
+
+    def scores(self, block: Block) -> np.ndarray:
+        rows = self._measure(block)
+        return rows.restore(self._softmax(rows, EXACT_FLOOR, normalise=False)[1])
+
+    def posteriors(self, block: Block) -> np.ndarray:
+        rows = self._measure(block)
+        return rows.restore(self._softmax(rows, EXACT_FLOOR)[0]).T
+
+    def labels(self, block: Block) -> np.ndarray:
+        return self.posteriors(block).argmax(axis=1)
+
+    def imputed(self, block: Block) -> np.ndarray:
+        if block.complete:
+            return block.X
+        rows = self._incomplete(block)
+        return rows.restore(rows.filled(self._softmax(rows, EXACT_FLOOR)[0])).T
+
+    def statistics(self, block: Block) -> tuple[Statistics, None]:
+        rows = self._measure(block)
+        weights, scores = self._softmax(rows, TRAINING_FLOOR)
+        if block.weights is not None:
+            weights *= rows.arrange(block.weights)
+        return self._sums(rows, weights, block.total(rows.restore(scores))), None
+
+    def _softmax(
+        self, rows: "Complete | Incomplete", floor: float, normalise: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Posteriors ``(k, n)`` and log-densities ``(n,)``. This may overwrite the distances."""
+        energies = rows.marginal(rows.distances)
+        posteriors, scores = softmax(energies, -0.5, self.offsets, floor=floor, normalise=normalise)
+        return posteriors, scores - rows.n_observed / 2 * np.log(2 * np.pi)
+
+    def _sums(self, rows: "Complete | Incomplete", weights: np.ndarray, total: float) -> Statistics:
+        moments = rows.moments(weights)
+        return Statistics(moments, moments.weights, total)
+
+    def _measure(self, block: Block) -> "Complete | Incomplete":
+        if not block.complete:
+            return self._incomplete(block)
+        return Complete(block.X, self.quadratics(block.X)[0], self.model.kind.diagonal)
+
+    def _incomplete(self, block: Block) -> "Incomplete":
+        from deepmix.mixture._parts.missing import Incomplete
+
+        return Incomplete(block.X, self.model)

@@ -1,0 +1,147 @@
+"""The settings and the fitted attributes that the flat estimators share."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from deepmix._checks import check_choice, check_integer
+from deepmix._gaussians import Gaussians
+from deepmix._state import Fields
+from deepmix.mixture._base import STREAM_HISTORY, Mixture
+from deepmix.mixture._engine.driver import Run
+from deepmix.mixture._engine.progress import Lines, Progress
+from deepmix.mixture._engine.rows import JobFactory, Rows
+from deepmix.mixture._flat.start import METHODS, Given, Starter
+from deepmix.mixture._flat.steps import GaussianSteps
+from deepmix.mixture._parts.components import Components
+from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
+from deepmix.mixture._parts.partition import sample_size
+from deepmix.mixture._parts.regularise import Regulariser, column_resolution
+from deepmix.mixture._saved import FLAT_FIELDS, check_flat
+
+
+class FlatMixture(Mixture):
+    n_components: int
+    init_params: str
+    verbose_interval: int
+    lower_bound_: float
+    lower_bounds_: list[float]
+    _covariance_type: str  # as fitted
+
+    _steps_class: ClassVar[type[GaussianSteps]] = GaussianSteps
+    _saved = FLAT_FIELDS
+    _optional: ClassVar[tuple[str, ...]] = ("feature_names", "column_steps")
+
+    @abstractmethod
+    def _kind(self) -> CovarianceType:
+        """The covariance type that the settings ask for."""
+
+    def __deepmix_gaussians__(self) -> Gaussians:
+        model, names = self._components(), tuple(getattr(self, "feature_names_in_", ()))
+        covariances = model.each(model.covariances)
+        return Gaussians.listed(model.weights, model.means, covariances, names=names)
+
+    def __deepmix_restore__(self, fields: Fields) -> None:
+        super().__deepmix_restore__(fields)
+        self._set_components(self._components())  # The precisions follow from the covariances.
+
+    def _check_state(self, fields: Fields) -> None:
+        check_flat(fields, COVARIANCE_TYPES)
+
+    def _given(self, n_features: int) -> Given:
+        return Given()
+
+    def _fixed(self) -> frozenset[str]:
+        return frozenset()
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_integer("n_components", self.n_components, 1)
+        check_integer("verbose_interval", self.verbose_interval, 1)
+        check_choice("init_params", self.init_params, METHODS)
+
+    def _n_nodes(self) -> int:
+        return self.n_components
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.weights_)
+
+    def _progress(self) -> Progress:
+        return Lines(self.verbose > 1, self.verbose_interval)
+
+    def _last_objective(self) -> float:
+        return self.lower_bound_
+
+    def _em_steps(self, rows: Rows, resumed: Any) -> GaussianSteps:
+        k, size = self.n_components, sample_size(self.n_components, rows.n_features)
+        rng = check_random_state(self.random_state)
+        seed = rng.randint(2**31) if rows.n_rows > size else 0
+        sample = rows.sample(size, np.random.default_rng(seed))
+        if resumed is None or not hasattr(self, "_resolution"):
+            self._resolution = column_resolution(sample.X)
+        regulariser = Regulariser(self.reg_covar, self._resolution)
+        starter = Starter(sample, k, self._kind(), regulariser, self.init_params, rng)
+        given = self._given(rows.n_features)
+        return self._steps_class(rows, regulariser, starter, given, self._fixed())
+
+    def _resumed(self) -> Components:
+        model = self._components()
+        for name, was, now in [
+            ("n_components", len(model.weights), self.n_components),
+            ("covariance_type", model.kind.name, self._kind().name),
+        ]:
+            if was != now:
+                raise ValueError(
+                    f"{name} changed from {was!r} to {now!r}, so the fitted model cannot go on "
+                    "training. Set it back, or call fit with warm_start=False."
+                )
+        if not self._fixed():
+            return model
+        given = self._given(model.means.shape[1])
+        model = replace(model, **{name: getattr(given, name) for name in self._fixed()})
+        return model.with_covariances(model.covariances)
+
+    def _adopt(self, run: Run, continues_stream: bool) -> None:
+        self._set_components(run.model)
+        earlier = self.lower_bounds_[1 - STREAM_HISTORY :] if continues_stream else []
+        self.lower_bounds_ = earlier + [iteration.objective for iteration in run.iterations]
+        self.lower_bound_ = run.objective
+
+    def _set_components(self, model: Components) -> None:
+        self._covariance_type = model.kind.name
+        self.weights_, self.means_ = model.weights, np.ascontiguousarray(model.means)
+        self.covariances_ = np.array(model.covariances, order="C", copy=None)
+        self.precisions_cholesky_ = np.array(model.factors, order="C", copy=None)
+        self.precisions_ = model.kind.square(model.factors)
+
+    def _components(self) -> Components:
+        kind = COVARIANCE_TYPES[getattr(self, "_covariance_type", None) or self._kind().name]
+        arrays = (self.weights_, self.means_, self.covariances_)
+        weights, means, covariances = (np.asarray(a, dtype=np.float64) for a in arrays)
+        return Components.of(kind, weights, means, covariances)
+
+    def _job(self, rows: Rows, output: str) -> JobFactory:
+        return partial(self._steps_class.job, self._components(), rows.in_float32, output)
+
+    def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        return self._components().sample(n, rng)
+
+    def _n_columns(self) -> int:
+        return int(np.shape(self.means_)[-1])
+
+    def _n_parameters(self) -> int:
+        model = self._components()
+        k, d = model.means.shape
+        held = {"weights": k - 1, "means": k * d, "covariances": model.kind.n_parameters(k, d)}
+        return model.n_parameters() - sum(held[name] for name in self._fixed())
+
+    def _warn_of_collapse(self) -> None:
+        if "covariances" not in self._fixed():
+            variances = self._kind().variances(self.covariances_, *self.means_.shape)
+            regulariser = Regulariser(self.reg_covar, self._resolution)
+            regulariser.warn_of_collapse(self.weights_, self.means_, variances)

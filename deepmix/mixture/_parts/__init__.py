@@ -1,0 +1,1 @@
+"""What models share: components, covariance types, regularising, starts and missing values."""

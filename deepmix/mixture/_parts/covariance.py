@@ -1,0 +1,159 @@
+"""The covariance types, one small class each.
+
+A type stores covariances, precisions and their factors in scikit-learn's shapes. The engine sees
+only ``each``: one matrix, or one diagonal, for each component.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from deepmix.mixture._engine.moments import diagonals
+
+
+class CovarianceType(ABC):
+    name: str
+    diagonal: bool
+    own_volumes = True  # whether each component's covariance can change its size alone
+
+    @abstractmethod
+    def shape(self, k: int, d: int) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def n_parameters(self, k: int, d: int) -> int: ...
+
+    @abstractmethod
+    def constrain(
+        self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The most likely covariances of this type, from free ones and the components' weights.
+
+        A type with no closed form climbs from its ``previous`` covariances.
+        """
+
+    @abstractmethod
+    def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
+        """A view of a stored array as ``(k, d, d)``, or ``(k, d)`` if diagonal."""
+
+    @abstractmethod
+    def root(self, covariances: np.ndarray) -> np.ndarray:
+        """Lower Cholesky factors. Raises LinAlgError unless all are positive definite."""
+
+    @abstractmethod
+    def inverse_root(self, roots: np.ndarray) -> np.ndarray:
+        """The upper factors of the precisions."""
+
+    @abstractmethod
+    def square(self, factors: np.ndarray) -> np.ndarray: ...
+
+    def regularise(self, covariances: np.ndarray, noise: np.ndarray) -> None:
+        """Add each column's ``noise`` to free covariances, in place."""
+        diagonals(covariances)[...] += noise
+
+    def variances(self, covariances: np.ndarray, k: int, d: int) -> np.ndarray:
+        return diagonals(self.each(covariances, k, d))
+
+
+class Full(CovarianceType):
+    name, diagonal = "full", False
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k, d, d)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k * d * (d + 1) // 2
+
+    def constrain(
+        self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
+    ) -> np.ndarray:
+        return covariances
+
+    def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
+        return stored
+
+    def root(self, covariances: np.ndarray) -> np.ndarray:
+        return np.linalg.cholesky(covariances)
+
+    def inverse_root(self, roots: np.ndarray) -> np.ndarray:
+        return np.linalg.inv(roots.mT)  # An upper triangle needs no pivoting, and so stays one.
+
+    def square(self, factors: np.ndarray) -> np.ndarray:
+        return factors @ factors.mT
+
+
+class Tied(Full):
+    name, own_volumes = "tied", False
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (d, d)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return d * (d + 1) // 2
+
+    def constrain(
+        self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
+    ) -> np.ndarray:
+        return np.tensordot(weights / weights.sum(), covariances, axes=1)
+
+    def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
+        return np.broadcast_to(stored, (k, d, d))
+
+
+class Diagonal(CovarianceType):
+    name, diagonal = "diag", True
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k, d)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k * d
+
+    def constrain(
+        self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
+    ) -> np.ndarray:
+        return covariances
+
+    def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
+        return stored
+
+    def root(self, covariances: np.ndarray) -> np.ndarray:
+        if not (covariances > 0).all():
+            raise np.linalg.LinAlgError("A variance is not positive.")
+        return np.sqrt(covariances)
+
+    def inverse_root(self, roots: np.ndarray) -> np.ndarray:
+        return 1 / roots
+
+    def square(self, factors: np.ndarray) -> np.ndarray:
+        return factors**2
+
+
+class Spherical(Diagonal):
+    name = "spherical"
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (k,)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return k
+
+    def constrain(
+        self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
+    ) -> np.ndarray:
+        return covariances.mean(axis=1)
+
+    def regularise(self, covariances: np.ndarray, noise: np.ndarray) -> None:
+        covariances += noise.min()  # Columns share a variance, so one must not swamp the rest.
+
+    def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
+        return np.broadcast_to(stored[:, None], (k, d))
+
+
+COVARIANCE_TYPES: dict[str, CovarianceType] = {
+    kind.name: kind for kind in (Full(), Tied(), Diagonal(), Spherical())
+}
+
+SINGULAR = (
+    "A component's covariance is singular: it holds too few distinct rows, or the columns depend "
+    'on each other. Use reg_covar="auto" or a larger number, or fewer components.'
+)

@@ -1,0 +1,93 @@
+"""Gaussian components on a block with missing values: marginals, expected moments, imputation."""
+
+import numpy as np
+
+from deepmix.mixture._engine.moments import Moments, diagonals, outer
+from deepmix.mixture._parts import missing_kernels as kernels
+from deepmix.mixture._parts.components import Components
+
+
+class Incomplete:
+    """A block's rows grouped by their pattern of NaN. Arguments and results are in that order."""
+
+    def __init__(self, X: np.ndarray, model: Components) -> None:
+        missing = np.isnan(X)
+        n, d = X.shape
+        padded = np.zeros((n, -(-d // 16) * 16), bool)
+        padded[:, :d] = missing
+        keys = np.packbits(padded.ravel()).view(np.uint16).reshape(n, -1)
+        self.order = np.lexsort(keys.T)
+        keys = keys[self.order]
+        new = np.arange(n) % kernels.TILE == 0
+        new[1:] |= (keys[1:] != keys[:-1]).any(axis=1)
+        starts = np.flatnonzero(new)
+        patterns = missing[self.order[starts]]
+        Z = np.ascontiguousarray(X.take(self.order, axis=0).T)
+        absent = np.isnan(Z)
+        np.putmask(Z, absent, 0.0)
+        self._rows = (
+            Z,
+            (~absent).astype(np.float64),
+            np.append(starts, n),
+            np.ascontiguousarray(np.nonzero(patterns)[1]),
+            np.concatenate([[0], np.cumsum(patterns.sum(axis=1))]),
+        )
+        self._diagonal, self._means = model.kind.diagonal, np.array(model.means, order="C")
+        k = len(self._means)
+        whiten, precisions = model.whiten(), model.each(model.kind.square(model.factors))
+        self._whiten = np.array(whiten, order="C").reshape(k, d, -1)
+        self._precisions = np.array(precisions, order="C").reshape(k, d, -1)
+        self._fills = np.empty((k, 0 if self._diagonal else np.count_nonzero(missing)))
+        self.n_observed = d - absent.sum(axis=0)
+        self.distances, self._log_dets = kernels.distances(
+            *self._rows, self._means, self._whiten, self._precisions, self._fills
+        )
+
+    def marginal(self, energies: np.ndarray) -> np.ndarray:
+        """Add, in place, what turns each log-determinant into that of the observed columns."""
+        energies += self._log_dets
+        return energies
+
+    def arrange(self, values: np.ndarray) -> np.ndarray:
+        """From the block's own order to this one."""
+        return values[self.order]
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        """Put the last axis back in the block's own order."""
+        out = np.empty_like(values)
+        out[..., self.order] = values
+        return out
+
+    def moments(self, posteriors: np.ndarray, factors: np.ndarray | None = None) -> Moments:
+        """Expected moments, where each row multiplies the precision by its ``factors``."""
+        weights = posteriors if factors is None else posteriors * factors
+        moments, accurate = self._moments_about(self._means, weights, posteriors)
+        return moments if accurate else self._moments_about(moments.means, weights, posteriors)[0]
+
+    def _moments_about(
+        self, centres: np.ndarray, weights: np.ndarray, shares: np.ndarray
+    ) -> tuple[Moments, bool]:
+        sums, raw = kernels.moments(
+            *self._rows, self._means, self._precisions, self._fills, weights, shares, centres
+        )
+        raw = raw[:, :, 0] if self._diagonal else raw + np.tril(raw, -1).mT
+        totals = weights.sum(axis=1)
+        shifts = sums / np.where(totals > 0, totals, 1.0)[:, None]
+        scatter = raw - outer(shifts * np.sqrt(totals)[:, None], self._diagonal)
+        cancelled = (diagonals(raw) > 1e5 * diagonals(scatter)).any(axis=1)
+        accurate = not (cancelled & (totals > 1e-12 * totals.sum())).any()
+        return Moments(totals, centres + shifts, scatter), accurate
+
+    def filled(self, posteriors: np.ndarray) -> np.ndarray:
+        """The rows ``(d, n)`` with each NaN replaced by its conditional mean."""
+        Z, seen, starts, columns, column_starts = self._rows
+        Z = np.where(seen > 0, Z, self._means.T @ posteriors)
+        if not self._diagonal:
+            # Fills are stored run by run, and within a run column by column.
+            runs = np.repeat(np.arange(len(starts) - 1), np.diff(column_starts))
+            lengths = np.diff(starts)[runs]
+            firsts = starts[runs] - (np.cumsum(lengths) - lengths)
+            rows = np.arange(lengths.sum()) + np.repeat(firsts, lengths)
+            shifts = np.einsum("kf,kf->f", posteriors[:, rows], self._fills)
+            Z[np.repeat(columns, lengths), rows] += shifts
+        return Z
