@@ -166,6 +166,7 @@ def test_patch_models_are_compared_in_bands_of_contrast(run):
         ("fit in", "-o"),
         ("fit in -o x.npz --layers 4,0", "whole number"),
         ("fit in -o x.npz --layers 999,999", "limit"),
+        ("fit in -o x.npz --layers 10000 --seconds 1", "much more time"),
         ("fit in -o x.npz --seconds nan", "above 0"),
         ("fit in -o x.npz --patch-size 33", "2 to 32"),
         ("fit in -o in/a.png", "overwrite an input"),

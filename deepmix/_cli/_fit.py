@@ -47,9 +47,7 @@ def main(options: Namespace) -> int:
     check_outputs(paths, [output], ".npz")
     geometry = Geometry.of(options.patch_size, options.color)
     model = PatchDensity(
-        patch_model(options.layers, geometry.size).set_params(symmetries=geometry.symmetries())
-        if options.layers
-        else None,
+        patch_model(options.layers, geometry) if options.layers else None,
         patch_size=geometry.size,
         color=geometry.color,
         max_time=options.seconds,

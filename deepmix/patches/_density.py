@@ -14,11 +14,11 @@ from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix.mixture import DeepGaussianMixture
 from deepmix.mixture.internal import Budget, train_on_stream
 from deepmix.patches._calibration import N_QUANTILES, anomaly_scores, calibrate
+from deepmix.patches._default_model import check_time, default_estimator, patch_model
 from deepmix.patches._geometry import Geometry
 from deepmix.patches._images import Picture
 from deepmix.patches._levels import Levels
 from deepmix.patches._sampling import generator
-from deepmix.patches._stream import default_estimator, patch_model
 
 _SAMPLE = 100_000  # Patches for an estimator that fits a fixed sample.
 _SCORED = 20_000  # Patches for the calibration, and for `score`.
@@ -233,6 +233,8 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
     """`PatchDensity.fit`, whose stream ends, with its last complete model, once ``stop()``."""
     geometry, given = Geometry.of(density.patch_size, density.color), density.estimator is not None
     density._check_settings()
+    if density.max_time is not None and density.n_patches is None:
+        check_time(density.estimator, geometry, density.max_time)
     levels = Levels.of(images, geometry, verbose=density.verbose)
     rng = generator(density.random_state)
     if density.max_time and (not given or isinstance(density.estimator, DeepGaussianMixture)):
@@ -241,9 +243,7 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
     if given:
         model = clone(density.estimator)
     else:
-        model = default_estimator(geometry.size, budget).set_params(
-            symmetries=geometry.symmetries()
-        )
+        model = default_estimator(geometry, budget)
     for name, value in model.get_params().items():
         if name.rpartition("__")[2] == "random_state" and value is None:
             model.set_params(**{name: int(rng.integers(2**31))})
@@ -262,4 +262,4 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
 def _compile_kernels() -> None:
     """Train a toy, so that compiling on first use does not eat a time budget."""
     rows = np.random.default_rng(0).standard_normal((200, 3), dtype=np.float32)
-    patch_model((8, 2), 2).set_params(random_state=0).partial_fit(rows)
+    patch_model((8, 2), Geometry(2)).set_params(random_state=0).partial_fit(rows)

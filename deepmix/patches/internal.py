@@ -1,10 +1,10 @@
 """What the other packages of deepmix use of this one. It is not public."""
 
+from deepmix.patches._default_model import patch_model
 from deepmix.patches._density import fit_until
 from deepmix.patches._files import read_pixels
 from deepmix.patches._geometry import MAX_PATCH_SIZE, Geometry
 from deepmix.patches._images import LUMA, SUFFIXES, Picture, list_images, name_order, white_level
-from deepmix.patches._stream import patch_model
 
 __all__ = [
     "LUMA",

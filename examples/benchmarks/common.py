@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from deepmix.patches import PatchDensity, read_image
-from deepmix.patches._stream import patch_model
+from deepmix.patches.internal import Geometry, patch_model
 
 warnings.simplefilter("ignore", ConvergenceWarning)
 
@@ -77,7 +77,7 @@ def deep_model(sizes, *, scales=False, symmetries=False, **settings):
         settings["n_scales"] = 1
     if not symmetries:
         settings["symmetries"] = None
-    return patch_model(sizes, 8).set_params(**settings)
+    return patch_model(sizes, Geometry(8)).set_params(**settings)
 
 
 def streamed(model, images, *, seconds=1e6, n_patches=None):

@@ -20,8 +20,10 @@ from sklearn.pipeline import make_pipeline
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, load, save
 from deepmix.mixture import _stream as schedule
 from deepmix.mixture.internal import Budget, check_paths
-from deepmix.patches import PatchDensity, _density, _stream, sample_patches
+from deepmix.patches import PatchDensity, _density, sample_patches
 from deepmix.patches._calibration import anomaly_scores, calibrate
+from deepmix.patches._default_model import default_estimator
+from deepmix.patches.internal import Geometry
 
 
 def texture(seed, shape=(96, 96)):
@@ -153,7 +155,7 @@ def test_inertia_and_momentum_improve_a_wide_model_on_a_photograph(monkeypatch):
 @pytest.mark.parametrize("patch_size", [2, 8, 16, 32])
 @pytest.mark.parametrize("seconds", [1, 60, 3600, 1e5, 1e8])
 def test_every_default_model_is_within_the_limits(patch_size, seconds):
-    model = _stream.default_estimator(patch_size, Budget.of(None, seconds))
+    model = default_estimator(Geometry(patch_size), Budget.of(None, seconds))
     check_paths(model.layer_sizes, patch_size**2 - 1, 8)
 
 
@@ -197,6 +199,8 @@ def test_grid_search_over_images():
     [
         ({"patch_size": 33}, "limited to 32"),
         ({"n_patches": 1}, "n_patches"),
+        ({"color": "yes"}, "color must be"),
+        ({"estimator": GaussianMixture(9999), "n_patches": None, "max_time": 1}, "more time"),
         ({"max_time": -1}, "max_time"),
         ({"estimator": KMeans()}, "score_samples"),
         ({"estimator": mixture.GaussianMixture(), "max_time": 1}, "partial_fit"),
