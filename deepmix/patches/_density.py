@@ -240,10 +240,7 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
     if density.max_time and (not given or isinstance(density.estimator, DeepGaussianMixture)):
         _compile_kernels()
     budget = Budget.of(density.n_patches, density.max_time)
-    if given:
-        model = clone(density.estimator)
-    else:
-        model = default_estimator(geometry, budget)
+    model = clone(density.estimator) if given else default_estimator(geometry, budget)
     for name, value in model.get_params().items():
         if name.rpartition("__")[2] == "random_state" and value is None:
             model.set_params(**{name: int(rng.integers(2**31))})

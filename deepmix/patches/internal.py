@@ -2,7 +2,7 @@
 
 from deepmix.patches._default_model import patch_model
 from deepmix.patches._density import fit_until
-from deepmix.patches._files import read_pixels
+from deepmix.patches._files import pillow_pixels, read_pixels
 from deepmix.patches._geometry import MAX_PATCH_SIZE, Geometry
 from deepmix.patches._images import LUMA, SUFFIXES, Picture, list_images, name_order, white_level
 
@@ -16,6 +16,7 @@ __all__ = [
     "list_images",
     "name_order",
     "patch_model",
+    "pillow_pixels",
     "read_pixels",
     "white_level",
 ]
