@@ -1,41 +1,31 @@
-"""What all estimators share: fitting through the driver, and the methods built on scoring."""
+"""How every estimator is fitted: through the driver, and all or nothing."""
 
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    DensityMixin,
-    TransformerMixin,
-)
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_amount, check_integer
-from deepmix._gaussians import Gaussians
 from deepmix._state import Saveable
 from deepmix._threads import single_threaded_blas
+from deepmix.mixture._density import Density
 from deepmix.mixture._engine import driver
 from deepmix.mixture._engine.driver import Limits, Run, Steps
 from deepmix.mixture._engine.progress import Progress
-from deepmix.mixture._engine.rows import JobFactory, Rows, Summed
+from deepmix.mixture._engine.rows import Rows
 from deepmix.mixture._input import check_enough, read_rows
+from deepmix.mixture._summary import summarise
 
-MAX_SAMPLE_VALUES = 2**30
 STREAM_HISTORY = 1000  # The iterations that a stream keeps a record of: its last ones.
 
 
-class Mixture(
-    Saveable, ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, BaseEstimator, ABC
-):
+class Mixture(Saveable, Density):
     """A subclass gives its `Steps`, moves a model to and from its attributes, and scores blocks."""
 
     tol: float
@@ -43,18 +33,10 @@ class Mixture(
     max_iter: int
     n_init: int
     warm_start: bool
-    n_jobs: int | None
-    random_state: Any
-    verbose: int
     converged_: bool
     n_iter_: int
     _weight_seen: float  # the total weight of the rows trained on
     _resolution: np.ndarray  # the least gap between two values of each column
-
-    _allow_nan = False
-
-    @abstractmethod
-    def __deepmix_gaussians__(self) -> Gaussians: ...
 
     @abstractmethod
     def _em_steps(self, rows: Rows, resumed: Any) -> Steps:
@@ -67,16 +49,6 @@ class Mixture(
     @abstractmethod
     def _adopt(self, run: Run, continues_stream: bool) -> None:
         """Set the fitted attributes, but for ``converged_`` and ``n_iter_``."""
-
-    @abstractmethod
-    def _job(self, rows: Rows, output: str) -> JobFactory:
-        """The job that gives a block's "scores", "posteriors" or "labels"."""
-
-    @abstractmethod
-    def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]: ...
-
-    @abstractmethod
-    def _n_parameters(self) -> int: ...
 
     @abstractmethod
     def _n_nodes(self) -> int:
@@ -162,141 +134,28 @@ class Mixture(
         """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
-    def score_samples(self, X: Any) -> np.ndarray:
-        """The log-density of each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
+    def summary(self) -> str:
+        """A short table of the fit.
 
         Returns
         -------
-        ndarray of shape (n_samples,)
-            In nats. A row with NaN has the density of its other values.
-        """
-        return self._map(X, "scores", (), np.float64)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log-density of the rows.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), optional
-            The weights of the mean.
-
-        Returns
-        -------
-        float
-            In nats a row. Higher is better.
-        """
-        total, weight = self._total(X, "scores", sample_weight)
-        return total / weight
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The posterior probability of each label.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_labels)
+        str
+            The settings, the size of the model, how EM ended, and each component's weight and
+            mean.
         """
         check_is_fitted(self)
-        return self._map(X, "posteriors", (self._n_features_out,), np.float64)
-
-    def transform(self, X: Any) -> np.ndarray:
-        """The posteriors of `predict_proba`, as features.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_labels)
-        """
-        return self.predict_proba(X)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
-        return self._map(X, "labels", (), np.intp)
-
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Draw rows from the model, in random order.
-
-        Parameters
-        ----------
-        n_samples : int, default=1
-        random_state : int, RandomState or None
-            None uses the estimator's own.
-
-        Returns
-        -------
-        X : ndarray of shape (n_samples, n_features)
-        labels : ndarray of shape (n_samples,)
-        """
-        check_is_fitted(self)
-        check_integer("n_samples", n_samples, 1)
-        if n_samples > (limit := MAX_SAMPLE_VALUES // self._n_columns()):
-            raise ValueError(
-                f"n_samples is limited to {limit:,} for {self._n_columns()} columns; got "
-                f"{n_samples:,}. Draw several batches, each with its own random_state."
+        gaussians = self.__deepmix_gaussians__()
+        heading = [
+            repr(self),
+            f"{gaussians.n_features:,} columns, {self._n_parameters():,} parameters",
+        ]
+        if getattr(self, "n_iter_", 0):
+            ending = "converged" if self.converged_ else "not converged"
+            heading[-1] += (
+                f", {self._weight_seen:,.0f} rows; {ending} after {self.n_iter_} iterations"
             )
-        seed = self.random_state if random_state is None else random_state
-        return self._sample(n_samples, check_random_state(seed))
-
-    def bic(self, X: Any) -> float:
-        """The Bayesian information criterion.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Usually the training rows.
-
-        Returns
-        -------
-        float
-            ``n_parameters * log(n_samples) - 2 * log_likelihood``. Lower is better.
-        """
-        total, n = self._total(X, "scores")
-        return float(self._n_parameters() * np.log(n) - 2 * total)
-
-    def aic(self, X: Any) -> float:
-        """The Akaike information criterion.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Usually the training rows.
-
-        Returns
-        -------
-        float
-            ``2 * n_parameters - 2 * log_likelihood``. Lower is better.
-        """
-        return -2 * self._total(X, "scores")[0] + 2 * self._n_parameters()
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "weights_")
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self._allow_nan
-        return tags
+            heading.append(f"penalised log-likelihood: {self._objective():.4f} nats a row")
+        return summarise(heading, gaussians, "path" if np.ndim(self.weights_) > 1 else "label")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         renamed = {"_steps": "_resolution"}  # since release 0.1
@@ -312,8 +171,9 @@ class Mixture(
         ):
             raise ValueError(f"n_jobs must be None or an integer but 0; got {self.n_jobs!r}.")
 
-    def _n_columns(self) -> int:
-        return self.n_features_in_
+    def _objective(self) -> float:
+        """That of the last iteration."""
+        return self.lower_bound_
 
     def _last_objective(self) -> float:
         """What the first iteration of a warm fit is compared with."""
@@ -360,22 +220,3 @@ class Mixture(
         self._adopt(run, continues_stream)
         self.converged_ = run.converged
         self.n_iter_ = len(run.iterations) + (self.n_iter_ if continues_stream else 0)
-
-    def _rows(self, X: Any, weights: Any = None) -> Rows:
-        check_is_fitted(self)
-        return read_rows(self, X, weights, reset=False, resident=False)
-
-    def _map(
-        self, X: Any, output: str, shape: tuple[int, ...], dtype: type, **options: Any
-    ) -> np.ndarray:
-        rows = self._rows(X)
-        with single_threaded_blas():
-            return rows.map(self._job(rows, output, **options), shape, dtype, bool(self.verbose))
-
-    def _total(self, X: Any, output: str, weights: Any = None) -> tuple[float, float]:
-        """The weighted sum of an output that is one number a row, and the sum of the weights."""
-        rows = self._rows(X, weights)
-        weight = check_enough(rows, 1)
-        with single_threaded_blas():
-            summed = partial(Summed, self._job(rows, output))
-            return rows.total(summed, progress=bool(self.verbose))[0], weight

@@ -27,6 +27,7 @@ from deepmix.mixture._engine.progress import Bar, Progress
 from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._gaussian import GaussianMixture
+from deepmix.mixture._parts.conditioning import Known, condition
 from deepmix.mixture._parts.regularise import Regulariser
 from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 
@@ -156,6 +157,15 @@ class DeepGaussianMixture(Mixture):
     def to_gaussian_mixture(self) -> GaussianMixture:
         """The same density, with a component for each path, scale and symmetry, in C order."""
         check_is_fitted(self)
+        flat = GaussianMixture.from_parameters(*self._listable().flatten())
+        if hasattr(self, "feature_names_in_"):
+            flat.feature_names_in_ = self.feature_names_in_
+        return flat.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
+
+    def __deepmix_gaussians__(self) -> Gaussians:
+        return self._layers().gaussians(tuple(getattr(self, "feature_names_in_", ())))
+
+    def _listable(self) -> Gaussians:
         model = self.__deepmix_gaussians__()
         if model.count > (limit := MAX_VALUES // model.n_features**2):
             raise ValueError(
@@ -163,13 +173,13 @@ class DeepGaussianMixture(Mixture):
                 f"{model.n_features} columns is limited to {limit:,}. Score with the deep model "
                 "itself, or fit a smaller mixture to its samples."
             )
-        flat = GaussianMixture.from_parameters(*model.flatten())
-        if hasattr(self, "feature_names_in_"):
-            flat.feature_names_in_ = self.feature_names_in_
-        return flat.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
+        return model
 
-    def __deepmix_gaussians__(self) -> Gaussians:
-        return self._layers().gaussians(tuple(getattr(self, "feature_names_in_", ())))
+    def _conditional(self, known: Known) -> GaussianMixture:
+        return GaussianMixture.from_parameters(*condition(self._listable(), known)[:3])
+
+    def _objective(self) -> float:
+        return self.history_[-1]["objective"]
 
     def _check_state(self, fields: Fields) -> None:
         check_deep(fields)
@@ -236,6 +246,7 @@ class DeepGaussianMixture(Mixture):
         from deepmix.mixture._deep.steps import DeepSteps
 
         d, sizes, prior = rows.n_features, self._sizes(), None
+        check_paths(sizes, d)
         symmetries = check_symmetries(self.symmetries, d)
         check_paths(sizes, d, len(symmetries))
         strength = self.prior_strength

@@ -1,9 +1,8 @@
 """The settings and the fitted attributes that the flat estimators share."""
 
-from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -15,10 +14,12 @@ from deepmix.mixture._base import STREAM_HISTORY, Mixture
 from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.progress import Lines, Progress
 from deepmix.mixture._engine.rows import JobFactory, Rows
+from deepmix.mixture._flat.attributes import read_components
 from deepmix.mixture._flat.start import METHODS, Given, Starter
 from deepmix.mixture._flat.steps import GaussianSteps
 from deepmix.mixture._parts.components import Components
 from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
+from deepmix.mixture._parts.parameters import check_size
 from deepmix.mixture._parts.partition import sample_size
 from deepmix.mixture._parts.regularise import Regulariser, column_resolution
 from deepmix.mixture._saved import FLAT_FIELDS, check_flat
@@ -26,6 +27,7 @@ from deepmix.mixture._saved import FLAT_FIELDS, check_flat
 
 class FlatMixture(Mixture):
     n_components: int
+    covariance_type: str = "full"  # which a StudentMixture of release 0.1 lacks
     init_params: str
     verbose_interval: int
     lower_bound_: float
@@ -36,9 +38,21 @@ class FlatMixture(Mixture):
     _saved = FLAT_FIELDS
     _optional: ClassVar[tuple[str, ...]] = ("feature_names", "column_steps")
 
-    @abstractmethod
+    @classmethod
+    def _from(cls, model: Components) -> Self:
+        """A fitted estimator that has seen no rows. It weighs as 100 for each mean's entry."""
+        k, d = model.means.shape
+        estimator = cls(k, covariance_type=model.kind.name)  # type: ignore[call-arg]
+        estimator._set_components(model)
+        estimator.n_features_in_, estimator._weight_seen = d, 100.0 * k * (d + 1)
+        estimator.converged_, estimator.n_iter_ = True, 0
+        estimator.lower_bound_, estimator.lower_bounds_ = -np.inf, []
+        return estimator
+
     def _kind(self) -> CovarianceType:
         """The covariance type that the settings ask for."""
+        check_choice("covariance_type", self.covariance_type, COVARIANCE_TYPES)
+        return COVARIANCE_TYPES[self.covariance_type]
 
     def __deepmix_gaussians__(self) -> Gaussians:
         model, names = self._components(), tuple(getattr(self, "feature_names_in_", ()))
@@ -79,6 +93,7 @@ class FlatMixture(Mixture):
 
     def _em_steps(self, rows: Rows, resumed: Any) -> GaussianSteps:
         k, size = self.n_components, sample_size(self.n_components, rows.n_features)
+        check_size(self._kind(), k, rows.n_features)
         rng = check_random_state(self.random_state)
         seed = rng.randint(2**31) if rows.n_rows > size else 0
         sample = rows.sample(size, np.random.default_rng(seed))
@@ -90,6 +105,11 @@ class FlatMixture(Mixture):
         return self._steps_class(rows, regulariser, starter, given, self._fixed())
 
     def _resumed(self) -> Components:
+        if not hasattr(self, "_weight_seen"):
+            raise ValueError(
+                "Attributes that were set by hand can score, but not train on. Build the model "
+                "with GaussianMixture.from_parameters, or give them as starting values."
+            )
         model = self._components()
         for name, was, now in [
             ("n_components", len(model.weights), self.n_components),
@@ -120,10 +140,9 @@ class FlatMixture(Mixture):
         self.precisions_ = model.kind.square(model.factors)
 
     def _components(self) -> Components:
-        kind = COVARIANCE_TYPES[getattr(self, "_covariance_type", None) or self._kind().name]
-        arrays = (self.weights_, self.means_, self.covariances_)
-        weights, means, covariances = (np.asarray(a, dtype=np.float64) for a in arrays)
-        return Components.of(kind, weights, means, covariances)
+        names = dict.fromkeys([getattr(self, "_covariance_type", None), str(self.covariance_type)])
+        kinds = [COVARIANCE_TYPES[name] for name in names if name in COVARIANCE_TYPES]
+        return read_components(self, kinds or [self._kind()])
 
     def _job(self, rows: Rows, output: str) -> JobFactory:
         return partial(self._steps_class.job, self._components(), rows.in_float32, output)
@@ -132,7 +151,7 @@ class FlatMixture(Mixture):
         return self._components().sample(n, rng)
 
     def _n_columns(self) -> int:
-        return int(np.shape(self.means_)[-1])
+        return getattr(self, "n_features_in_", None) or self._components().means.shape[1]
 
     def _n_parameters(self) -> int:
         model = self._components()

@@ -1,21 +1,20 @@
 """The Gaussian mixture estimator."""
 
-from collections.abc import Mapping
-from numbers import Integral
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_choice
-from deepmix.mixture._engine.rows import Rows
+from deepmix._frames import column_names
 from deepmix.mixture._flat.start import Given
 from deepmix.mixture._flat_mixture import FlatMixture
-from deepmix.mixture._input import labelled_like
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
+from deepmix.mixture._parts.components import Components, free_type
+from deepmix.mixture._parts.conditioning import Known, condition
 from deepmix.mixture._parts.parameters import check_definite, check_shaped, check_weights
 
+_KEPT_BY_CONDITIONING = ("tied", "spherical", "tied_diag", "tied_spherical")
 _HELD_BY = {
     "weights": "weights_init",
     "means": "means_init",
@@ -76,8 +75,6 @@ class GaussianMixture(FlatMixture):
         That value at each iteration.
     """
 
-    _allow_nan = True
-
     def __init__(
         self,
         n_components: int = 1,
@@ -119,82 +116,70 @@ class GaussianMixture(FlatMixture):
     def from_parameters(
         cls, weights: Any, means: Any, covariances: Any, covariance_type: str = "full"
     ) -> Self:
-        """A fitted mixture with these parameters, in the shapes of the fitted attributes."""
+        """A fitted mixture with these parameters.
+
+        Parameters
+        ----------
+        weights : array-like of shape (n_components,)
+        means : array-like of shape (n_components, n_features)
+            The columns of a DataFrame give the model its names.
+        covariances : array-like
+            In the shape of ``covariances_`` for this type.
+        covariance_type : str, default="full"
+
+        Returns
+        -------
+        GaussianMixture
+            It scores, samples and trains on like one that was fitted.
+        """
         if np.ndim(means) != 2 or 0 in np.shape(means):
             raise ValueError(
                 f"means must have shape (n_components, n_features); got {np.shape(means)}."
             )
-        k, d = np.shape(means)
-        model = cls(k, covariance_type=covariance_type)
-        kind = model._kind()
+        (k, d), kind = np.shape(means), cls(covariance_type=covariance_type)._kind()
         weights = check_weights("weights", weights, k)
         covariances = check_definite("covariances", covariances, kind, k, d)
-        model._set_components(
-            Components.of(kind, weights, check_shaped("means", means, (k, d)), covariances)
-        )
-        model.n_features_in_, model._weight_seen = d, 100.0 * k * (d + 1)
-        model.converged_, model.n_iter_ = True, 0
-        model.lower_bound_, model.lower_bounds_ = -np.inf, []
-        names = getattr(means, "columns", None)
-        if names is not None and all(isinstance(name, str) for name in names):
-            model.feature_names_in_ = np.asarray(names, dtype=object)
+        centres = check_shaped("means", means, (k, d))
+        model = cls._from(Components.of(kind, weights, centres, covariances))
+        if (names := column_names(means)) is not None:
+            model.feature_names_in_ = names
         return model
 
-    def impute(self, X: Any) -> Any:
-        """A copy of X with each NaN replaced by its mean given the rest of its row.
+    def to_sklearn(self) -> Any:
+        """The same density as scikit-learn's own class, for code that insists on it.
 
-        A DataFrame comes back as a DataFrame.
+        Returns
+        -------
+        sklearn.mixture.GaussianMixture
+            Fitted. A covariance type that scikit-learn lacks becomes "full" or "diag".
         """
-        check_is_fitted(self)
-        filled = self._map(X, "imputed", (self.n_features_in_,), np.float64)
-        return labelled_like(X, filled)
+        from sklearn import mixture
 
-    def condition(self, values: Mapping[int | str, float]) -> "GaussianMixture":
-        """The mixture over the other columns, in their order, given ``{column: value}``.
-
-        A column is a position, or a name where the data had names.
-        """
         check_is_fitted(self)
-        d = self.n_features_in_
-        known = [self._position(column) for column in values]
-        rest = np.setdiff1d(np.arange(d), known)
-        if len(set(known)) < len(known) or not len(rest):
-            raise ValueError("Name each column at most once, and leave at least one column free.")
-        row = np.full((1, d), np.nan)
-        row[0, known] = check_shaped("The values", list(values.values()), (len(known),))
         model = self._components()
-        weights = self._posteriors_of(row)
-        means, covariances = model.means[:, rest], model.each(model.covariances)
-        if model.kind.diagonal:
-            covariances = covariances[:, rest]
-        else:
-            order = np.concatenate([known, rest]).astype(np.intp)
-            roots, m = np.linalg.cholesky(covariances[:, order][:, :, order]), len(known)
-            gaps = (row[0, known] - model.means[:, known])[:, :, None]
-            means = means + (roots[:, m:, :m] @ np.linalg.solve(roots[:, :m, :m], gaps))[:, :, 0]
-            covariances = roots[:, m:, m:] @ roots[:, m:, m:].mT
-        covariances = model.kind.constrain(covariances, weights)
-        result = GaussianMixture.from_parameters(weights, means, covariances, model.kind.name)
-        if hasattr(self, "feature_names_in_"):
-            result.feature_names_in_ = self.feature_names_in_[rest]
-        return result.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
+        if model.kind.name not in ("full", "tied", "diag", "spherical"):
+            model = model.unconstrained()
+        theirs = mixture.GaussianMixture(
+            len(model.weights), covariance_type=model.kind.name, random_state=self.random_state
+        )
+        theirs.weights_, theirs.means_ = model.weights.copy(), model.means.copy()
+        theirs.covariances_ = np.array(model.covariances)
+        theirs.precisions_cholesky_ = np.array(model.factors)
+        theirs.precisions_ = model.kind.square(model.factors)
+        theirs.n_features_in_ = self._n_columns()
+        for name in ("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "feature_names_in_"):
+            if hasattr(self, name):
+                setattr(theirs, name, copy(getattr(self, name)))
+        return theirs
 
-    def _posteriors_of(self, row: np.ndarray) -> np.ndarray:
-        rows = Rows(row, allow_nan=True)
-        return rows.map(self._job(rows, "posteriors"), self.weights_.shape, np.float64)[0]
-
-    def _position(self, column: Any) -> int:
-        d, names = self.n_features_in_, list(getattr(self, "feature_names_in_", []))
-        if isinstance(column, str) and column in names:
-            return names.index(column)
-        if isinstance(column, Integral) and -d <= int(column) < d:
-            return int(column) % d
-        named = f", or one of {names}" if names else "; the data had no column names"
-        raise ValueError(f"There is no column {column!r}. Give a position below {d}{named}.")
-
-    def _kind(self) -> CovarianceType:
-        check_choice("covariance_type", self.covariance_type, COVARIANCE_TYPES)
-        return COVARIANCE_TYPES[self.covariance_type]
+    def _conditional(self, known: Known) -> "GaussianMixture":
+        kind = self._components().kind
+        weights, means, covariances, _ = condition(self.__deepmix_gaussians__(), known)
+        if kind.name not in _KEPT_BY_CONDITIONING:
+            kind = free_type(kind.diagonal)
+        return GaussianMixture._from(
+            Components.of(kind, weights, means, kind.constrain(covariances, weights))
+        )
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -67,6 +67,10 @@ def check_flat(fields: Fields, kinds: Collection[str]) -> None:
     check_floats(fields["means"], "means", (k, d), most=MAX_LENGTH)
     check_floats(fields["covariances"], "covariances", kind.shape(k, d))
     check_definite("covariances", fields["covariances"], kind, k, d)
+    variances = kind.variances(fields["covariances"], k, d)
+    require(
+        float(variances.min()) >= MAX_LENGTH**-2, f"variances must be at least {MAX_LENGTH**-2:g}"
+    )
     if "dof" in fields:
         check_floats(fields["dof"], "dof", (k,), least=math.ulp(0))
     require(isinstance(fields["lower_bound"], float), "lower_bound must be a float")
@@ -95,6 +99,12 @@ def check_deep(fields: Fields) -> None:
     check_floats(fields["prior_root"], "prior_root", (d, d))
     for matrices in (*fields["layer_matrices"], fields["prior_root"]):
         require(np.linalg.slogdet(matrices)[0].all(), "Each of its matrices must be invertible")
+    # A path's deviations are about the products of these, and their squares must stay finite.
+    top, *lower = fields["layer_matrices"]
+    stretches = [np.log(np.abs(top).max(axis=2)), np.log(fields["scales"])]
+    stretches += [np.linalg.slogdet(A)[1] / d for A in lower]
+    reach = sum(float(np.abs(logs).max()) for logs in stretches)
+    require(reach <= math.log(MAX_LENGTH), f"Its layers must scale by under {MAX_LENGTH:g}")
     check_floats(fields["noise"], "noise", (d,), least=0)
     check_amount("noise_setting", fields["noise_setting"], auto=True)
     types: dict[str, Any] = {

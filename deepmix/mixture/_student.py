@@ -8,7 +8,8 @@ import numpy as np
 from deepmix._gaussians import Gaussians
 from deepmix.mixture._flat.student import StudentComponents, StudentSteps
 from deepmix.mixture._flat_mixture import FlatMixture
-from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
+from deepmix.mixture._parts.components import free_type
+from deepmix.mixture._parts.conditioning import Known, condition
 
 
 class StudentMixture(FlatMixture):
@@ -31,15 +32,14 @@ class StudentMixture(FlatMixture):
         As in `GaussianMixture`.
     """
 
-    _allow_nan = True
     _steps_class = StudentSteps
     _saved = FlatMixture._saved | {"dof": "dof_"}
-    _optional = ("feature_names",)
 
     def __init__(
         self,
         n_components: int = 1,
         *,
+        covariance_type: str = "full",
         tol: float = 1e-3,
         reg_covar: float | str = "auto",
         max_iter: int = 100,
@@ -52,6 +52,7 @@ class StudentMixture(FlatMixture):
         n_jobs: int | None = None,
     ) -> None:
         self.n_components = n_components
+        self.covariance_type = covariance_type
         self.tol = tol
         self.reg_covar = reg_covar
         self.max_iter = max_iter
@@ -63,8 +64,11 @@ class StudentMixture(FlatMixture):
         self.verbose_interval = verbose_interval
         self.n_jobs = n_jobs
 
-    def _kind(self) -> CovarianceType:
-        return COVARIANCE_TYPES["full"]
+    def _conditional(self, known: Known) -> "StudentMixture":
+        gaussians = self.__deepmix_gaussians__()
+        *parameters, dof = condition(gaussians, known)
+        kind = free_type(gaussians.diagonal)
+        return StudentMixture._from(StudentComponents.of(kind, *parameters, dof=dof))  # type: ignore[arg-type]
 
     def __deepmix_gaussians__(self) -> Gaussians:
         return replace(super().__deepmix_gaussians__(), dof=self.dof_)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
-from deepmix import DeepGaussianMixture, GaussianMixture
+from deepmix import GaussianMixture
 
 kinds = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 
@@ -88,12 +88,6 @@ def test_an_empty_column_is_named(clusters):
     X = np.column_stack([clusters[0], np.full(600, np.nan)])
     with pytest.raises(ValueError, match=r"\[3\] hold only NaN"):
         GaussianMixture().fit(X)
-
-
-@pytest.mark.parametrize("model", [DeepGaussianMixture()])
-def test_other_estimators_name_the_way_round(clusters, model):
-    with pytest.raises(ValueError, match="NaN.*impute"):
-        model.fit(punch(clusters[0]))
 
 
 @kinds

@@ -1,17 +1,26 @@
 """The E-step and the scoring of a Deep GMM, on blocks of rows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp
 
 from deepmix.mixture._deep import path_kernels as kernels
 from deepmix.mixture._deep.layers import Layers
-from deepmix.mixture._deep.paths import Paths, Trial, dense_rows
+from deepmix.mixture._deep.paths import Paths, dense_rows
 from deepmix.mixture._deep.search import best_of, coordinate_ascent, shortlist
 from deepmix.mixture._engine.moments import Additive, Moments, listed_moments
 from deepmix.mixture._engine.posteriors import softmax
-from deepmix.mixture._engine.rows import Block
+from deepmix.mixture._engine.rows import Block, pieces_for_gaps
+from deepmix.mixture._engine.scoring import Scorer
+from deepmix.mixture._parts.components import Components
+
+if TYPE_CHECKING:
+    from deepmix.mixture._deep.missing import IncompletePaths
 
 # Nats below a row's best code, past which a term is lost in the rounding of each type.
 _FLOAT64_MARGIN, _FLOAT32_MARGIN = 32.0, 17.0
@@ -51,7 +60,26 @@ def _search_rows(paths: Paths, size: int) -> int:
     return int(np.clip(min(2**20 // width, 2**22 // copies), 16, 16_384))
 
 
-class Expectation:
+class _PathJob:
+    paths: Paths
+
+    def n_pieces(self, X: np.ndarray) -> int:
+        return pieces_for_gaps(X, len(self.paths.offsets))
+
+    @cached_property
+    def _gaussians(self) -> Components:
+        from deepmix.mixture._deep.missing import code_gaussians
+
+        return code_gaussians(self.paths.model)
+
+    def _incomplete(self, X: np.ndarray) -> Iterator[tuple[slice, "IncompletePaths"]]:
+        from deepmix.mixture._deep.missing import IncompletePaths, pieces
+
+        for span in pieces(X, self.paths):
+            yield span, IncompletePaths(X[span], self.paths, self._gaussians)
+
+
+class Expectation(_PathJob):
     """The E-step. Coordinate ascent carries each row's code to the next pass."""
 
     def __init__(self, model: Layers, noise: np.ndarray, search: Search, in_float32: bool) -> None:
@@ -69,6 +97,9 @@ class Expectation:
         n, total, pending = len(block.X), None, []
         scores = np.empty(n)
         carried = np.empty(n, np.min_scalar_type(len(self.paths.offsets))) if self.climbs else None
+        if not block.complete:
+            parts = self._with_gaps(block)
+            return sum(parts, next(parts)), None if carried is None else np.zeros_like(carried)
         pieces = -(-n // self.piece_rows)
         for piece in range(pieces):
             span = slice(n * piece // pieces, n * (piece + 1) // pieces)
@@ -83,6 +114,19 @@ class Expectation:
                 total, pending = part if total is None else total + part, []
         assert total is not None
         return total, carried
+
+    def _with_gaps(self, block: Block) -> Iterator[PathStatistics]:
+        """Rows with NaN try every code, so coordinate ascent is hard assignment here."""
+        for span, part in self._incomplete(block.X):
+            if self.search.assignment == "soft":
+                weights, scores = softmax(part.joint, floor=np.log(_SOFT_FLOOR))
+            else:
+                best, scores = part.joint.argmax(axis=0), part.joint.max(axis=0)
+                weights = 1.0 * (best == np.arange(len(part.joint))[:, None])
+            if block.weights is not None:
+                given = part.rows.arrange(block.weights[span])
+                weights, scores = weights * given, np.where(given > 0, scores, 0.0) * given
+            yield PathStatistics(*part.sums(weights), float(scores.sum()))
 
     def _assign(self, X: np.ndarray, warm: np.ndarray | None) -> tuple[_Entries, np.ndarray]:
         assignment, n_restarts, size = self.search
@@ -123,9 +167,7 @@ class Expectation:
         return PathStatistics(moments, counts, scale_counts, scale_distances, objective)
 
 
-class Scoring:
-    """Applies the method named by ``output`` to blocks."""
-
+class Scoring(_PathJob, Scorer):
     def __init__(
         self,
         model: Layers,
@@ -140,32 +182,39 @@ class Scoring:
             dense_rows(len(self.paths.offsets)) if size is None else _search_rows(self.paths, size)
         )
 
-    def __call__(self, block: Block) -> np.ndarray:
-        return getattr(self, self.output)(block)
+    def joint(self, block: Block) -> np.ndarray:
+        return logsumexp(self._by_label(self._code_joint(block, np.inf)), axis=(0, 2))
 
     def scores(self, block: Block) -> np.ndarray:
-        return softmax(self._trial(block.X).joint, normalise=False)[1]
+        return softmax(self._code_joint(block), normalise=False)[1]
 
     def posteriors(self, block: Block) -> np.ndarray:
-        posteriors, layer = self._by_path(block.X), self.label_layer
-        if layer is not None:
-            sizes = self.paths.model.sizes
-            shape = (int(np.prod(sizes[:layer])), sizes[layer], -1, len(block.X))
-            posteriors = posteriors.reshape(shape).sum(axis=(0, 2))
-        return posteriors.T
+        return self._by_label(softmax(self._code_joint(block))[0]).sum(axis=(0, 2)).T
 
     def labels(self, block: Block) -> np.ndarray:
         return self.posteriors(block).argmax(axis=1)
 
     def best_paths(self, block: Block) -> np.ndarray:
-        best = self._by_path(block.X).argmax(axis=0)
+        posteriors = softmax(self._code_joint(block))[0].reshape(-1, self.paths.count, len(block.X))
+        best = posteriors.sum(axis=0).argmax(axis=0)
         return np.column_stack(np.unravel_index(best, self.paths.model.sizes))
 
-    def _by_path(self, X: np.ndarray) -> np.ndarray:
-        return softmax(self._trial(X).joint)[0].reshape(-1, self.paths.count, len(X)).sum(axis=0)
+    def imputed(self, block: Block) -> np.ndarray:
+        if block.complete:
+            return block.X
+        parts = (part for _, part in self._incomplete(block.X))
+        return np.hstack([p.rows.restore(p.rows.filled(softmax(p.joint)[0])) for p in parts]).T
 
-    def _trial(self, X: np.ndarray) -> Trial:
-        margin = _FLOAT32_MARGIN if self.paths.in_float32 else _FLOAT64_MARGIN
+    def _by_label(self, values: np.ndarray) -> np.ndarray:
+        """Values for all codes, with the labels along axis 1 and the rows along axis 3."""
+        sizes, layer = self.paths.model.sizes, self.label_layer
+        shape = (self.paths.count, 1) if layer is None else (sizes[layer], prod(sizes[layer + 1 :]))
+        return values.reshape(-1, *shape, values.shape[1])
+
+    def _code_joint(self, block: Block, margin: float | None = None) -> np.ndarray:
+        if not block.complete:
+            return np.hstack([p.rows.restore(p.joint) for _, p in self._incomplete(block.X)])
+        margin = margin or (_FLOAT32_MARGIN if self.paths.in_float32 else _FLOAT64_MARGIN)
         if self.size is None:
-            return self.paths.all(X, margin)
-        return shortlist(self.paths, X, self.size, margin)
+            return self.paths.all(block.X, margin).joint
+        return shortlist(self.paths, block.X, self.size, margin).joint

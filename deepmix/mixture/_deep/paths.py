@@ -37,10 +37,12 @@ class Paths:
         self._inverses = np.linalg.inv(model.matrices[0]), np.linalg.inv(lower)
         log_dets = np.linalg.slogdet(model.matrices[0])[1][:, None] + np.linalg.slogdet(lower)[1]
         offsets = log_of(model.weights.ravel()) - log_dets.ravel() - d / 2 * np.log(2 * np.pi)
+        self.noise_costs = np.zeros(self.count)
         if noise is not None:
             top, below = self._inverses
             spreads = ((below * noise) @ below.mT).reshape(self.n_lower, -1)
-            offsets -= 0.5 * ((top.mT @ top).reshape(len(top), -1) @ spreads.T).ravel()
+            self.noise_costs = 0.5 * ((top.mT @ top).reshape(len(top), -1) @ spreads.T).ravel()
+            offsets -= self.noise_costs
         stretches = np.linalg.slogdet(model.symmetries.matrices)[1]
         self._symmetry_offsets = log_of(model.symmetry_weights) - stretches
         self.offsets = (self._symmetry_offsets[:, None] + offsets).ravel()

@@ -38,6 +38,11 @@ def path_limit(n_features: int, n_symmetries: int) -> int:
 def check_paths(sizes: tuple[int, ...], n_features: int = 1, n_symmetries: int = 1) -> None:
     count, limit = math.prod(sizes), path_limit(n_features, n_symmetries)
     if count > limit:
+        if not limit:
+            raise ValueError(
+                f"A deep model is limited to {math.isqrt(MAX_VALUES):,} columns; got "
+                f"{n_features:,}. Use FactorMixture, or fewer columns."
+            )
         case = f" for {n_features} columns and {n_symmetries} symmetries" * (limit < MAX_PATHS)
         raise ValueError(
             f"layer_sizes={sizes} has {count:,} paths, and the limit{case} is {limit:,}. Use "

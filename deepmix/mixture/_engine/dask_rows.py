@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed, delayed
 
-from deepmix._frames import nan_for_missing
+from deepmix._frames import as_array, nan_for_missing
 from deepmix.mixture._engine.rows import Job, JobFactory, Rows
 
 _FAN_IN = 8
@@ -29,7 +29,7 @@ class DaskRows(Rows):
         if isinstance(weights, Real):
             weights = da.full(self.n_rows, float(weights), chunks=(self.X.chunks[0],))
         if weights is not None:
-            weights = with_sizes(_as_array(weights))
+            weights = with_sizes(_lazy_array(weights))
             if weights.shape != (self.n_rows,):
                 raise ValueError(
                     f"sample_weight must have shape ({self.n_rows},); got {weights.shape}."
@@ -97,7 +97,7 @@ class DaskRows(Rows):
 
 def as_table(X: Any) -> tuple[da.Array, Any]:
     """A Dask array or DataFrame as an array, and something in memory with the same columns."""
-    table = _as_array(X)
+    table = _lazy_array(X)
     if table.ndim != 2 or table.dtype.kind not in "biuf" or 0 in table.shape:
         raise ValueError(
             f"X must be a 2-D array of real numbers with rows and columns; got shape "
@@ -111,12 +111,12 @@ def as_table(X: Any) -> tuple[da.Array, Any]:
     return table, pandas.DataFrame(columns=X.columns)
 
 
-def _as_array(value: Any) -> da.Array:
+def _lazy_array(value: Any) -> da.Array:
     """NaN stands for what is masked or null."""
     if hasattr(value, "to_dask_array"):
         float32 = np.all(value.dtypes == np.float32) if value.ndim == 2 else False
         return (value if float32 else value.astype(np.float64)).to_dask_array()
-    array = value if isinstance(value, da.Array) else da.asarray(nan_for_missing(value))
+    array = value if isinstance(value, da.Array) else da.asarray(as_array(value, "sample_weight"))
     if not np.ma.isMaskedArray(da.utils.meta_from_array(array)):
         return array
     return array.astype(np.float64).map_blocks(nan_for_missing, meta=np.empty((0,) * array.ndim))

@@ -13,6 +13,7 @@ from deepmix._threads import thread_map
 
 MAX_MAGNITUDE = 1e100  # Squares of differences, over variances, must stay finite.
 _MAX_BLOCK_VALUES = 2**22
+_MAX_BLOCK_WORK = 2**27  # multiply-adds outside BLAS: a fraction of a second
 
 
 class Block(NamedTuple):
@@ -29,6 +30,8 @@ class Block(NamedTuple):
 
 
 class Job(Protocol):
+    """It may also have ``n_pieces(X)``, to cut a block that would take long."""
+
     block_rows: int
 
     def __call__(self, block: Block) -> Any: ...
@@ -43,9 +46,20 @@ class Summed:
     def __init__(self, make_job: JobFactory) -> None:
         self.job = make_job()
         self.block_rows = self.job.block_rows
+        self.n_pieces = getattr(self.job, "n_pieces", lambda X: 1)
 
     def __call__(self, block: Block) -> tuple[float, None]:
         return block.total(self.job(block)), None
+
+
+def pieces_for_gaps(X: np.ndarray, n_gaussians: int) -> int:
+    """How many blocks to make of rows whose NaN are slow to work round, so that Ctrl-C is heard."""
+    n, d = X.shape
+    if n * n_gaussians * d**3 < _MAX_BLOCK_WORK or X.dtype.kind != "f":
+        return 1
+    gaps = np.isnan(X).sum(axis=1, dtype=np.float64)
+    work = n_gaussians * ((gaps**3).sum() + n * d * d * gaps.any())
+    return min(n, 1 + int(work / _MAX_BLOCK_WORK))
 
 
 def load_block(
@@ -58,7 +72,7 @@ def load_block(
     if not complete:
         if not allow_nan:
             raise ValueError(
-                "X contains NaN, which only GaussianMixture takes as a missing value. Drop those "
+                "X contains NaN, which this model does not take as a missing value. Drop those "
                 "rows, or fill them with GaussianMixture(n_components).fit(X).impute(X)."
             )
         peak = np.fmax.reduce(np.abs(X), axis=None)
@@ -157,8 +171,7 @@ class Rows:
         n = self.n_rows
         count = -(-n // max(1, min(block_rows, _MAX_BLOCK_VALUES // self.n_features)))
         count += count > 1 and count % 2  # An even count keeps a pair of threads busy to the end.
-        count = min(count, n)
-        return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
+        return _cut(slice(0, n), min(count, n))
 
     def _apply(
         self, job: Job, carried: np.ndarray | None, progress: bool
@@ -167,8 +180,16 @@ class Rows:
             weights, carry = (a if a is None else a[span] for a in (self.weights, carried))
             return span, job(load_block(self.X[span], weights, carry, self.allow_nan))
 
-        results = thread_map(run, self._spans(job.block_rows), self.n_jobs)
+        spans = self._spans(job.block_rows)
+        if hasattr(job, "n_pieces"):
+            spans = [piece for span in spans for piece in _cut(span, job.n_pieces(self.X[span]))]
+        results = thread_map(run, spans, self.n_jobs)
         return _with_bar(results, self.n_rows) if progress else results
+
+
+def _cut(span: slice, count: int) -> list[slice]:
+    start, n = span.start, span.stop - span.start
+    return [slice(start + n * i // count, start + n * (i + 1) // count) for i in range(count)]
 
 
 def _with_bar(results: Iterator[tuple[slice, Any]], n_rows: int) -> Iterator[tuple[slice, Any]]:

@@ -1,14 +1,15 @@
 """The E-step and the scoring of a flat Gaussian mixture, on blocks of rows."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import Additive, Moments, weighted_moments
 from deepmix.mixture._engine.posteriors import EXACT_FLOOR, TRAINING_FLOOR, softmax
-from deepmix.mixture._engine.rows import Block
+from deepmix.mixture._engine.rows import Block, pieces_for_gaps
+from deepmix.mixture._engine.scoring import Scorer
 from deepmix.mixture._parts.components import Components
 
 if TYPE_CHECKING:
@@ -47,9 +48,7 @@ class Complete:
         return weighted_moments(self.X, weights, self.diagonal)
 
 
-class GaussianJob:
-    """Applies the method named by ``output`` to blocks."""
-
+class GaussianJob(Scorer):
     def __init__(self, model: Components, in_float32: bool, output: str) -> None:
         self.model, self.output, self.offsets = model, output, model.offsets()
         self.quadratics = Quadratics(
@@ -58,10 +57,16 @@ class GaussianJob:
         k, d = model.means.shape
         # A block's posteriors should stay in cache, but outweigh its statistics.
         least = max(1024, 100 * d if model.kind.diagonal else 2 * d * d)
-        self.block_rows = max(256, min(16_384, max(2**18 // k, min(least, 2**22 // k))))
+        most = min(16_384, 2**33 // (k * d * (1 if model.kind.diagonal else d)))  # for Ctrl-C
+        self.block_rows = max(256, min(most, max(2**18 // k, min(least, 2**22 // k))))
 
-    def __call__(self, block: Block) -> object:
-        return getattr(self, self.output)(block)
+    def n_pieces(self, X: np.ndarray) -> int:
+        return pieces_for_gaps(X, len(self.offsets)) if not self.model.kind.diagonal else 1
+
+    def joint(self, block: Block) -> np.ndarray:
+        rows = self._measure(block)
+        energies, constant = self._energies(rows)
+        return rows.restore(self.offsets[:, None] + constant - np.asarray(energies, np.float64) / 2)
 
     def scores(self, block: Block) -> np.ndarray:
         rows = self._measure(block)
@@ -70,9 +75,6 @@ class GaussianJob:
     def posteriors(self, block: Block) -> np.ndarray:
         rows = self._measure(block)
         return rows.restore(self._softmax(rows, EXACT_FLOOR)[0]).T
-
-    def labels(self, block: Block) -> np.ndarray:
-        return self.posteriors(block).argmax(axis=1)
 
     def imputed(self, block: Block) -> np.ndarray:
         if block.complete:
@@ -91,9 +93,13 @@ class GaussianJob:
         self, rows: "Complete | Incomplete", floor: float, normalise: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
         """Posteriors ``(k, n)`` and log-densities ``(n,)``. This may overwrite the distances."""
-        energies = rows.marginal(rows.distances)
+        energies, constant = self._energies(rows)
         posteriors, scores = softmax(energies, -0.5, self.offsets, floor=floor, normalise=normalise)
-        return posteriors, scores - rows.n_observed / 2 * np.log(2 * np.pi)
+        return posteriors, scores + constant
+
+    def _energies(self, rows: "Complete | Incomplete") -> tuple[np.ndarray, Any]:
+        """The joint log-densities are ``offsets - energies / 2``, plus a constant for each row."""
+        return rows.marginal(rows.distances), -rows.n_observed / 2 * np.log(2 * np.pi)
 
     def _sums(self, rows: "Complete | Incomplete", weights: np.ndarray, total: float) -> Statistics:
         moments = rows.moments(weights)

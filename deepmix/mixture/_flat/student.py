@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
-from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._flat.e_step import Complete, GaussianJob, Statistics
 from deepmix.mixture._flat.steps import GaussianSteps, has_rows
 from deepmix.mixture._parts.components import Components
@@ -45,15 +44,11 @@ class StudentStatistics(Statistics):
 class StudentJob(GaussianJob):
     model: StudentComponents
 
-    def _softmax(
-        self, rows: "Complete | Incomplete", floor: float, normalise: bool = True
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _energies(self, rows: "Complete | Incomplete") -> tuple[np.ndarray, Any]:
         dof, d = self.model.dof[:, None], rows.n_observed
         energies = (dof + d) * np.log1p(rows.distances / dof)
         energies += d * np.log(dof * np.pi) + 2 * (gammaln(dof / 2) - gammaln((dof + d) / 2))
-        return softmax(
-            rows.marginal(energies), -0.5, self.offsets, floor=floor, normalise=normalise
-        )
+        return rows.marginal(energies), 0.0
 
     def _sums(self, rows: "Complete | Incomplete", weights: np.ndarray, total: float) -> Statistics:
         dof = self.model.dof[:, None]

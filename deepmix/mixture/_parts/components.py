@@ -8,7 +8,7 @@ import numpy as np
 
 from deepmix.mixture._engine.moments import diagonals
 from deepmix.mixture._engine.posteriors import log_of
-from deepmix.mixture._parts.covariance import SINGULAR, CovarianceType
+from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, SINGULAR, CovarianceType
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,12 @@ class Components:
         factors = self.kind.inverse_root(_roots(self.kind, covariances))
         return replace(self, covariances=covariances, factors=factors)
 
+    def unconstrained(self) -> Self:
+        """The same density, of type "full" or "diag"."""
+        covariances, factors = self.each(self.covariances), self.each(self.factors)
+        kind = free_type(self.kind.diagonal)
+        return replace(self, kind=kind, covariances=covariances, factors=factors)
+
     def each(self, stored: np.ndarray) -> np.ndarray:
         return self.kind.each(stored, *self.means.shape)
 
@@ -67,6 +73,10 @@ class Components:
 
     def _standard_draws(self, labels: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
         return rng.standard_normal((len(labels), self.means.shape[1]))
+
+
+def free_type(diagonal: bool) -> CovarianceType:
+    return COVARIANCE_TYPES["diag" if diagonal else "full"]
 
 
 def apply_each(matrices: np.ndarray, choices: np.ndarray, X: np.ndarray) -> np.ndarray:

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from deepmix._frames import as_array
 from deepmix.mixture._engine.moments import diagonals
 from deepmix.mixture._parts.covariance import CovarianceType
 
+MAX_COVARIANCE_VALUES = 2**28
+
 
 def check_shaped(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.array(value, dtype=np.float64)
+    array = as_array(value, name).copy()
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}; got {array.shape}.")
     if not np.isfinite(array).all():
@@ -40,3 +43,13 @@ def check_definite(name: str, value: Any, kind: CovarianceType, k: int, d: int) 
         if (np.abs(matrices - matrices.mT) > 1e-5 * sizes[:, :, None] * sizes[:, None]).any():
             raise ValueError(f"{name} must be symmetric.")
     return array
+
+
+def check_size(kind: CovarianceType, k: int, d: int) -> None:
+    """Refuse a model whose statistics would not fit in a laptop's memory."""
+    if (values := k * d * (1 if kind.diagonal else d)) > MAX_COVARIANCE_VALUES:
+        raise ValueError(
+            f"{k:,} components of type {kind.name!r} in {d:,} columns need {values:,} covariance "
+            f"entries, and the limit is {MAX_COVARIANCE_VALUES:,}. Use fewer components or "
+            'columns, covariance_type="diag", or FactorMixture.'
+        )
