@@ -1,17 +1,20 @@
 """What the solvers accept, turned into float64 arrays or refused."""
 
 import math
+from collections.abc import Collection
 from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from deepmix._frames import as_array, column_names
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-# Totals this close are meant to be equal: it is what float32 weights can promise.
-SAME_TOTAL = 1e-6
+MAX_ENTRIES = 2**32  # of a dense array: 32 GiB
+_SAME_TOTAL = 1e-6  # Totals this close are meant to be equal, whatever their precision.
 
 
 def read_only(array: NDArray) -> NDArray:
@@ -22,12 +25,27 @@ def read_only(array: NDArray) -> NDArray:
 
 
 def as_floats(values: ArrayLike, name: str) -> Floats:
-    if not isinstance(values, np.ndarray) and sparse.issparse(values):
-        raise ValueError(f"{name} is sparse. Pass a dense array, such as {name}.toarray().")
-    try:
-        return np.asarray(values).astype(np.float64, order="C", casting="same_kind", copy=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
+    """In C order, with NaN for what is masked or missing."""
+    if isinstance(values, np.ndarray) and values.size > MAX_ENTRIES:
+        raise ValueError(
+            f"{name} has {values.size:,} entries, and the limit is {MAX_ENTRIES:,}. Merge bins, "
+            "take a sample, or use emd_points, which stores no matrix."
+        )
+    if type(values) is not np.ndarray or values.dtype != np.float64:
+        if sparse.issparse(values):
+            raise ValueError(f"{name} is sparse. Pass a dense array, such as {name}.toarray().")
+        values = as_array(values, name)
+    return np.asarray(values, order="C")
+
+
+def total_tolerance(size: int, *given: ArrayLike | None) -> float:
+    """The share by which rounding may part the totals of ``size`` weights, as they were given.
+
+    A running sum may be off by half a unit in the last place for each term.
+    """
+    types = [np.asarray(values).dtype for values in given]
+    unit = max((float(np.finfo(kind).eps) for kind in types if kind.kind == "f"), default=0.0)
+    return max(_SAME_TOTAL, min((size / 2 + 1) * unit, 1e-2))
 
 
 def check_weights(weights: ArrayLike | None, name: str, size: int | None = None) -> Floats:
@@ -40,7 +58,10 @@ def check_weights(weights: ArrayLike | None, name: str, size: int | None = None)
         raise ValueError(f"{name} has shape {checked.shape}, but must be {wanted}.")
     total = checked.sum()
     if not math.isfinite(total):
-        raise ValueError(f"{name} holds NaN or infinity, or its sum overflows. It must be finite.")
+        raise ValueError(
+            f"{name} holds NaN or infinity, a missing value, or a sum that overflows. It must be "
+            "finite."
+        )
     if checked.min() < 0:
         raise ValueError(f"{name} has a negative weight, at index {checked.argmin()}.")
     if not total:
@@ -55,7 +76,9 @@ def check_costs(cost: ArrayLike, ndim: int = 2) -> Floats:
             f"cost has shape {checked.shape}, but must have {ndim} axes, none of them empty."
         )
     if not checked.min() > -np.inf:
-        raise ValueError("cost holds NaN or -inf. Use finite costs, and +inf to forbid a route.")
+        raise ValueError(
+            "cost holds NaN, a missing value or -inf. Use finite costs, and +inf to forbid a route."
+        )
     return checked
 
 
@@ -68,7 +91,7 @@ def check_problem(
 
 
 def check_points(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
-    """A vector is points on a line."""
+    """A vector is points on a line. Frames with the same columns are matched by their names."""
     clouds = []
     for name, values in (("x", x), ("y", y)):
         points = as_floats(values, name)
@@ -77,7 +100,10 @@ def check_points(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
                 f"{name} has shape {points.shape}, but must have a row for each point."
             )
         if not np.abs(points).max() < 1e150:
-            raise ValueError(f"{name} holds NaN, infinity, or a coordinate too large to square.")
+            raise ValueError(
+                f"{name} holds NaN, a missing value, infinity, or a coordinate too large to square "
+                "(1e150). Drop or fill such points, or change the units."
+            )
         clouds.append(points.reshape(len(points), -1))
     first, second = clouds
     if first.shape[1] != second.shape[1]:
@@ -85,13 +111,24 @@ def check_points(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
             f"x has {first.shape[1]} coordinates a point and y has {second.shape[1]}. "
             "They must lie in the same space."
         )
-    return first, second
+    order = column_order(column_names(x), column_names(y))
+    return first, second if order is None else second[:, order].copy()
 
 
-def match_total(weights: Floats, total: float, names: str) -> Floats:
+def column_order(wanted: Collection[str] | None, given: Collection[str] | None) -> list[int] | None:
+    """Where each wanted column stands, if both name the same distinct columns."""
+    if wanted is None or given is None:
+        return None
+    places = {name: place for place, name in enumerate(given)}
+    if places.keys() != set(wanted) or not len(places) == len(wanted) == len(given):
+        return None
+    return [places[name] for name in wanted]
+
+
+def match_total(weights: Floats, total: float, tolerance: float, names: str) -> Floats:
     """Remove the rounding error between two totals, and refuse a real difference."""
     own = math.fsum(weights.tolist())
-    if abs(own - total) > SAME_TOTAL * total:
+    if abs(own - total) > tolerance * total:
         raise ValueError(
             f"{names} must have equal totals, but have {total:.9g} and {own:.9g}. Divide each by "
             "its sum, or use emd or emd_points, which take unequal totals."

@@ -1,12 +1,14 @@
 """Ground costs that are read a block at a time: a stored matrix, or distances between points."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, Integers
 
 Block = tuple[Integers, Integers, Floats]
@@ -21,8 +23,10 @@ _NORMS = {
 METRICS = tuple(_NORMS)
 
 _BLOCK_ENTRIES = 1 << 16
+_BLOCKS_IN_TASK = 32
 _STORED_ENTRIES = 1 << 22  # up to here, storing the distances beats computing them at each sweep
 _TILE = 128  # points in a box
+_MAGNIFIED_BITS = 400  # Squares of such coordinates leave room for any sum.
 
 
 class Costs(Protocol):
@@ -97,6 +101,13 @@ class PointCosts:
     def __init__(self, x: Floats, y: Floats, metric: str) -> None:
         self.x, self.y, self.metric = x, y, metric
 
+    def magnified(self) -> tuple["PointCosts", int]:
+        """The costs times a power of two, and its exponent, so that no square of a gap vanishes."""
+        largest = max(np.abs(self.x).max(), np.abs(self.y).max())
+        bits = max(0, _MAGNIFIED_BITS - math.frexp(largest)[1])
+        costs = PointCosts(np.ldexp(self.x, bits), np.ldexp(self.y, bits), self.metric)
+        return costs, 2 * bits if self.metric == "sqeuclidean" else bits
+
     def arrange(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
         if len(rows) * len(columns) <= _BLOCK_ENTRIES:
             return rows, columns
@@ -150,10 +161,31 @@ class PointCosts:
         return np.inf
 
 
+def distance_matrix(x: Floats, y: Floats, metric: str) -> Floats:
+    """``cdist``, right even where the squares of the gaps would underflow."""
+    costs, bits = PointCosts(x, y, metric).magnified()
+    matrix = costs.dense()
+    return np.ldexp(matrix, -bits, out=matrix)
+
+
 def row_slices(n: int, m: int, entries: int = _BLOCK_ENTRIES) -> list[slice]:
     """Split ``n`` rows of ``m`` into blocks of about ``entries``."""
     height = max(1, entries // m)
     return [slice(start, start + height) for start in range(0, n, height)]
+
+
+def sum_over_rows(function: Callable[[slice], Any], n: int, m: int) -> Any:
+    """Add up ``function`` of blocks of rows that stay in cache, on threads if there are many."""
+    blocks = row_slices(n, m)
+    if len(blocks) <= _BLOCKS_IN_TASK:
+        return sum(map(function, blocks))
+    errors: Any = np.geterr()  # which a new thread does not inherit
+
+    def add_up(start: int) -> Any:
+        with np.errstate(**errors):
+            return sum(map(function, blocks[start : start + _BLOCKS_IN_TASK]))
+
+    return sum(thread_map(add_up, range(0, len(blocks), _BLOCKS_IN_TASK), None))
 
 
 def typical_cost(costs: Floats) -> float:

@@ -20,7 +20,7 @@ from deepmix.transport import emd
 from deepmix.transport._exact import network, pricing, small
 
 S = np.array([[0.0, 1], [1, 0]])
-SIZES = [(7, 9), (300, 280)]  # the solver of small problems, and column generation
+SIZES = [(7, 9), (300, 280), (4, 1100), (1100, 4)]  # small, by column generation, and lopsided
 
 
 def weights(random, n, kind):
@@ -42,7 +42,7 @@ def costs(random, n, m, kind):
     }[kind]
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 6), (30, 30), (1500, 50), (310, 290)])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 6), (30, 30), (1500, 50), (3, 1200), (310, 290)])
 @pytest.mark.parametrize("weight_kind", ["even", "random", "zeros", "tails"])
 @pytest.mark.parametrize("cost_kind", ["random", "ties", "equal", "apart"])
 def test_agrees_with_pot_and_certifies_itself(shape, weight_kind, cost_kind, certify):
@@ -210,7 +210,7 @@ def test_result_is_frozen_and_its_plans_agree():
         ({"cost": [[0, -np.inf], [1, 0]]}, "-inf"),
         ({"cost": [0, 1]}, "cost has shape"),
         ({"cost": np.empty((0, 2))}, "cost has shape"),
-        ({"cost": [[0, 1], [1]]}, "rectangular"),
+        ({"cost": [[0, 1], [1]]}, "array of real numbers"),
         ({"cost": S * 1j}, "real numbers"),
         ({"cost": sparse.csr_array(S)}, "sparse"),
         ({"a": [2, -1]}, "a has a negative weight"),

@@ -68,7 +68,7 @@ def test_shared_words_are_not_cancelled_under_the_squared_cost():
         ({"doc_a": [["w0"]]}, "doc_a must be a string"),
         ({"doc_a": None}, "doc_a must be a string"),
         ({"vectors": {"w0": [0, np.nan], "w1": [0, 1]}}, "'w0' holds NaN"),
-        ({"vectors": {"w0": [0], "w1": [0, 1]}}, "rectangular"),
+        ({"vectors": {"w0": [0], "w1": [0, 1]}}, "array of real numbers"),
         ({"vectors": np.eye(2)}, "must map words"),
         ({"metric": "cosine"}, "metric must be one of"),
     ],

@@ -5,7 +5,14 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepmix.transport._checks import Floats, NoPlanError, as_floats, check_weights, match_total
+from deepmix.transport._checks import (
+    Floats,
+    NoPlanError,
+    as_floats,
+    check_weights,
+    match_total,
+    total_tolerance,
+)
 from deepmix.transport._costs import MatrixCosts, row_slices
 from deepmix.transport._exact.emd import transport
 from deepmix.transport._exact.masses import DUST
@@ -29,12 +36,14 @@ def round_plan(plan: ArrayLike, a: ArrayLike | None, b: ArrayLike | None) -> Flo
     Returns
     -------
     ndarray of shape (n, m)
+        The rounded plan.
     """
     rounded = as_floats(plan, "plan").copy()
     if rounded.ndim != 2 or not rounded.size or not 0 <= rounded.min() <= rounded.sum() < np.inf:
-        raise ValueError("plan must be a matrix of finite numbers, none of them negative.")
+        raise ValueError("plan must be a matrix of finite numbers, none negative or missing.")
+    tolerance = total_tolerance(max(rounded.shape), a, b)
     a = check_weights(a, "a", rounded.shape[0])
-    b = match_total(check_weights(b, "b", rounded.shape[1]), a.sum(), "a and b")
+    b = match_total(check_weights(b, "b", rounded.shape[1]), a.sum(), tolerance, "a and b")
     _trim(rounded, a, b)
     _spread(rounded, *_deficits(rounded, a, b))
     return rounded

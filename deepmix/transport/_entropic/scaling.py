@@ -8,6 +8,7 @@ full precision, however small epsilon is.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import spsolve
 
 from deepmix.transport._checks import Floats
-from deepmix.transport._costs import row_slices, typical_cost
+from deepmix.transport._costs import sum_over_rows, typical_cost
 
 _FALL = 4.0  # of epsilon, from one stage to the next
 _HIGHEST = 1e300  # epsilon
@@ -24,6 +25,7 @@ _REACH = 20.0  # the range of log-scalings in one step, and between absorptions
 _CUTOFF = -75.0  # logits under this cannot matter within two such ranges
 _ABSORPTIONS = 12  # a stage that needs more has too far to go at its epsilon
 _SPARSE_SHARE = 0.08
+_CACHED = 1 << 22  # entries
 _TREE_LIKE = 24  # links for each column, under which a sparse factor stays sparse
 _SMALL, _FACTORABLE = 128, 3000  # columns
 
@@ -110,8 +112,8 @@ class Scaling:
         change = self.epsilon * self._logs + nudge
         self.g += change
         self.epsilon, log_b = epsilon, np.log(self.b)
-        n_kept = 0
-        for rows in row_slices(len(self.a), len(self.b)):
+
+        def rebuild(rows: slice) -> int:
             slack, logits = self.slack[rows], self._buffer[rows]
             slack -= change
             self._shift(slack.min(axis=1), rows)
@@ -121,9 +123,11 @@ class Scaling:
             logits -= top[:, None]
             self._shift(-epsilon * top, rows)
             kept = logits > _CUTOFF
-            n_kept += int(np.count_nonzero(kept))
-            np.exp(logits, out=logits, where=kept)
-            np.maximum(logits, 0, out=logits)
+            np.exp(np.maximum(logits, _CUTOFF, out=logits), out=logits)
+            logits *= kept
+            return int(np.count_nonzero(kept))
+
+        n_kept = sum_over_rows(rebuild, *self.slack.shape)
         self._kernel: Any = self._buffer  # dense or sparse
         if len(self.b) > _SMALL and n_kept < _SPARSE_SHARE * self._buffer.size:
             self._kernel = _compress(self._buffer)
@@ -132,9 +136,24 @@ class Scaling:
 
     def _move_to(self, logs: Floats) -> None:
         self._logs, self._v = logs, np.exp(logs)
-        self._row_sums = self._kernel @ self._v
-        self._sums = self._v * (self._transposed @ (self.a / self._row_sums))
+        self._row_sums = np.empty(len(self.a))
+
+        def scale(rows: slice, sums: Floats) -> Floats:
+            self._row_sums[rows] = sums
+            return self.a[rows] / sums
+
+        self._sums = self._v * self._there_and_back(self._v, scale)
         self.error = float(np.abs(self._sums - self.b).sum())
+
+    def _there_and_back(self, vector: Floats, between: Callable[[slice, Floats], Floats]) -> Floats:
+        """``kernel.T @ between(kernel @ vector)``, reading a large kernel from memory once."""
+        kernel = self._kernel
+        if sparse.issparse(kernel) or kernel.size <= _CACHED:
+            return self._transposed @ between(slice(None), kernel @ vector)
+        return sum_over_rows(
+            lambda rows: np.dot(between(rows, np.dot(kernel[rows], vector)), kernel[rows]),
+            *kernel.shape,
+        )
 
     def _converge(self, tol: float, patience: int) -> bool:
         absorptions, newton = 0, False
@@ -202,7 +221,10 @@ class Scaling:
         return linalg.cho_solve(factor, gradient / root, check_finite=False) / root
 
     def _solve_by_iterating(self, gradient: Floats, diagonal: Floats, tol: float) -> Floats:
-        """The same by conjugate gradients, each iteration of which costs one Sinkhorn step."""
+        """The same by conjugate gradients, each iteration of which costs one Sinkhorn step.
+
+        scipy's ``cg`` stops on the L2 norm of the residual, and ``tol`` bounds its L1 norm.
+        """
         weights, v = self.a / self._row_sums**2, self._v
         enough = max(min(0.1, math.sqrt(self.error)) * self.error, tol / 2)
         step, residual = np.zeros_like(v), gradient.copy()
@@ -210,7 +232,7 @@ class Scaling:
         size = residual @ direction
         for _ in range(min(len(v) // 2, self._max_iter - self.n_iter)):
             self.n_iter += 1
-            image = self._transposed @ (weights * (self._kernel @ (v * direction)))
+            image = self._there_and_back(v * direction, lambda rows, sums: weights[rows] * sums)
             image = diagonal * direction - v * image
             length = size / (direction @ image)
             if not 0 < length < math.inf:

@@ -16,8 +16,9 @@ from deepmix.transport._checks import (
     check_problem,
     check_weights,
     match_total,
+    total_tolerance,
 )
-from deepmix.transport._costs import METRICS, MatrixCosts, PointCosts, row_slices
+from deepmix.transport._costs import METRICS, MatrixCosts, distance_matrix, sum_over_rows
 from deepmix.transport._entropic.rounding import round_within
 from deepmix.transport._entropic.scaling import Scaling
 from deepmix.transport._exact.emd import transport
@@ -59,19 +60,27 @@ def sinkhorn(
 
     Returns
     -------
-    result
-        With the attributes that ``emd`` describes. ``cost`` is the plan's work alone, and
-        ``objective`` adds ``epsilon * sum(plan * log(plan))``. Before rounding, the plan is
+    TransportResult
+        ``cost`` is the plan's work alone, and ``objective`` adds
+        ``epsilon * sum(plan * log(plan))``. Before rounding, the plan is
         ``a[i] * b[j] * exp((f[i] + g[j] - cost[i, j]) / epsilon)`` for the ``potentials``
         ``(f, g)``. ``n_iter`` counts Sinkhorn, Newton and conjugate-gradient steps.
+
+    Examples
+    --------
+    >>> sinkhorn(None, None, [[0, 1], [1, 0]], epsilon=0.5).plan.round(2)
+    array([[0.44, 0.06],
+           [0.06, 0.44]])
     """
+    given = a, b
     a, b, matrix = check_problem(a, b, cost)
     epsilon = check_number(epsilon, "epsilon")
     if check_number(tol, "tol") < _LEAST_TOL:
         raise ValueError(f"tol is {tol}, which rounding puts out of reach. Use 1e-14 or more.")
     check_integer("max_iter", max_iter, 1)
     mass = math.fsum(a.tolist())
-    a, b = a / mass, match_total(b, mass, "a and b") / mass
+    tolerance = total_tolerance(max(matrix.shape), *given)
+    a, b = a / mass, match_total(b, mass, tolerance, "a and b") / mass
     if matrix.max() == np.inf:  # scaling would never end on a problem with no plan
         transport(a, b, MatrixCosts(np.where(matrix < np.inf, 0, np.inf)))
 
@@ -91,12 +100,13 @@ def sinkhorn(
             stacklevel=2,
         )
     plan *= mass
-    work = entropy = 0.0
-    for rows in row_slices(*plan.shape):
+
+    def measure(rows: slice) -> Floats:
         used = plan[rows] > 0
         amounts = plan[rows][used]
-        work += float((amounts * matrix[rows][used]).sum())
-        entropy -= float((amounts * np.log(amounts)).sum())
+        return np.array([(amounts * matrix[rows][used]).sum(), -(amounts * np.log(amounts)).sum()])
+
+    work, entropy = sum_over_rows(measure, *plan.shape).tolist()
     level = ((a * (a > _NO_WEIGHT)) @ f - (b * (b > _NO_WEIGHT)) @ g) / 2
     offset = epsilon * math.log(mass) / 2
     potentials = f - level - offset, g + level - offset
@@ -171,6 +181,7 @@ def sinkhorn_divergence(
     Returns
     -------
     float
+        The divergence, in the units of the ground cost.
     """
     check_choice("metric", metric, METRICS)
     check_number(epsilon, "epsilon")
@@ -180,9 +191,12 @@ def sinkhorn_divergence(
             f"x has {len(x):,} points and y has {len(y):,}, but all distances are stored, so each "
             f"may have at most {MAX_DIVERGENCE_POINTS:,}. Take a sample, or use emd_points."
         )
+    given = a, b
     a, b = check_weights(a, "a", len(x)), check_weights(b, "b", len(y))
+    tolerance = total_tolerance(max(len(x), len(y)), *given)
+    b = match_total(b, math.fsum(a.tolist()), tolerance, "a and b")
     between, first, second = (
-        sinkhorn(u, v, PointCosts(p, q, metric).dense(), epsilon).objective
+        sinkhorn(u, v, distance_matrix(p, q, metric), epsilon).objective
         for u, v, p, q in ((a, b, x, y), (a, a, x, x), (b, b, y, y))
     )
     divergence = between - (first + second) / 2

@@ -2,21 +2,24 @@
 
 import math
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from deepmix._checks import check_choice
 from deepmix.transport._checks import (
-    SAME_TOTAL,
     Floats,
     check_number,
     check_points,
     check_problem,
     check_weights,
+    total_tolerance,
 )
 from deepmix.transport._costs import METRICS, Costs, MatrixCosts, PointCosts
 from deepmix.transport._exact.line import solve_by_sorting
 from deepmix.transport._exact.masses import DUST
-from deepmix.transport._result import TransportResult
+from deepmix.transport._result import Shipments, Solution, TransportResult
+
+_UNDERFLOWING = 1e-140  # A distance this short may have lost its square to underflow.
 
 
 def emd(
@@ -44,18 +47,9 @@ def emd(
 
     Returns
     -------
-    result
-        A frozen object with these attributes.
-
-        - ``cost``: the total work, with any penalty.
-        - ``distance``: ``cost`` over the mass moved.
-        - ``objective``: here the same as ``cost``.
-        - ``plan``: the mass moved on each route, ``(n, m)``, built when it is first read.
-        - ``sparse_plan``: the same as a ``scipy.sparse.csr_array``, of under ``n + m`` entries.
-        - ``potentials``: ``(f, g)`` with ``f[i] + g[j] <= cost[i, j]``, and equality wherever
-          mass moves. Unless ``mass`` holds some back, the work is ``a @ f + b @ g``.
-        - ``converged``: always true, since the solver has no limit on iterations.
-        - ``n_iter``: the number of pivots.
+    TransportResult
+        Its ``potentials`` prove the plan optimal. ``converged`` is always true, since the solver
+        has no limit on iterations, and ``n_iter`` counts pivots.
 
     Raises
     ------
@@ -67,8 +61,9 @@ def emd(
     >>> emd([1, 0], [0.5, 0.5], [[0, 2], [2, 0]]).cost
     1.0
     """
-    a, b, matrix = check_problem(a, b, cost)
-    return transport(a, b, MatrixCosts(matrix), mass, penalty)
+    supply, demand, matrix = check_problem(a, b, cost)
+    mass = _check_mass(mass, supply, demand, (a, b))
+    return transport(supply, demand, MatrixCosts(matrix), mass, penalty)
 
 
 def emd_points(
@@ -90,6 +85,7 @@ def emd_points(
     ----------
     x : array-like of shape (n, d) or (n,)
     y : array-like of shape (m, d) or (m,)
+        The points. Data frames with the same columns are matched by name.
     a, b : array-like of shapes (n,) and (m,), optional
         The points' weights. None is uniform weights that sum to 1.
     metric : {"euclidean", "sqeuclidean", "cityblock", "chebyshev"}
@@ -100,33 +96,75 @@ def emd_points(
 
     Returns
     -------
-    result
-        As from ``emd``. For large sets read ``sparse_plan``, since ``plan`` has ``n * m`` entries.
+    TransportResult
+        For large sets read ``sparse_plan``, since ``plan`` has ``n * m`` entries.
+
+    Examples
+    --------
+    >>> emd_points([[0, 0], [0, 1]], [[2, 0], [2, 1]]).cost
+    2.0
     """
     check_choice("metric", metric, METRICS)
     x, y = check_points(x, y)
-    a, b = check_weights(a, "a", len(x)), check_weights(b, "b", len(y))
-    return transport(a, b, PointCosts(x, y, metric), mass, penalty)
+    supply, demand = check_weights(a, "a", len(x)), check_weights(b, "b", len(y))
+    mass = _check_mass(mass, supply, demand, (a, b))
+    return transport(supply, demand, PointCosts(x, y, metric), mass, penalty)
+
+
+def _check_mass(
+    mass: float | None, a: Floats, b: Floats, given: tuple[ArrayLike | None, ...]
+) -> float | None:
+    if mass is None:
+        return None
+    moved, smaller = check_number(mass, "mass"), min(a.sum(), b.sum())
+    if moved > smaller * (1 + total_tolerance(max(len(a), len(b)), *given)):
+        raise ValueError(f"mass is {mass}, but at most the smaller total, {smaller:.9g}, can move.")
+    return moved
 
 
 def transport(
     a: Floats, b: Floats, costs: Costs, mass: float | None = None, penalty: float | None = None
 ) -> TransportResult:
-    """Solve a problem whose weights and costs are already checked."""
+    """Solve a problem whose weights, costs and mass are already checked."""
     smaller, larger = sorted((math.fsum(a.tolist()), math.fsum(b.tolist())))
-    moved = smaller if mass is None else check_number(mass, "mass")
-    if moved > smaller * (1 + SAME_TOTAL):
-        raise ValueError(f"mass is {mass}, but at most the smaller total, {smaller:.9g}, can move.")
-    moved = min(moved, smaller)
+    moved = smaller if mass is None else min(mass, smaller)
     price = 0.0 if penalty is None else check_number(penalty, "penalty", allow_zero=True)
+    whole = larger - moved <= DUST * moved
 
-    if isinstance(costs, PointCosts) and costs.x.shape[1] == 1 and larger - moved <= DUST * moved:
-        shipments, f, g, n_pivots = solve_by_sorting(a, b, costs)
+    solution, prices = _solve(a, b, costs, moved, whole)
+    (rows, columns, amounts), f, g, n_pivots = solution
+    if (
+        isinstance(costs, PointCosts)
+        and prices.max() < _UNDERFLOWING
+        and (costs.x[rows] != costs.y[columns]).any()
+    ):
+        magnified, bits = costs.magnified()
+        solution, prices = _solve(a, b, magnified, moved, whole)
+        (_, _, amounts), f, g, n_pivots = solution
+        prices, f, g = (np.ldexp(values, -bits) for values in (prices, f, g))
+    work = float((amounts * prices).sum())
+    if larger - smaller > DUST * larger:
+        work += price * (larger - smaller)
+    return TransportResult(work, work / moved, work, (f, g), True, n_pivots, solution.shipments)
+
+
+def _solve_star(a: Floats, b: Floats, cost: Floats) -> Solution:
+    """With one bin on a side, equal totals leave only one plan."""
+    plan = b[None] if len(a) == 1 else a[:, None]
+    rows, columns = plan.nonzero()
+    half = np.array([(plan / plan.sum() * cost).sum() / 2])  # The two sides weigh the same.
+    f, g = (half, cost[0] - half) if len(a) == 1 else (cost[:, 0] - half, half)
+    return Solution(Shipments(rows, columns, plan[rows, columns]), f, g, 0)
+
+
+def _solve(a: Floats, b: Floats, costs: Costs, mass: float, whole: bool) -> tuple[Solution, Floats]:
+    """The solution, and the price of each of its shipments."""
+    if whole and isinstance(costs, PointCosts) and costs.x.shape[1] == 1:
+        solution = solve_by_sorting(a, b, costs)
+    elif whole and 1 in (len(a), len(b)) and (routes := costs.dense()).max() < 1e280:
+        solution = _solve_star(a, b, routes)
     else:
         from deepmix.transport._exact.generation import solve  # imports numba
 
-        shipments, f, g, n_pivots = solve(a, b, costs, moved)
-    work = float((shipments.amounts * costs.pairs(shipments.rows, shipments.columns)).sum())
-    if larger - smaller > DUST * larger:
-        work += price * (larger - smaller)
-    return TransportResult(work, work / moved, work, (f, g), True, n_pivots, shipments)
+        solution = solve(a, b, costs, mass)
+    return solution, costs.pairs(solution.shipments.rows, solution.shipments.columns)

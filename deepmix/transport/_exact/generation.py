@@ -9,8 +9,9 @@ import math
 
 import numpy as np
 
+from deepmix._interpret import unless_compiled
 from deepmix.transport._checks import Floats, Integers, NoPlanError, read_only
-from deepmix.transport._costs import Costs, typical_cost
+from deepmix.transport._costs import Costs, row_slices, typical_cost
 from deepmix.transport._exact import pricing, small
 from deepmix.transport._exact.masses import DUST, is_dust, to_units, unit_exponent
 from deepmix.transport._exact.network import Arcs, Network
@@ -22,12 +23,15 @@ _MORE_ARCS = 4  # for each node, at each sweep
 _KEPT_ARCS = 12  # for each node
 _ALL_ARCS = 128  # with at most this many for each node, offering them all is faster than choosing
 _SMALL = 1 << 16  # entries
+_LOPSIDED, _LONG_SIDE = 16, 1000
+_DOUBTS = 6
 _GROUP = 4  # nodes merged into one in the coarse copy
 
 
 def solve(a: Floats, b: Floats, costs: Costs, mass: float) -> Solution:
     """Move ``mass``, which is at most the smaller total, as cheaply as possible."""
-    if len(a) * len(b) <= _SMALL and (solution := _solve_small(a, b, costs.dense(), mass)):
+    fits = len(a) * len(b) <= _SMALL and not _is_lopsided(len(a), len(b))
+    if fits and (solution := _solve_small(a, b, costs.dense(), mass)):
         return solution
     # No bin can use more than the mass moved, so a larger one need not set the unit.
     a, b = np.minimum(a, 2 * mass), np.minimum(b, 2 * mass)
@@ -58,12 +62,17 @@ def solve(a: Floats, b: Floats, costs: Costs, mass: float) -> Solution:
     return Solution(shipments, f - level, g + level, n_pivots)
 
 
+def _is_lopsided(n: int, m: int) -> bool:
+    """Whether a pivot can move thousands of leaves, so that only a good start keeps it quick."""
+    return max(n, m) >= max(_LOPSIDED * min(n, m), _LONG_SIDE)
+
+
 def _solve_small(a: Floats, b: Floats, cost: Floats, mass: float) -> Solution | None:
     n = len(a)
     rows, columns = np.empty(n + len(b), np.int64), np.empty(n + len(b), np.int64)
     amounts, duals = np.empty(len(rows)), np.empty(len(rows))
-    count, n_pivots = small.solve(
-        np.concatenate((a, b)), read_only(cost), mass, rows, columns, amounts, duals
+    count, n_pivots = unless_compiled(small.solve, cost.size)(
+        np.concatenate((a, b)), read_only(cost), np.float64(mass), rows, columns, amounts, duals
     )
     shipments = Shipments(rows[:count], columns[:count], amounts[:count])
     return Solution(shipments, duals[:n], duals[n:], n_pivots) if count else None
@@ -86,12 +95,17 @@ class _Problem:
         )
         self.first = 1 if self.spare_demand else 0
         self.real = slice(self.first, self.first + self.n + self.m)
-        self.complete = self.n * self.m <= _ALL_ARCS * (self.n + self.m)
+        self.lopsided = _is_lopsided(self.n, self.m)
+        self.complete = self.n * self.m <= _ALL_ARCS * (self.n + self.m) and not self.lopsided
 
     def solve(self) -> tuple[tuple[Integers, Integers, Integers], Floats, int]:
         """Return the shipments, the potentials of the rows and columns, and the pivots taken."""
         n, base = self.n, self._base()
-        arcs = self._all_arcs(base) if self.complete else self._first_arcs(base)
+        start = None
+        if self.lopsided:
+            start, arcs = self._nearest_arcs(base)
+        else:
+            arcs = self._all_arcs(base) if self.complete else self._first_arcs(base)
         toll = FIRST_TOLL * typical_cost(arcs.costs)
         supplies = np.concatenate((self.supply, self.demand))
         if self.spare_supply or self.spare_demand:
@@ -101,6 +115,8 @@ class _Problem:
         while True:
             network = Network(supplies, self.first + n, arcs, toll)
             first_toll = network.toll
+            if start is not None:
+                network.arcs = arcs.joined(network.attach(start))
             self._route(network, base)
             n_pivots += network.n_pivots
             i, j, amounts = network.shipments()
@@ -150,20 +166,56 @@ class _Problem:
         heads = np.concatenate((np.full_like(rows, self.real.stop), columns))
         return Arcs(tails, heads, np.zeros(len(tails)))
 
+    def _guess_potentials(self, base: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
+        """Feasible potentials from a coarse copy, which keeps the short side of a lopsided one."""
+        keep_rows, keep_columns = (
+            self.lopsided and k == min(self.n, self.m) for k in (self.n, self.m)
+        )
+        rows, supply = _merge(self.supply, 1 if keep_rows else _GROUP, random)
+        columns, demand = _merge(self.demand, 1 if keep_columns else _GROUP, random)
+        try:
+            duals = _Problem(supply, demand, self.costs.take(rows, columns), self.mass).solve()[1]
+        except ValueError:  # the routes that it kept do not suffice
+            return base[: self.n], base[self.n :]
+        if keep_rows:
+            f = duals[: self.n]
+        else:
+            g = np.full(self.m, -np.inf)  # the other columns do not count
+            g[columns] = duals[len(rows) :]
+            f = self.costs.row_transform(g)
+        return f, self.costs.column_transform(f)
+
+    def _nearest_arcs(self, base: Floats) -> tuple[Arcs, Arcs]:
+        """The best arc of each node of the long side, the surest first, and all arcs in doubt."""
+        n, m = self.n, self.m
+        long, short = np.arange(max(n, m)), np.arange(min(n, m))
+        guess = np.zeros(1)
+        if len(short) > 1:
+            guess = self._guess_potentials(base, np.random.default_rng(0))[n > m]
+        partners, margins = np.empty((2, len(long)), np.int64), np.empty(len(long))
+        for part in row_slices(len(long), len(short)):
+            ends = (long[part], short) if n > m else (short, long[part])
+            block = self.costs.take(*ends).dense()
+            pricing.two_best(
+                read_only(block if n > m else block.T), guess, part.start, partners, margins
+            )
+
+        def arcs(nodes: Integers, others: Integers) -> Arcs:
+            i, j = (nodes, others) if n > m else (others, nodes)
+            tails, heads = np.array([i + self.first, j + self.first + n], np.uint32)
+            return Arcs(tails, heads, self.costs.pairs(i, j) - base[i] - base[n + j])
+
+        # The coarse copy misplaces about the root of the product of the sides.
+        count = min(int(_DOUBTS * math.sqrt(n * m)), len(long) - 1)
+        order = margins.argpartition((count // 8, count))
+        doubts = order[:count]
+        in_doubt = arcs(doubts.repeat(2), partners[:, doubts].T.ravel())
+        return arcs(order[::-1], partners[0, order[::-1]]), in_doubt
+
     def _first_arcs(self, base: Floats) -> Arcs:
         random = np.random.default_rng(0)
-        rows, supply = _merge(self.supply, random)
-        columns, demand = _merge(self.demand, random)
+        f, g = self._guess_potentials(base, random)
         all_rows, all_columns = np.arange(self.n), np.arange(self.m)
-        try:
-            coarse = _Problem(supply, demand, self.costs.take(rows, columns), self.mass)
-            g = np.full(self.m, -np.inf)  # the other columns do not count
-            g[columns] = coarse.solve()[1][len(rows) :]
-        except ValueError:  # the routes that it kept do not suffice
-            f, g = base[: self.n], base[self.n :]
-        else:
-            f = self.costs.row_transform(g)
-            g = self.costs.column_transform(f)
         # A few rows and columns show how much slack the arcs that will be kept have.
         rows, columns = random.integers(self.n, size=12), random.integers(self.m, size=12)
         slacks = (
@@ -186,7 +238,7 @@ class _Problem:
             slack = costs - duals[tails] - duals[heads]
             slack[(tails < self.real.start) | (heads >= self.real.stop)] = -np.inf
             keep = slack <= np.partition(slack, limit)[limit]
-            network.arcs = Arcs(tails[keep], heads[keep], costs[keep])
+            network.arcs = network.arcs.select(keep)
         network.arcs = found.joined(network.arcs)
         return True
 
@@ -203,8 +255,8 @@ class _Problem:
         return Arcs(tails + np.uint32(self.first), heads + np.uint32(self.first), costs)
 
 
-def _merge(weights: Integers, random: np.random.Generator) -> tuple[Integers, Integers]:
+def _merge(weights: Integers, run: int, random: np.random.Generator) -> tuple[Integers, Integers]:
     """Give the weight of each run of nodes to one of them, drawn in proportion to its own."""
-    starts = np.arange(0, len(weights), _GROUP)
+    starts = np.arange(0, len(weights), run)
     totals, ends = np.add.reduceat(weights, starts), weights.cumsum()
     return ends.searchsorted(totals.cumsum() - random.integers(totals)), totals

@@ -5,7 +5,14 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepmix.transport._checks import Floats, Integers, as_floats, check_weights, match_total
+from deepmix.transport._checks import (
+    Floats,
+    Integers,
+    as_floats,
+    check_weights,
+    match_total,
+    total_tolerance,
+)
 from deepmix.transport._costs import PointCosts
 from deepmix.transport._exact.masses import is_dust, to_units, unit_exponent
 from deepmix.transport._result import Shipments, Solution
@@ -29,9 +36,10 @@ def emd_1d(a: ArrayLike | None, b: ArrayLike | None, positions: ArrayLike | None
     if a is None and b is None and positions is None:
         raise ValueError("a, b and positions are all None, so the number of bins is unknown.")
     known = next(values for values in (a, b, positions) if values is not None)
-    size = max(1, np.size(known))
+    size = max(1, math.prod(np.shape(known)))
     first = check_weights(a, "a", size)
-    second = match_total(check_weights(b, "b", size), math.fsum(first.tolist()), "a and b")
+    total, tolerance = math.fsum(first.tolist()), total_tolerance(size, a, b)
+    second = match_total(check_weights(b, "b", size), total, tolerance, "a and b")
     order, gaps = order_bins(positions, size)
     return float(np.abs((first - second)[order].cumsum()[:-1]) @ gaps)
 

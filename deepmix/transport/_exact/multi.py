@@ -14,6 +14,7 @@ from deepmix.transport._checks import (
     check_costs,
     check_weights,
     match_total,
+    total_tolerance,
 )
 from deepmix.transport._exact.line import order_bins
 
@@ -49,14 +50,16 @@ def emd_multi(
     Returns
     -------
     float
+        The least work, mass times price.
     """
     table = as_floats(histograms, "histograms")
     if table.ndim != 2 or not table.size:
         raise ValueError(f"histograms has shape {table.shape}, but must have a row for each.")
     rows = [check_weights(row, f"histograms[{i}]") for i, row in enumerate(table)]
     mass = math.fsum(rows[0].tolist())
-    table = np.array([match_total(row, mass, "The histograms") for row in rows])
     k, n = table.shape
+    tolerance = total_tolerance(n, histograms)
+    table = np.array([match_total(row, mass, tolerance, "The histograms") for row in rows])
     if cost is None:
         # The greedy plan spans a gap between bins with the quantiles that some histograms have
         # reached there and others have not.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from deepmix._interpret import unless_compiled
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._exact import simplex
 
@@ -23,6 +24,9 @@ class Arcs(NamedTuple):
     tails: NDArray[np.uint32]
     heads: NDArray[np.uint32]
     costs: Floats
+
+    def select(self, chosen: np.ndarray) -> "Arcs":
+        return Arcs(self.tails[chosen], self.heads[chosen], self.costs[chosen])
 
     def joined(self, other: "Arcs") -> "Arcs":
         return Arcs(
@@ -42,7 +46,7 @@ class Network:
         self._tree = np.empty((5, root + 1), np.uint32)
         self._height = np.empty(root + 1, np.int64)
         self._flow = supplies.copy()
-        simplex.plant(self._tree, self._height, n_sources)
+        unless_compiled(simplex.plant, root)(self._tree, self._height, n_sources)
         self._root_tails, self._root_heads = np.arange(root, dtype=np.uint32)[None].repeat(2, 0)
         self._root_tails[n_sources:] = self._root_heads[:n_sources] = root
 
@@ -50,16 +54,27 @@ class Network:
     def toll(self) -> float:
         return self.tick * simplex.TOLL
 
+    def attach(self, arcs: Arcs) -> Arcs:
+        """Fill these arcs greedily, in order, and return those that are not in the tree."""
+        ticks = np.empty(len(arcs.costs), np.int64)
+        simplex.count_ticks(arcs.costs, self.tick, ticks)
+        state = self._tree, self._flow, self._height, self.n_sources
+        self.n_pivots += simplex.attach(*state, arcs.tails, arcs.heads, ticks)
+        parents = self._tree[simplex.PARENT]
+        return arcs.select(
+            (parents[arcs.tails] != arcs.heads) & (parents[arcs.heads] != arcs.tails)
+        )
+
     def optimise(self) -> None:
         """Pivot to the cheapest flow over the arcs offered."""
         tails = np.concatenate((self.arcs.tails, self._root_tails))
         heads = np.concatenate((self.arcs.heads, self._root_heads))
         ticks = np.empty(len(tails), np.int64)
-        simplex.count_ticks(self.arcs.costs, self.tick, ticks)
+        unless_compiled(simplex.count_ticks, len(ticks))(self.arcs.costs, self.tick, ticks)
         state = self._tree, self._flow, self._height, self.n_sources
-        optimal = False
+        improve, optimal = unless_compiled(simplex.improve, len(ticks)), False
         while not optimal:
-            pivots, optimal = simplex.improve(*state, tails, heads, ticks, _STEPS_BETWEEN_SIGNALS)
+            pivots, optimal = improve(*state, tails, heads, ticks, _STEPS_BETWEEN_SIGNALS)
             self.n_pivots += pivots
 
     def raise_toll(self) -> None:
@@ -69,7 +84,8 @@ class Network:
                 "inf for a route that is meant to be forbidden."
             )
         self.tick *= 1 << _RISE_BITS
-        simplex.coarsen(self._tree, self._height, self.n_sources, _RISE_BITS)
+        coarsen = unless_compiled(simplex.coarsen, len(self._flow))
+        coarsen(self._tree, self._height, self.n_sources, _RISE_BITS)
 
     def potentials(self) -> Floats:
         """A value for each node. Those of an arc's ends sum to at most a tick over its cost."""

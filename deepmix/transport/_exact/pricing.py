@@ -65,6 +65,22 @@ def shortlist(
 
 
 @kernel
+def two_best(block: Floats, dual: Floats, first: int, partners: Integers, margins: Floats) -> None:
+    """For each row, numbered from ``first``, its two least of ``block - dual``, and their gap."""
+    for i in range(len(block)):
+        least = second = np.inf
+        best = runner_up = 0
+        for j in range(len(dual)):
+            slack = block[i, j] - dual[j]
+            if slack < least:
+                second, runner_up, least, best = least, best, slack, j
+            elif slack < second:
+                second, runner_up = slack, j
+        partners[0, first + i], partners[1, first + i] = best, runner_up
+        margins[first + i] = second - least if second < np.inf else np.inf
+
+
+@kernel
 def _stride(count: int) -> int:
     """A step that visits each of ``count`` places once, spread evenly."""
     step = max(1, int(0.618 * count))

@@ -107,6 +107,27 @@ def improve(
 
 
 @kernel
+def attach(
+    tree: Nodes,
+    flow: Integers,
+    height: Integers,
+    n_sources: int,
+    tails: Nodes,
+    heads: Nodes,
+    costs: Integers,
+) -> int:
+    """Pivot on each arc whose ends both still hang from the root. Returns the number of pivots."""
+    root, pivots = len(height) - 1, 0
+    for arc in range(len(costs)):
+        tail, head = tails[arc], heads[arc]
+        gain = costs[arc] - height[tail] + height[head]
+        if gain < 0 and tree[PARENT, tail] == root and tree[PARENT, head] == root:
+            _pivot(tree, flow, height, n_sources, tail, head, gain)
+            pivots += 1
+    return pivots
+
+
+@kernel
 def _pivot(
     tree: Nodes, flow: Integers, height: Integers, n_sources: int, tail: int, head: int, gain: int
 ) -> int:

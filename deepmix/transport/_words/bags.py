@@ -40,16 +40,23 @@ def read_bags(documents: Iterable[tuple[str, Document]], vectors: Any) -> Bags:
             f"vectors must map words to vectors, as a dict or gensim's KeyedVectors does, but is "
             f"of type {type(vectors).__name__}. Of a gensim model, pass its wv."
         )
+    keys = getattr(vectors, "key_to_index", vectors)
+
+    def has_vector(word: Hashable) -> bool:
+        # gensim takes an integer for a row number. Only a string may get a vector from its parts.
+        return word in (vectors if isinstance(word, str) else keys)
+
     rows: dict[Hashable, int] = {}
     starts, words, weights = [0], [], []
     for name, document in documents:
         counts = _count(document, name)
         # One order for equal bags makes their distances equal to the last bit, so that they tie.
-        known = sorted((w for w in counts if counts[w] and (w in rows or w in vectors)), key=str)
+        known = sorted((w for w in counts if counts[w] and (w in rows or has_vector(w))), key=str)
         if not known:
             raise ValueError(
                 f"{name} has no word with a vector. Drop it, or check that its words have the "
-                "same case and punctuation as the vectors' keys."
+                "same case and punctuation as the vectors' keys. Turn ids, such as those of "
+                "gensim's doc2bow, back into words."
             )
         shares = np.array([counts[word] for word in known], dtype=np.float64)
         weights.append(shares / math.fsum(shares.tolist()))
@@ -65,13 +72,25 @@ def _count(document: Document, name: str) -> Mapping[Any, float]:
     if isinstance(document, str):
         return Counter(document.split())
     if isinstance(document, Mapping):
-        if any(document.values()):
-            check_weights(list(document.values()), f"The list of counts in {name}")
-        return document
-    if isinstance(document, Iterable) and not isinstance(document, bytes | bytearray):
+        return _add_up(document.keys(), list(document.values()), name)
+    given: Any = document
+    if hasattr(given, "iloc") and given.ndim == 1 and given.dtype.kind in "biuf":
+        return _add_up(given.index, given, name)  # a pandas Series of counts
+    table = hasattr(given, "columns")  # would be read as the names of its columns
+    if isinstance(document, Iterable) and not table and not isinstance(document, bytes | bytearray):
         with suppress(TypeError):  # what it holds cannot be words
             return Counter(document)
     raise ValueError(f"{name} must be a string, a list of tokens or a mapping of counts.")
+
+
+def _add_up(words: Iterable[Hashable], counts: Any, name: str) -> Mapping[Any, float]:
+    label = f"The list of counts in {name}"
+    amounts = as_floats(counts, label)
+    totals: dict[Hashable, float] = {}
+    if amounts.any():
+        for word, amount in zip(words, check_weights(amounts, label).tolist(), strict=True):
+            totals[word] = totals.get(word, 0.0) + amount
+    return totals
 
 
 def _look_up(words: list[Hashable], vectors: Any) -> Floats:
@@ -84,5 +103,7 @@ def _look_up(words: list[Hashable], vectors: Any) -> Floats:
     usable = (np.abs(table) < 1e150).all(axis=1)
     if not usable.all():
         word = words[usable.argmin()]
-        raise ValueError(f"The vector of {word!r} holds NaN, infinity or a number near it.")
+        raise ValueError(
+            f"The vector of {word!r} holds NaN, a missing value, or a number past 1e150."
+        )
     return table

@@ -1,5 +1,6 @@
 """The Word Mover's Distance between two documents, and two lower bounds on it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ def wmd(doc_a: Document, doc_b: Document, vectors: Any, *, metric: str = "euclid
     Parameters
     ----------
     doc_a, doc_b : list of tokens, mapping of counts, or str
-        A string is split at white space. Case and punctuation are kept.
+        A string is split at white space. Case and punctuation are kept. A pandas Series of
+        numbers is a mapping from its index to counts.
     vectors : mapping
         A vector for each word, such as a dict or gensim's ``KeyedVectors``. Vectors are used as
         given, and not scaled to unit length.
@@ -28,11 +30,17 @@ def wmd(doc_a: Document, doc_b: Document, vectors: Any, *, metric: str = "euclid
     Returns
     -------
     float
+        The least work, in the units of the vectors or their square.
 
     Raises
     ------
     ValueError
         If a document has no word with a vector.
+
+    Examples
+    --------
+    >>> wmd("cat naps", "kitten naps", {"cat": [0], "kitten": [1], "naps": [5]})
+    0.5
     """
     return move_words(*_read_pair(doc_a, doc_b, vectors, metric), metric)
 
@@ -50,10 +58,11 @@ def wcd(doc_a: Document, doc_b: Document, vectors: Any, *, metric: str = "euclid
     Returns
     -------
     float
+        The lower bound.
     """
     (x, a), (y, b) = _read_pair(doc_a, doc_b, vectors, metric)
     gap = a @ (x - x[0]) - b @ (y - x[0])  # centred, for vectors far from zero
-    return float(np.linalg.norm(gap) if metric == "euclidean" else gap @ gap)
+    return math.hypot(*gap) if metric == "euclidean" else float(gap @ gap)
 
 
 def rwmd(doc_a: Document, doc_b: Document, vectors: Any, *, metric: str = "euclidean") -> float:
@@ -70,11 +79,13 @@ def rwmd(doc_a: Document, doc_b: Document, vectors: Any, *, metric: str = "eucli
     Returns
     -------
     float
+        The lower bound.
     """
     (x, a), (y, b) = _read_pair(doc_a, doc_b, vectors, metric)
-    costs = PointCosts(x, y, metric).take(np.arange(len(a)), np.arange(len(b)))
+    points, bits = PointCosts(x, y, metric).magnified()
+    costs = points.take(np.arange(len(a)), np.arange(len(b)))
     forth, back = costs.row_transform(np.zeros(len(b))), costs.column_transform(np.zeros(len(a)))
-    return float(max(a @ forth, b @ back))
+    return math.ldexp(max(a @ forth, b @ back), -bits)
 
 
 def move_words(first: Bag, second: Bag, metric: str) -> float:

@@ -37,6 +37,17 @@ class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     ----------
     n_samples_fit_ : int
         The number of documents to search.
+
+    References
+    ----------
+    M. Kusner, Y. Sun, N. Kolkin and K. Weinberger, "From Word Embeddings To Document Distances",
+    ICML 2015.
+
+    Examples
+    --------
+    >>> vectors = {"cat": [0], "kitten": [1], "bank": [9]}
+    >>> WMDNeighbors(vectors, n_neighbors=1).fit(["bank", "cat"]).kneighbors(["kitten"])
+    (array([[1.]]), array([[1]]))
     """
 
     def __init__(
@@ -59,11 +70,13 @@ class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         ----------
         docs : iterable of documents
             Each a list of tokens, a mapping of counts or a string, as in ``wmd``.
-        y : ignored
+        y : None
+            Ignored.
 
         Returns
         -------
         self
+            The fitted estimator.
         """
         self._check_parameters()
         self._index = Index(self._read(docs))
@@ -76,10 +89,12 @@ class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         Parameters
         ----------
         docs : iterable of documents
+            The queries.
 
         Returns
         -------
         distances, indices : ndarrays of shape (n_queries, n_neighbors)
+            The distances, and the positions of those documents in what `fit` was given.
         """
         return self._search(self._read(docs), 0)
 
@@ -89,6 +104,7 @@ class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         Parameters
         ----------
         docs : iterable of documents
+            The queries.
 
         Returns
         -------
@@ -104,19 +120,42 @@ class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
         Parameters
         ----------
         docs : iterable of documents
-        y : ignored
+            As in `fit`.
+        y : None
+            Ignored.
 
         Returns
         -------
         scipy.sparse.csr_array of shape (n_samples_fit_, n_samples_fit_)
+            As from `transform`.
         """
         return self._as_graph(*self._search(self.fit(docs)._index.bags, 1))
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Accept a pipeline's choice of container. The graph stays sparse under every choice.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"}, optional
+            Has no effect: a frame would turn each missing link into a distance of zero.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
+        return self
 
     def _check_parameters(self) -> None:
         check_integer("n_neighbors", self.n_neighbors, 1)
         check_choice("metric", self.metric, WORD_METRICS)
 
     def _read(self, docs: Iterable[Document]) -> Bags:
+        if hasattr(docs, "columns"):
+            raise ValueError(
+                "docs must be a list of documents, but is a table. Pass its column of texts, or "
+                "a mapping of counts for each row."
+            )
         if isinstance(docs, str | bytes | Mapping) or not isinstance(docs, Iterable):
             raise ValueError("docs must be a list of documents. Put a single one in a list.")
         return read_bags(((f"Document {i}", doc) for i, doc in enumerate(docs)), self.vectors)
