@@ -5,16 +5,21 @@ only ``each``: one matrix, or one diagonal, for each component.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
 from deepmix.mixture._engine.moments import diagonals
+from deepmix.mixture._parts import families
 
 
 class CovarianceType(ABC):
     name: str
     diagonal: bool
     own_volumes = True  # whether each component's covariance can change its size alone
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name or self.name
 
     @abstractmethod
     def shape(self, k: int, d: int) -> tuple[int, ...]: ...
@@ -149,9 +154,104 @@ class Spherical(Diagonal):
         return np.broadcast_to(stored[:, None], (k, d))
 
 
+class TiedDiagonal(Diagonal):
+    name, own_volumes = "tied_diag", False
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return (d,)
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return d
+
+    def constrain(
+        self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
+    ) -> np.ndarray:
+        return weights / weights.sum() @ covariances
+
+    def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
+        return np.broadcast_to(stored, (k, d))
+
+
+class TiedSpherical(Spherical):
+    name, own_volumes = "tied_spherical", False
+
+    def shape(self, k: int, d: int) -> tuple[int, ...]:
+        return ()
+
+    def n_parameters(self, k: int, d: int) -> int:
+        return 1
+
+    def constrain(
+        self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
+    ) -> np.ndarray:
+        return np.asarray(weights / weights.sum() @ covariances.mean(axis=1))
+
+    def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
+        return np.broadcast_to(stored, (k, d))
+
+
+class Family(CovarianceType):
+    """A covariance each, of which the volume, the shape or the orientation is Equal in all."""
+
+    def __init__(self, name: str, rule: families.Rule) -> None:
+        super().__init__(name)
+        self.rule, self.own_volumes = rule, name[0] == "V"
+
+    def __reduce__(self) -> tuple[Callable[[str], CovarianceType], tuple[str]]:
+        return _named, (self.name,)  # Dask sends models to its workers, and a rule is a closure.
+
+    def n_parameters(self, k: int, d: int) -> int:
+        copies, sizes = {"I": 0, "E": 1, "V": k}, (1, d - 1, d * (d - 1) // 2)
+        return sum(copies[letter] * size for letter, size in zip(self.name, sizes, strict=True))
+
+    def constrain(
+        self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
+    ) -> np.ndarray:
+        try:
+            with np.errstate(divide="raise", invalid="raise"):
+                return self.rule(covariances, weights / weights.sum(), previous)
+        except (FloatingPointError, np.linalg.LinAlgError):
+            raise ValueError(SINGULAR) from None
+
+
+class DiagonalFamily(Family, Diagonal):
+    pass
+
+
+class FullFamily(Family, Full):
+    pass
+
+
 COVARIANCE_TYPES: dict[str, CovarianceType] = {
-    kind.name: kind for kind in (Full(), Tied(), Diagonal(), Spherical())
+    kind.name: kind
+    for kind in (
+        Full(),
+        Tied(),
+        Diagonal(),
+        Spherical(),
+        TiedDiagonal(),
+        TiedSpherical(),
+        TiedSpherical("EII"),
+        Spherical("VII"),
+        TiedDiagonal("EEI"),
+        DiagonalFamily("VEI", families.proportional),
+        DiagonalFamily("EVI", families.equal_volumes),
+        Diagonal("VVI"),
+        Tied("EEE"),
+        FullFamily("VEE", families.proportional),
+        FullFamily("EVE", families.shared_axes(one_volume=True)),
+        FullFamily("VVE", families.shared_axes(one_volume=False)),
+        FullFamily("EEV", families.own_axes(families.alike)),
+        FullFamily("VEV", families.own_axes(families.proportional)),
+        FullFamily("EVV", families.equal_volumes),
+        Full("VVV"),
+    )
 }
+
+
+def _named(name: str) -> CovarianceType:
+    return COVARIANCE_TYPES[name]
+
 
 SINGULAR = (
     "A component's covariance is singular: it holds too few distinct rows, or the columns depend "
