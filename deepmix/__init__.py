@@ -5,10 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from deepmix._saving import load, save
-    from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
+    from deepmix.mixture import (
+        BayesianGaussianMixture,
+        DeepGaussianMixture,
+        FactorMixture,
+        GaussianMixture,
+        StudentMixture,
+    )
 
 __version__ = "0.2.0"
-__all__ = ["DeepGaussianMixture", "GaussianMixture", "StudentMixture", "load", "save"]
+__all__ = [
+    "BayesianGaussianMixture",
+    "DeepGaussianMixture",
+    "FactorMixture",
+    "GaussianMixture",
+    "StudentMixture",
+    "load",
+    "save",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,12 +9,25 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
+from deepmix.mixture import (
+    BayesianGaussianMixture,
+    DeepGaussianMixture,
+    FactorMixture,
+    GaussianMixture,
+    StudentMixture,
+)
 from deepmix.patches import PatchDensity
 
 Arrays = dict[str, np.ndarray]
 
-SAVEABLE = (GaussianMixture, StudentMixture, DeepGaussianMixture, PatchDensity)
+SAVEABLE = (
+    GaussianMixture,
+    StudentMixture,
+    FactorMixture,
+    BayesianGaussianMixture,
+    DeepGaussianMixture,
+    PatchDensity,
+)
 _CLASSES: dict[str, Any] = {cls.__name__: cls for cls in SAVEABLE}
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BIT_GENERATORS = {

@@ -1,7 +1,15 @@
 """The mixture estimators."""
 
+from deepmix.mixture._bayesian import BayesianGaussianMixture
 from deepmix.mixture._deep_gaussian import DeepGaussianMixture
+from deepmix.mixture._factor import FactorMixture
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._student import StudentMixture
 
-__all__ = ["DeepGaussianMixture", "GaussianMixture", "StudentMixture"]
+__all__ = [
+    "BayesianGaussianMixture",
+    "DeepGaussianMixture",
+    "FactorMixture",
+    "GaussianMixture",
+    "StudentMixture",
+]

@@ -1,0 +1,114 @@
+"""The start and the M-step of a mixture of factor analysers."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from deepmix.mixture._engine.driver import Expected, Steps
+from deepmix.mixture._engine.rows import Rows
+from deepmix.mixture._flat.factors import FactorJob, Factors, FactorStatistics
+from deepmix.mixture._flat.start import Given, Starter
+from deepmix.mixture._flat.steps import has_rows
+from deepmix.mixture._parts.covariance import SINGULAR, Spherical
+from deepmix.mixture._parts.partition import without_gaps
+from deepmix.mixture._parts.regularise import Regulariser
+
+_SPARE_AXES, _POWER_STEPS = 8, 3  # of the randomised search for principal axes
+_LEAST_SHARE = 0.02  # of a variance, that a start leaves to the noise or gives to a factor
+
+
+@dataclass
+class FactorSteps(Steps[Factors]):
+    """EM (Ghahramani and Hinton, 1996), in which the factors' mean and covariance are left free
+    and then folded into the parameters (Liu, Rubin and Wu, 1998). That converges much sooner."""
+
+    rows: Rows
+    regulariser: Regulariser
+    starter: Starter  # of the noise's type
+    n_factors: int
+    tied: bool
+
+    def start(self) -> Factors:
+        """The principal axes of each part of a partition."""
+        kind, rng, q = self.starter.kind, self.starter.rng, self.n_factors
+        plain = self.starter.start(Given())
+        (X, weights), (k, d) = (
+            without_gaps(self.starter.sample, len(plain.weights)),
+            plain.means.shape,
+        )
+        variances = plain.variances()
+        distances = [(X - plain.means[j]) ** 2 @ (1 / variances[j]) for j in range(k)]
+        labels = (plain.offsets()[:, None] - np.array(distances) / 2).argmax(axis=0)
+        scale = np.sqrt(plain.weights @ variances)
+        Z = (X - plain.means[labels]) / scale
+        parts = [slice(None)] if self.tied else [labels == j for j in range(k)]
+        axes = np.array([_principal_loadings(Z[part], weights[part], q, rng) for part in parts])
+        loadings = np.broadcast_to(axes * scale[:, None], (k, d, q))
+        noise = np.maximum(variances - (loadings**2).sum(axis=2), _LEAST_SHARE * variances)
+        noise = kind.each(kind.constrain(noise, plain.weights), k, d)
+        return Factors(kind, self.tied, plain.weights, plain.means, loadings, noise)
+
+    def expect(self, model: Factors, carried: Any = None) -> Expected:
+        sums = self.rows.total(partial(FactorJob, model, "statistics"))[0]
+        return Expected(sums, float(sums.log_likelihood / sums.counts.sum()))
+
+    def maximise(self, model: Factors, statistics: FactorStatistics, step_size: float) -> Factors:
+        sums, kind, (k, d, q) = statistics, model.kind, model.loadings.shape
+        if step_size < 1:
+            sums += _expected_of(model, sums.counts.sum() * (1 - step_size) / step_size)
+        if not (alive := has_rows(sums.counts)).all():  # The others keep their place and shape.
+            sums += _expected_of(model, 1e-18 * sums.counts.sum() * ~alive, each=True)
+        shares, counts = sums.counts / sums.counts.sum(), sums.counts[:, None]
+        x, z = sums.x / counts, sums.z / counts
+        xx = np.maximum(sums.xx / counts - x**2, 0)
+        xz = sums.xz / counts[:, None] - x[:, :, None] * z[:, None]
+        zz = sums.zz / counts[:, None] - z[:, :, None] * z[:, None]
+        if model.tied:  # Each column weighs the components by how little noise they have in it.
+            trust = shares[:, None] / model.noise
+            normal, right = np.einsum("kd,kpq->dpq", trust, zz), np.einsum("kd,kdq->dq", trust, xz)
+            slopes = np.broadcast_to(np.linalg.solve(normal, right[..., None])[..., 0], (k, d, q))
+            root = np.linalg.cholesky(np.tensordot(shares, zz, axes=1))
+            loadings = np.broadcast_to(slopes[0] @ root, (k, d, q))
+        else:
+            slopes = xz @ np.linalg.inv(zz)
+            loadings = slopes @ np.linalg.cholesky(zz)
+        means, noise = model.means + x, xx + np.einsum("kdq,kdq->kd", slopes @ zz - 2 * xz, slopes)
+        least = self.regulariser.amount(shares, means, xx)
+        noise = kind.each(kind.constrain(noise, shares), k, d)
+        noise = np.maximum(noise, least.min() if isinstance(kind, Spherical) else least)
+        if not (noise > 1e-14 * xx).all():
+            raise ValueError(SINGULAR)
+        return Factors(kind, model.tied, shares, means, loadings, noise)
+
+
+def _expected_of(model: Factors, n_rows: Any, each: bool = False) -> FactorStatistics:
+    """The statistics that the model expects of so many rows in all, or of ``each`` component."""
+    k, d, q = model.loadings.shape
+    counts = n_rows if each else n_rows * model.weights
+    xx, stacked = counts[:, None] * model.variances(), counts[:, None, None]
+    x, z = np.zeros((k, d)), np.zeros((k, q))
+    return FactorStatistics(counts, x, z, xx, stacked * model.loadings, stacked * np.eye(q), 0.0)
+
+
+def _principal_loadings(
+    Z: np.ndarray, weights: np.ndarray, q: int, rng: np.random.RandomState
+) -> np.ndarray:
+    """The loadings of probabilistic PCA (Tipping and Bishop, 1999), for centred rows.
+
+    None is left at zero, where EM would hold it.
+    """
+    d = Z.shape[1]
+    Z = Z * np.sqrt(weights / weights.sum())[:, None]
+    if d <= 4 * (q + _SPARE_AXES):
+        basis = np.eye(d)
+    else:
+        basis = np.linalg.qr(rng.standard_normal((d, q + _SPARE_AXES)))[0]
+        for _ in range(_POWER_STEPS):
+            basis = np.linalg.qr(Z.T @ (Z @ basis))[0]
+    projected = Z @ basis
+    variances, axes = np.linalg.eigh(projected.T @ projected)
+    variances, axes = variances[::-1][:q], basis @ axes[:, ::-1][:, :q]
+    rest = (np.vdot(Z, Z) - variances.sum()) / max(d - q, 1)
+    return axes * np.sqrt(np.maximum(variances - rest, _LEAST_SHARE))
