@@ -1,0 +1,70 @@
+"""The prior that ships, and any prior made ready for the solver."""
+
+from dataclasses import dataclass
+from importlib.resources import as_file, files
+
+import joblib
+from sklearn.utils.validation import check_is_fitted
+
+from deepmix import load
+from deepmix._gaussians import gaussians_of
+from deepmix._threads import single_threaded_blas
+from deepmix.patches import PatchDensity
+from deepmix.patches.internal import Geometry
+from deepmix.restore._components import Components, components_of
+from deepmix.restore._search import Tree
+
+
+def natural_prior() -> PatchDensity:
+    """The density of 8 x 8 grey patches of photographs that restoring uses by default.
+
+    It is a Deep GMM with scales and symmetries, trained on the 24 Kodak photographs.
+
+    Returns
+    -------
+    PatchDensity
+        A fresh copy: changing it does not change the default.
+
+    Examples
+    --------
+    >>> from deepmix.restore import natural_prior
+    >>> natural_prior().patch_size
+    8
+    """
+    with as_file(files("deepmix.restore") / "natural_prior.npz") as path:
+        return load(path)
+
+
+@dataclass(frozen=True)
+class Prior:
+    geometry: Geometry
+    components: Components
+    tree: Tree
+
+
+# A batch of pictures shares one prior, and preparing it can take longer than a picture.
+_prepared: dict[tuple[str | None, bool], Prior] = {}
+
+
+def prepare(prior: PatchDensity | None, color: bool) -> Prior:
+    """The prior, for pictures in colour or in grey. A grey prior stays grey."""
+    if prior is not None:
+        if not isinstance(prior, PatchDensity):
+            raise ValueError(
+                f"prior must be a fitted PatchDensity, or None; got a {type(prior).__name__}. "
+                "Open a saved one with deepmix.load."
+            )
+        check_is_fitted(prior)
+        gaussians = gaussians_of(prior, "The prior's estimator")
+    color = color and prior is not None and Geometry.of_width(gaussians.n_features).color
+    key = None if prior is None else joblib.hash(prior.estimator_), color
+    if (ready := _prepared.get(key)) is None:
+        if prior is None:
+            gaussians = gaussians_of(natural_prior())
+        geometry = Geometry.of(Geometry.of_width(gaussians.n_features).size, color)
+        with single_threaded_blas():  # so that the tree does not depend on the number of threads
+            components = components_of(gaussians, geometry)
+            ready = Prior(geometry, components, Tree.of(components))
+        _prepared.clear()
+        _prepared[key] = ready
+    return ready

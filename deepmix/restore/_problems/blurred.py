@@ -1,0 +1,82 @@
+"""Deblurring as a problem for the solver."""
+
+import numpy as np
+from scipy.fft import irfft2, next_fast_len, rfft2
+
+from deepmix.restore._sweep import Step, Sweeper
+
+_FIRST_NOISE = 1.0  # times the contrast of the prior
+_LAST_NOISE = 2.0  # times the picture's own
+_LEAST_NOISE = 0.01  # likewise: no kernel is known better
+# Times the step's noise. A correction amplifies the picture's noise to at most half of its slack,
+# so at 2 no frequency gets more than the prior is told to remove.
+_SLACK = 2.0
+_N_STEPS = 8
+_GRADIENT_STEPS = 10
+
+
+class Blurred:
+    """The scene is wider than the picture, by what the kernel brought in from outside.
+
+    That margin is solved for too. Any guess at it, such as a mirror image, would ring.
+    """
+
+    def __init__(
+        self, observed: np.ndarray, kernel: np.ndarray, noise: float, contrast: float
+    ) -> None:
+        noise, sides = max(noise, _LEAST_NOISE * contrast), observed.shape[:2]
+        self.noise = noise
+        # As in scipy.ndimage.convolve, the kernel's centre is its entry [rows // 2, columns // 2].
+        pads = [(taps - 1 - taps // 2, taps // 2) for taps in kernel.shape]
+        self.scene = np.pad(observed, [*pads, (0, 0)], mode="edge")
+        self.picture = tuple(slice(a, a + side) for (a, _), side in zip(pads, sides, strict=True))
+        self.shape = tuple(next_fast_len(side, real=True) for side in self.scene.shape[:2])
+        self.seen = tuple(map(slice, np.array(kernel.shape) - 1, self.scene.shape[:2]))
+        self.response = self._spectrum(kernel[:, :, None].astype(np.float32))
+        self.observed = observed
+        last = _LAST_NOISE * noise
+        levels = np.geomspace(max(_FIRST_NOISE * contrast, 2 * last), last, _N_STEPS).tolist()
+        self.steps = [Step(level, 3, _SLACK * level) for level in levels]
+
+    def start(self, sweeper: Sweeper) -> tuple[np.ndarray, Sweeper]:
+        return self._correct(self.scene, self.steps[0].slack), sweeper
+
+    def reconcile(self, estimate: np.ndarray, step: Step) -> np.ndarray:
+        if step is self.steps[-1]:
+            return estimate[self.picture]
+        return self._correct(estimate, self.steps[self.steps.index(step) + 1].slack)
+
+    def _correct(self, estimate: np.ndarray, slack: float) -> np.ndarray:
+        """``estimate + K' u``, where ``(K K' + (noise / slack)**2) u = observed - K estimate``.
+
+        Conjugate gradients find ``u``, preconditioned by the periodic problem.
+        """
+        power = np.abs(self.response) ** 2 + np.float32((self.noise / slack) ** 2)
+        blurred = self._filter(estimate, self.response)[self.seen]
+        height, width, _ = self.observed.shape
+
+        def apply(values: np.ndarray, response: np.ndarray) -> np.ndarray:
+            return self._filter(values, response)[:height, :width]
+
+        duals, residual = np.zeros_like(self.observed), self.observed - blurred
+        direction, earlier = np.zeros_like(duals), np.inf
+        for _ in range(_GRADIENT_STEPS):
+            descent = apply(residual, 1 / power)
+            if (size := float(np.vdot(residual, descent))) < 1e-20:
+                break
+            direction, earlier = descent + size / earlier * direction, size
+            change = apply(direction, power)
+            length = size / float(np.vdot(direction, change))
+            duals += length * direction
+            residual -= length * change
+        placed = np.zeros_like(estimate)
+        placed[self.seen] = duals
+        return (
+            estimate + self._filter(placed, self.response.conj())[: len(placed), : placed.shape[1]]
+        )
+
+    def _spectrum(self, values: np.ndarray) -> np.ndarray:
+        return rfft2(values, self.shape, axes=(0, 1))
+
+    def _filter(self, values: np.ndarray, response: np.ndarray) -> np.ndarray:
+        return irfft2(self._spectrum(values) * response, self.shape, axes=(0, 1))

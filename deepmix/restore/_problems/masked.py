@@ -1,0 +1,54 @@
+"""Inpainting as a problem for the solver."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.ndimage import maximum_filter, uniform_filter
+
+from deepmix.restore._sweep import Step, Sweeper
+
+_NOISE = (0.35, 0.08)  # at the first step and the last, over the contrast of the prior
+_N_STEPS = 16
+_MOMENTUM = 0.88
+
+
+class Masked:
+    """``guess`` has the known pixels, and a smooth fill where ``missing`` is true."""
+
+    def __init__(self, guess: np.ndarray, missing: np.ndarray, contrast: float) -> None:
+        self.guess, self.missing, self.earlier = guess, missing, guess
+        levels = (contrast * np.geomspace(*_NOISE, _N_STEPS)).tolist()
+        self.steps = [Step(noise, 4 if noise > levels[-3] else 2) for noise in levels]
+
+    def start(self, sweeper: Sweeper) -> tuple[np.ndarray, Sweeper]:
+        size = sweeper.prior.geometry.size
+        wanted = maximum_filter(self.missing, size, mode="constant", origin=-(size // 2))
+        return self.guess, replace(sweeper, wanted=wanted)
+
+    def reconcile(self, estimate: np.ndarray, step: Step) -> np.ndarray:
+        image = np.where(self.missing[:, :, None], estimate, self.guess)
+        earlier, self.earlier = self.earlier, image
+        # A step moves the missing pixels only a little of the way, so the next one starts ahead.
+        return image if step is self.steps[-1] else image + _MOMENTUM * (image - earlier)
+
+
+def fill_smoothly(plane: np.ndarray, missing: np.ndarray) -> None:
+    """Fill the holes of a 2-D picture in place, from a copy at half the size, and relax them."""
+    if not missing.any():
+        return
+    plane[missing] = 0
+    sums, counts = _halved(plane), _halved((~missing).view(np.uint8))
+    small = sums / np.maximum(counts, 1)
+    fill_smoothly(small, counts == 0)
+    height, width = plane.shape
+    np.copyto(plane, small.repeat(2, axis=0)[:height].repeat(2, axis=1)[:, :width], where=missing)
+    for _ in range(4):
+        np.copyto(plane, uniform_filter(plane, 3), where=missing)
+
+
+def _halved(plane: np.ndarray) -> np.ndarray:
+    """Sums over blocks of 2 x 2."""
+    for axis in (0, 1):
+        starts = np.arange(0, plane.shape[axis], 2)
+        plane = np.add.reduceat(plane, starts, axis=axis, dtype=plane.dtype)
+    return plane
