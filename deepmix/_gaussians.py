@@ -93,14 +93,15 @@ def gaussians_of(model: Any, name: str = "model") -> Gaussians:
     return Gaussians.listed(
         weights,
         means,
-        _each(covariances, getattr(model, "covariance_type", "full"), *means.shape, name),
+        _each(covariances, getattr(model, "covariance_type", "full"), means.shape, name),
         dof=as_array(model.dof_, f"{name}.dof_") if hasattr(model, "dof_") else None,
         names=tuple(getattr(model, "feature_names_in_", ())),
     )
 
 
-def _each(stored: np.ndarray, kind: str, k: int, d: int, name: str) -> np.ndarray:
+def _each(stored: np.ndarray, kind: str, size: tuple[int, ...], name: str) -> np.ndarray:
     """scikit-learn's covariances. Their shape counts, since the setting may have changed since."""
+    k, d = size
     shapes = {"full": (k, d, d), "tied": (d, d), "diag": (k, d), "spherical": (k,)}
     check_choice(f"{name}.covariance_type", kind, shapes)
     fitting = [other for other in (kind, *shapes) if shapes[other] == stored.shape]

@@ -36,7 +36,7 @@ def interpreted(kernel: Any) -> Callable[..., Any]:
     source = kernel.py_func
     names = dict(source.__globals__)
     for name in source.__code__.co_names:
-        if is_jitted(names.get(name)):
+        if name in names and is_jitted(names[name]):
             names[name] = interpreted(names[name])
     return FunctionType(source.__code__, names, argdefs=source.__defaults__)
 

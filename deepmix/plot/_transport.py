@@ -9,10 +9,13 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 
+from deepmix._frames import as_array
+from deepmix._gaussians import gaussians_of
 from deepmix.plot._axes import axes_or_new
 from deepmix.plot._mixtures import draw_ellipses, marginal
 
 _MAX_LINES = 5000
+_MAX_CELLS = 2**27
 
 
 def transport_plan(plan: Any, x: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -30,23 +33,29 @@ def transport_plan(plan: Any, x: Any = None, y: Any = None, *, ax: Axes | None =
     Returns
     -------
     matplotlib.axes.Axes
+        The axes drawn on.
     """
     masses = _masses(plan)
+    n, m = masses.shape
     if x is None and y is None:
+        if n * m > _MAX_CELLS:
+            raise ValueError(
+                f"This plan has {n:,} x {m:,} cells, and at most {_MAX_CELLS:,} can be drawn. Pass "
+                "x and y to draw its moves as lines, or draw two mixtures by `differences`."
+            )
         ax = axes_or_new(ax)
-        shown = ax.imshow(masses, cmap="Blues", vmin=0, aspect="auto")
+        shown = ax.imshow(masses.toarray(), cmap="Blues", vmin=0, aspect="auto")
         ax.figure.colorbar(shown, ax=ax, label="mass moved")
         ax.set(xlabel="target", ylabel="source")
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True))
         return ax
-    n, m = masses.shape
     if np.shape(x) != (n, 2) or np.shape(y) != (m, 2):
         raise ValueError(
             f"For this plan, x and y must have shapes ({n}, 2) and ({m}, 2); got {np.shape(x)} and "
             f"{np.shape(y)}. Pass two columns of each, or neither to draw the matrix."
         )
-    x, y, ax = np.asarray(x, float), np.asarray(y, float), axes_or_new(ax)
+    x, y, ax = as_array(x, "x"), as_array(y, "y"), axes_or_new(ax)
     _draw_moves(ax, masses, x, y, widest=2.0)
     for points, colour, label in [(x, "C0", "source"), (y, "C1", "target")]:
         ax.scatter(points[:, 0], points[:, 1], s=24, c=colour, zorder=3, label=label)
@@ -76,12 +85,15 @@ def matching(
     Returns
     -------
     matplotlib.axes.Axes
+        The axes drawn on.
     """
-    first, second = marginal(p, columns), marginal(q, columns)
+    first = marginal(p, columns)
+    named = gaussians_of(p, "p").names and gaussians_of(q, "q").names
+    second = marginal(q, first.labels if named else first.positions)
     if comparison is None:
         from deepmix.transport import compare_mixtures
 
-        comparison = compare_mixtures(*(getattr(m, "estimator_", m) for m in (p, q)))
+        comparison = compare_mixtures(p, q)
     masses, shape = _masses(comparison), (len(first.means), len(second.means))
     if masses.shape != shape:
         raise ValueError(
@@ -98,18 +110,22 @@ def matching(
     return ax
 
 
-def _masses(plan: Any) -> np.ndarray:
-    plan = getattr(plan, "plan", plan)
-    masses = np.asarray(plan.toarray() if sparse.issparse(plan) else plan, dtype=np.float64)
-    if masses.ndim != 2 or not masses.size or not (np.isfinite(masses) & (masses >= 0)).all():
-        raise ValueError("plan must be a solver's result, or a matrix of finite masses from 0 up.")
-    return masses
+def _masses(plan: Any) -> sparse.coo_array:
+    plan = getattr(plan, "sparse_plan", plan)
+    plan = plan if sparse.issparse(plan) else as_array(plan, "plan")
+    if plan.ndim == 2 and all(plan.shape):
+        masses = sparse.coo_array(plan, dtype=np.float64)
+        if (np.isfinite(masses.data) & (masses.data >= 0)).all():
+            return masses
+    raise ValueError("plan must be a solver's result, or a matrix of finite masses from 0 up.")
 
 
-def _draw_moves(ax: Axes, masses: np.ndarray, x: np.ndarray, y: np.ndarray, widest: float) -> None:
-    rows, columns = np.nonzero(masses > 1e-3 * masses.max())
-    heaviest = np.argsort(masses[rows, columns])[-_MAX_LINES:]
-    rows, columns = rows[heaviest], columns[heaviest]
-    widths = widest * masses[rows, columns] / masses.max()
-    ends = list(np.stack([x[rows], y[columns]], axis=1))
+def _draw_moves(
+    ax: Axes, masses: sparse.coo_array, x: np.ndarray, y: np.ndarray, widest: float
+) -> None:
+    top = masses.data.max(initial=0)
+    heaviest = np.argsort(masses.data)[-_MAX_LINES:]
+    heaviest = heaviest[masses.data[heaviest] > 1e-3 * top]
+    ends = list(np.stack([x[masses.row[heaviest]], y[masses.col[heaviest]]], axis=1))
+    widths = widest * masses.data[heaviest] / top
     ax.add_collection(LineCollection(ends, linewidths=widths, colors="0.25", alpha=0.7))

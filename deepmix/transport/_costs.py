@@ -188,6 +188,10 @@ def sum_over_rows(function: Callable[[slice], Any], n: int, m: int) -> Any:
     return sum(thread_map(add_up, range(0, len(blocks), _BLOCKS_IN_TASK), None))
 
 
+def sum_by(groups: Integers, values: Floats) -> Floats:
+    return np.asarray(np.bincount(groups, values), np.float64)
+
+
 def typical_cost(costs: Floats) -> float:
     """A middling cost, of those that are positive and finite."""
     sample = np.sort(costs[:: (len(costs) >> 7) | 1])

@@ -1,7 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.optimize import linprog
+
+from deepmix import DeepGaussianMixture, GaussianMixture
+from deepmix.patches import patch_symmetries
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +60,37 @@ def certify():
         assert result.cost == pytest.approx(plan[used] @ cost[used], abs=tolerance * moved)
 
     return check
+
+
+@pytest.fixture(scope="session")
+def gaussians():
+    """A seeded flat mixture with full covariances."""
+
+    def draw(seed, k=3, d=3, apart=2.0):
+        random = np.random.default_rng(seed)
+        roots = random.normal(size=(k, d, 2 * d)) / (2 * d) ** 0.5
+        weights, means = random.dirichlet(np.full(k, 3)), apart * random.normal(size=(k, d))
+        return GaussianMixture.from_parameters(weights, means, roots @ roots.mT)
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def layered():
+    """A deep model of 3 x 3 patches with seeded parameters: 8 columns, 3 scales, 8 symmetries."""
+    rows = np.random.default_rng(0).normal(size=(200, 8))
+    settings = {"n_scales": 3, "symmetries": patch_symmetries(3), "assignment": "soft"}
+    fitted = DeepGaussianMixture((2, 2), random_state=0, **settings).partial_fit(rows)
+
+    def draw(seed, top=2):
+        random, model = np.random.default_rng(seed), copy.deepcopy(fitted)
+        tops = random.normal(size=(top, 8, 8)) / np.arange(1, 9)[:, None] + np.eye(8) / 4
+        model.layer_matrices_ = [tops, np.eye(8) + random.normal(size=(2, 8, 8)) / 8]
+        model.layer_biases_ = [random.normal(size=(n, 8)) / 4 for n in (top, 2)]
+        model.weights_ = random.dirichlet(np.ones(2 * top)).reshape(top, 2)
+        model.scales_ = np.sort(random.uniform(0.5, 2, 3))
+        model.scale_weights_ = random.dirichlet(np.ones(3), top)
+        model.symmetry_weights_ = random.dirichlet(np.full(8, 9))
+        return model.set_params(layer_sizes=(top, 2))
+
+    return draw

@@ -1,7 +1,10 @@
+import pickle
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import ot
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +14,7 @@ from sklearn.mixture import GaussianMixture as ScikitMixture
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
 from deepmix.transport import compare_mixtures, pairwise_mixture_distances
-from deepmix.transport._mixtures import bures
+from deepmix.transport._mixtures import bures, listed
 
 TYPES = ["full", "tied", "diag", "spherical"]
 X = np.random.default_rng(0).normal(size=(300, 3)) * [1, 2, 0.5] + np.tile(8 * np.eye(3), (100, 1))
@@ -109,6 +112,49 @@ def test_singular_covariances_and_zero_weights():
     assert compare_mixtures(p, point).distance == pytest.approx(5, rel=1e-12)
 
 
+@pytest.mark.parametrize("d", [2, 12])
+def test_bounding_most_gaps_leaves_the_optimum(d, monkeypatch):
+    monkeypatch.setattr(listed, "_QUICK", 0)
+    p, q = draw(0, 40, d), draw(1, 50, d)
+    result = compare_mixtures(p, q)
+    assert result._matching.cost is None
+    assert result.lower == result.upper == result.distance
+    exact = ot.emd2(p.weights_, q.weights_, result.ground_cost)
+    assert result.distance**2 == pytest.approx(exact, rel=1e-12)
+    assert result.distance == pytest.approx(by_pot(p, q), rel=1e-7)
+
+
+def test_columns_are_matched_by_name():
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    p = GaussianMixture(3, random_state=0).fit(frame)
+    q = mixture(p.weights_, p.means_[:, [1, 2, 0]], p.covariances_[:, [1, 2, 0]][:, :, [1, 2, 0]])
+    assert compare_mixtures(p, q).distance > 1
+    q.feature_names_in_ = ["b", "c", "a"]
+    assert compare_mixtures(p, q).distance == 0
+    assert not pairwise_mixture_distances([q, p, q]).any()
+    q.feature_names_in_ = ["b", "c", "z"]
+    with pytest.raises(ValueError, match="columns of p and q differ"):
+        compare_mixtures(p, q)
+
+
+@pytest.mark.parametrize("estimator", [GaussianMixture, ScikitMixture])
+def test_the_fitted_shape_counts_and_not_the_setting(estimator):
+    p, q = (estimator(2, covariance_type="diag", random_state=0).fit(X) for _ in range(2))
+    assert compare_mixtures(p, q.set_params(covariance_type="tied")).distance == 0
+
+
+def test_results_pickle_and_an_old_one_says_to_compare_again():
+    result = compare_mixtures(draw(0), draw(1))
+    again = pickle.loads(pickle.dumps(result))
+    assert np.array_equal(again.transform(X), result.transform(X))
+    path = Path(__file__).parents[1] / "fixtures/release-1a6b144/comparison.pickle"
+    old = pickle.loads(path.read_bytes())
+    assert old.lower == old.upper == old.distance
+    assert np.array_equal(old.sparse_plan.toarray(), old.plan)
+    with pytest.raises(ValueError, match="Compare them again"):
+        old.transform(X)
+
+
 def test_wmd_sees_only_the_means():
     p = mixture([0.5, 0.5], [[0, 0], [0, 1]], [1, 1], "spherical")
     q = mixture([1], [[3, 0]], [100], "spherical")
@@ -154,30 +200,17 @@ def test_what_is_not_a_fitted_mixture(model):
         pairwise_mixture_distances([draw(0), model])
 
 
-def test_a_deep_model_past_the_limit_is_refused_before_it_is_flattened():
-    deep = SimpleNamespace(
-        layer_matrices_=[],
-        weights_=np.ones((64, 5)),
-        scales_=np.ones(8),
-        symmetry_weights_=np.ones(8),
-        n_features_in_=3,
-    )
-    with pytest.raises(ValueError, match="20,480 .* at most 4,096.*emd_points"):
-        compare_mixtures(draw(0), deep)
-
-
 @pytest.mark.parametrize(
     ("q", "options", "message"),
     [
         (draw(0, d=2), {}, "p has 3 features and q has 2"),
-        (draw(0, k=4097), {}, "at most 4,096"),
         (draw(0), {"method": "kl"}, "method must be one of"),
         (draw(0), {"method": "sinkhorn"}, "epsilon must be"),
         (draw(0), {"epsilon": 1}, "has no epsilon"),
         (mixture([1], [[0, 0, 0]], [-np.eye(3)]), {}, "not a covariance"),
         (mixture([1], [[0, 0, 0]], [np.tri(3)]), {}, "not symmetric"),
         (mixture([1], [[0, 0, 0]], [-1], "spherical"), {}, "negative variance"),
-        (mixture([1], [[0, 0, 0]], np.eye(3)), {}, "of shape"),
+        (mixture([1], [[0, 0, 0]], np.eye(2)), {}, "of shape"),
         (mixture([1], [[0, np.nan, 0]], [np.eye(3)]), {}, "NaN"),
     ],
 )

@@ -127,7 +127,7 @@ class Scaling:
             logits *= kept
             return int(np.count_nonzero(kept))
 
-        n_kept = sum_over_rows(rebuild, *self.slack.shape)
+        n_kept = sum_over_rows(rebuild, len(self.a), len(self.b))
         self._kernel: Any = self._buffer  # dense or sparse
         if len(self.b) > _SMALL and n_kept < _SPARSE_SHARE * self._buffer.size:
             self._kernel = _compress(self._buffer)

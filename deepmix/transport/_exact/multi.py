@@ -9,6 +9,7 @@ from scipy.optimize import linprog
 
 from deepmix.transport._checks import (
     Floats,
+    Integers,
     NoPlanError,
     as_floats,
     check_costs,
@@ -85,8 +86,13 @@ def _solve_program(table: Floats, prices: Floats) -> float:
     bins, costs = bins[:, usable], prices[prices < np.inf][usable]
     if not len(costs):
         raise NoPlanError
-    starts = np.arange(0, bins.size + 1, k)
-    marginals = sparse.csc_array((np.ones(bins.size), bins.T.ravel(), starts), (k * n, len(costs)))
+    return float(cheapest_tuples(bins, costs, table.ravel()) @ costs)
+
+
+def cheapest_tuples(bins: Integers, costs: Floats, weights: Floats) -> Floats:
+    """The mass on each column of ``bins``, of 1 in all, that gives each bin its weight."""
+    starts, shape = np.arange(0, bins.size + 1, len(bins)), (len(weights), len(costs))
+    marginals = sparse.csc_array((np.ones(bins.size), bins.T.ravel(), starts), shape)
     extra = costs - costs.min()
 
     # HiGHS's tolerances are absolute, so the costs that it sees must be of the size of those in
@@ -96,10 +102,10 @@ def _solve_program(table: Floats, prices: Floats) -> float:
     may_shrink = True
     while True:
         capped = np.minimum(extra, 1e4 * unit)
-        found = linprog(capped / unit, A_eq=marginals, b_eq=1e3 * table.ravel(), options=_OPTIONS)
+        found = linprog(capped / unit, A_eq=marginals, b_eq=1e3 * weights, options=_OPTIONS)
         if not found.success:
             # Without presolve, HiGHS may fail to name the cause. Ask how much mass can be placed.
-            most = linprog(-np.ones(len(costs)), marginals, 1e3 * table.ravel(), options=_OPTIONS)
+            most = linprog(-np.ones(len(costs)), marginals, 1e3 * weights, options=_OPTIONS)
             if most.success and -most.fun < 1e3 - _TOLERANCE:
                 raise NoPlanError
             raise RuntimeError(f"The linear program failed: {found.message}")
@@ -110,4 +116,4 @@ def _solve_program(table: Floats, prices: Floats) -> float:
         elif may_shrink and 0 < dearest < unit / 100:
             unit = dearest
         else:
-            return float(found.x[used] @ costs[used]) / 1e3
+            return found.x * used / 1e3

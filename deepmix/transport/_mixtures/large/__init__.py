@@ -1,0 +1,1 @@
+"""Bounds on the distance between mixtures whose pairs of components are too many to list."""
