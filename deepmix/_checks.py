@@ -36,3 +36,13 @@ def all_or_nothing(estimator: object) -> Iterator[None]:
         vars(estimator).clear()
         vars(estimator).update(before)
         raise
+
+
+def check_unchanged(**settings: tuple[Any, Any]) -> None:
+    """Refuse to train on after a setting has changed. Each is ``(as fitted, as set now)``."""
+    for name, (was, now) in settings.items():
+        if was != now:
+            raise ValueError(
+                f"{name} changed from {was!r} to {now!r}, so the fitted model cannot go on "
+                "training. Set it back, or call fit with warm_start=False."
+            )

@@ -4,6 +4,7 @@ What JSON lacks is an object of one key, which names the type: ``{"tuple": [4, 2
 """
 
 import math
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,10 @@ def decode_model(record: Any, arrays: Arrays, fitted: bool = True) -> Any:
     """The model of a record, once every field has passed its checks."""
     if record["class"] not in _CLASSES:
         raise ValueError(f"It holds the unknown class {record['class']!r}.")
-    model = _CLASSES[record["class"]](**_decode_each(record["settings"], arrays))
+    cls, settings = _CLASSES[record["class"]], _decode_each(record["settings"], arrays)
+    # A setting newer than the file has the value that the class keeps for old pickles, if any.
+    older = {name: getattr(cls, name) for name in signature(cls).parameters if hasattr(cls, name)}
+    model = cls(**older | settings)
     if fitted:
         model.__deepmix_restore__(_decode_each(record["fields"], arrays))
     return model
@@ -73,6 +77,8 @@ def _encode(value: Any, place: str, arrays: Arrays) -> Any:
         return {"float": str(value)}
     if value is None or isinstance(value, int | float | str):
         return value
+    if isinstance(value, range):
+        return {"range": [value.start, value.stop, value.step]}
     if isinstance(value, list):
         return [_encode(item, f"{place}.{i}", arrays) for i, item in enumerate(value)]
     for tag, collection in _COLLECTIONS.items():
@@ -113,6 +119,8 @@ def _decode(value: Any, arrays: Arrays) -> Any:
     match tag:
         case "float":
             return float(content)
+        case "range":
+            return range(*content)
         case "array":
             return arrays[content]
         case "dict":

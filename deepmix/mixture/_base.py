@@ -20,6 +20,8 @@ from deepmix.mixture._engine.driver import Limits, Run, Steps
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Rows
 from deepmix.mixture._input import check_enough, read_rows
+from deepmix.mixture._parts.collapse import Collapse, warn_of
+from deepmix.mixture._parts.regularise import column_resolution
 from deepmix.mixture._summary import summarise
 
 STREAM_HISTORY = 1000  # The iterations that a stream keeps a record of: its last ones.
@@ -59,7 +61,8 @@ class Mixture(Saveable, Density):
         """What shows the iterations of a verbose fit."""
 
     @abstractmethod
-    def _warn_of_collapse(self) -> None: ...
+    def _collapse(self, row_weight: float = 1.0) -> list[Collapse]:
+        """What to warn of, if the rows do not determine some component."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit by EM. A fit that fails or is interrupted leaves the earlier model whole.
@@ -90,7 +93,7 @@ class Mixture(Saveable, Density):
                 ConvergenceWarning,
                 stacklevel=2,
             )
-        self._warn_of_collapse()
+        warn_of(self._collapse(steps.rows.row_weight))
         return self
 
     def partial_fit(
@@ -154,7 +157,7 @@ class Mixture(Saveable, Density):
             heading[-1] += (
                 f", {self._weight_seen:,.0f} rows; {ending} after {self.n_iter_} iterations"
             )
-            heading.append(f"penalised log-likelihood: {self._objective():.4f} nats a row")
+            heading.append(self._objective_line())
         return summarise(heading, gaussians, "path" if np.ndim(self.weights_) > 1 else "label")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -170,6 +173,9 @@ class Mixture(Saveable, Density):
             not isinstance(self.n_jobs, int | np.integer) or self.n_jobs == 0
         ):
             raise ValueError(f"n_jobs must be None or an integer but 0; got {self.n_jobs!r}.")
+
+    def _objective_line(self) -> str:
+        return f"penalised log-likelihood: {self._objective():.4f} nats a row"
 
     def _objective(self) -> float:
         """That of the last iteration."""
@@ -214,7 +220,41 @@ class Mixture(Saveable, Density):
             rows = read_rows(self, X, sample_weight, reset=not warm, resident=not in_stream)
             weight = check_enough(rows, 1 if in_stream else max(2, self._n_nodes()))
             self._weight_seen = weight + (self._weight_seen if in_stream else 0.0)
+            if warm:
+                resumed = self._meet_columns(rows, resumed)
             yield self._em_steps(rows, resumed), resumed, weight
+
+    def _meet_columns(self, rows: Rows, resumed: Any) -> Any:
+        """Give a column that was constant so far the spread that it now shows."""
+        if hasattr(self, "_resolution") and self._resolution.all():
+            return resumed
+        gaussians = self.__deepmix_gaussians__()
+        heaviest = gaussians.weights.argmax(keepdims=True)
+
+        def variance(column: int) -> float:
+            return float(gaussians.covariances(heaviest, np.array([column])).item())
+
+        if not hasattr(self, "_resolution"):  # Given parameters have a spread in every column.
+            self._resolution = 1e-3 * np.sqrt([*map(variance, range(gaussians.n_features))])
+            return resumed
+        asleep = np.flatnonzero(self._resolution == 0)
+        values = gaussians.means[heaviest[0], asleep]
+        X = rows.sample(20_000, np.random.default_rng(0)).X[:, asleep]
+        noise = np.sqrt([*map(variance, asleep)])
+        X = np.vstack([values, np.where(np.abs(X - values) > 1e-6 * noise, X, values)])
+        resolution = self._resolution.copy()
+        resolution[asleep] = column_resolution(X)
+        self._resolution, woken = resolution, resolution[asleep] > 0
+        if not woken.any():
+            return resumed
+        factors, shifts = np.ones(len(resolution)), np.zeros(len(resolution))
+        factors[asleep[woken]] = (X.std(axis=0) / noise)[woken]
+        shifts[asleep[woken]] = (X.mean(axis=0) - factors[asleep] * values)[woken]
+        return self._rescaled(resumed, factors, shifts)
+
+    def _rescaled(self, resumed: Any, factors: np.ndarray, shifts: np.ndarray) -> Any:
+        """The model of ``factors * x + shifts``, where this estimator can give it."""
+        return resumed
 
     def _record(self, run: Run, continues_stream: bool) -> None:
         self._adopt(run, continues_stream)

@@ -225,8 +225,9 @@ covariance_prior_
         """That of the posterior means."""
         return GaussianMixture._from(super()._components())._conditional(known)
 
-    def _warn_of_collapse(self) -> None:
+    def _collapse(self, row_weight: float = 1.0) -> list[Any]:
         """The prior keeps every component from collapsing."""
+        return []
 
 
 def _check_above(name: str, value: Any, least: float) -> None:

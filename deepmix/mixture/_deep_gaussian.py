@@ -27,8 +27,11 @@ from deepmix.mixture._engine.progress import Bar, Progress
 from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._gaussian import GaussianMixture
+from deepmix.mixture._parts.collapse import Collapse, find_collapse
+from deepmix.mixture._parts.components import free_type
 from deepmix.mixture._parts.conditioning import Known, condition
-from deepmix.mixture._parts.regularise import Regulariser
+from deepmix.mixture._parts.prior import auto_strength
+from deepmix.mixture._parts.regularise import RELATIVE, Regulariser
 from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 
 _LOAD = 4  # With fewer rows a parameter than this, the "auto" prior grows stronger.
@@ -249,22 +252,37 @@ class DeepGaussianMixture(Mixture):
         check_paths(sizes, d)
         symmetries = check_symmetries(self.symmetries, d)
         check_paths(sizes, d, len(symmetries))
-        strength = self.prior_strength
-        if isinstance(strength, str):
-            count = count_parameters(sizes, d, self.n_scales, len(symmetries))
-            strength = (d + 2) * max(1.0, _LOAD * count / self._weight_seen)
+        strength, stiffness = self._strengths(len(symmetries), rows.row_weight)
         if resumed is not None:
             noise = self._noise
             if self.reg_covar != self._noise_setting:
                 regulariser = Regulariser(self.reg_covar, self._resolution)
                 noise = regulariser.amount(resumed.weights.ravel(), *self._path_spreads())
-            prior = Prior(strength, self._prior_centre, self._prior_root, noise)
+            prior = Prior(strength, self._prior_root, self._prior_centre, noise, stiffness)
         seed, n_iter = check_random_state(self.random_state), self.n_iter_ if resumed else 0
         starter = Starter(
-            sizes[0], self.n_scales, symmetries, strength, self.reg_covar, seed, n_iter
+            sizes[0], self.n_scales, symmetries, strength, stiffness, self.reg_covar, seed, n_iter
         )
         search = Search(self.assignment, self.n_restarts, self.shortlist)
         return DeepSteps(rows, sizes, search, self.m_step_max_iter, self.n_jobs, starter, prior)
+
+    def _strengths(self, n_symmetries: int, row_weight: float) -> tuple[float, float]:
+        """The prior's strength on the top nodes, and how many times that on the lower ones."""
+        if not isinstance(self.prior_strength, str):
+            return float(self.prior_strength), 1.0
+        d, sizes, seen = self.n_features_in_, self._sizes(), self._weight_seen
+        top = auto_strength(free_type(diagonal=False), sizes[0], d, seen, row_weight)
+        count = count_parameters(sizes, d, self.n_scales, n_symmetries)
+        return top, row_weight * (d + 2) * max(1.0, _LOAD * count * row_weight / seen) / top
+
+    def _rescaled(self, resumed: Layers, factors: np.ndarray, shifts: np.ndarray) -> Layers:
+        if not resumed.symmetries.trivial:
+            return resumed
+        self._prior_root = factors[:, None] * self._prior_root
+        if isinstance(self._noise_setting, str):  # The noise was all of such a column's variance.
+            self._noise = np.where(factors != 1, RELATIVE * factors**2, 1.0) * self._noise
+        self._prior_centre = factors * self._prior_centre + shifts
+        return resumed.rescaled(factors, shifts)
 
     def _resumed(self) -> Layers:
         model, sizes = self._layers(), self._sizes()
@@ -338,6 +356,11 @@ class DeepGaussianMixture(Mixture):
         roots = model.path_roots()
         return model.path_means(), np.einsum("pij,pij->pi", roots, roots)
 
-    def _warn_of_collapse(self) -> None:
-        regulariser = Regulariser(self.reg_covar, self._resolution)
-        regulariser.warn_of_collapse(self.weights_.ravel(), *self._path_spreads())
+    def _collapse(self, row_weight: float = 1.0) -> list[Collapse]:
+        return find_collapse(
+            Regulariser(self.reg_covar, self._resolution),
+            self.weights_.reshape(len(self.weights_), -1) * self._weight_seen / row_weight,
+            *self._path_spreads(),
+            needed=self.n_features_in_ + 1,
+            has_prior=self.prior_strength != 0,
+        )

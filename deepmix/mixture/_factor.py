@@ -12,6 +12,7 @@ from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._flat.factor_steps import FactorSteps
 from deepmix.mixture._flat.factors import FactorJob, Factors
 from deepmix.mixture._flat_mixture import FlatMixture
+from deepmix.mixture._parts.collapse import Collapse, find_collapse
 from deepmix.mixture._parts.conditioning import Known
 from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
 from deepmix.mixture._parts.parameters import MAX_COVARIANCE_VALUES
@@ -191,6 +192,8 @@ class FactorMixture(FlatMixture):
         )
         return result
 
-    def _warn_of_collapse(self) -> None:
+    def _collapse(self, row_weight: float = 1.0) -> list[Collapse]:
         regulariser = Regulariser(self.reg_covar, self._resolution)
-        regulariser.warn_of_collapse(self.weights_, self.means_, self._components().variances())
+        counts = self.weights_[:, None] * self._weight_seen / row_weight
+        variances, needed = self._components().variances(), 0 if self._tied else self.n_factors + 2
+        return find_collapse(regulariser, counts, self.means_, variances, needed, has_prior=False)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from deepmix._checks import check_choice, check_integer
+from deepmix._checks import check_amount, check_choice, check_integer, check_unchanged
 from deepmix._gaussians import Gaussians
 from deepmix._state import Fields
 from deepmix.mixture._base import STREAM_HISTORY, Mixture
@@ -15,19 +15,23 @@ from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.progress import Lines, Progress
 from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._flat.attributes import read_components
-from deepmix.mixture._flat.start import METHODS, Given, Starter
-from deepmix.mixture._flat.steps import GaussianSteps
+from deepmix.mixture._flat.start import METHODS, Starter
+from deepmix.mixture._flat.steps import GaussianSteps, Given
+from deepmix.mixture._parts.collapse import Collapse, find_collapse, rows_needed
 from deepmix.mixture._parts.components import Components
 from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
 from deepmix.mixture._parts.parameters import check_size
 from deepmix.mixture._parts.partition import sample_size
+from deepmix.mixture._parts.prior import auto_strength, rounding_share
 from deepmix.mixture._parts.regularise import Regulariser, column_resolution
 from deepmix.mixture._saved import FLAT_FIELDS, check_flat
 
 
 class FlatMixture(Mixture):
     n_components: int
-    covariance_type: str = "full"  # which a StudentMixture of release 0.1 lacks
+    # A model of release 0.1 lacks these settings, and trains on as it did.
+    covariance_type: str = "full"
+    prior_strength: float | str = 0.0
     init_params: str
     verbose_interval: int
     lower_bound_: float
@@ -36,18 +40,21 @@ class FlatMixture(Mixture):
 
     _steps_class: ClassVar[type[GaussianSteps]] = GaussianSteps
     _saved = FLAT_FIELDS
-    _optional: ClassVar[tuple[str, ...]] = ("feature_names", "column_steps")
+    _optional: ClassVar[tuple[str, ...]] = ("feature_names", "column_steps", "prior_root")
 
     @classmethod
     def _from(cls, model: Components) -> Self:
-        """A fitted estimator that has seen no rows. It weighs as 100 for each mean's entry."""
+        estimator = cls(len(model.weights), covariance_type=model.kind.name)  # type: ignore[call-arg]
+        return estimator._become(model)
+
+    def _become(self, model: Any) -> Self:
+        """Be fitted, with no rows seen. The model weighs as 100 rows for each entry of a mean."""
         k, d = model.means.shape
-        estimator = cls(k, covariance_type=model.kind.name)  # type: ignore[call-arg]
-        estimator._set_components(model)
-        estimator.n_features_in_, estimator._weight_seen = d, 100.0 * k * (d + 1)
-        estimator.converged_, estimator.n_iter_ = True, 0
-        estimator.lower_bound_, estimator.lower_bounds_ = -np.inf, []
-        return estimator
+        self._set_components(model)
+        self.n_features_in_, self._weight_seen = d, 100.0 * k * (d + 1)
+        self.converged_, self.n_iter_ = True, 0
+        self.lower_bound_, self.lower_bounds_ = -np.inf, []
+        return self
 
     def _kind(self) -> CovarianceType:
         """The covariance type that the settings ask for."""
@@ -76,6 +83,7 @@ class FlatMixture(Mixture):
         super()._check_settings()
         check_integer("n_components", self.n_components, 1)
         check_integer("verbose_interval", self.verbose_interval, 1)
+        check_amount("prior_strength", self.prior_strength, auto=True)
         check_choice("init_params", self.init_params, METHODS)
 
     def _n_nodes(self) -> int:
@@ -97,12 +105,39 @@ class FlatMixture(Mixture):
         rng = check_random_state(self.random_state)
         seed = rng.randint(2**31) if rows.n_rows > size else 0
         sample = rows.sample(size, np.random.default_rng(seed))
-        if resumed is None or not hasattr(self, "_resolution"):
+        if resumed is None:
             self._resolution = column_resolution(sample.X)
-        regulariser = Regulariser(self.reg_covar, self._resolution)
+            vars(self).pop("_prior_root", None)
+        strength = self._strength(rows.row_weight)
+        rounding = rounding_share(strength, k, self._weight_seen)
+        regulariser = Regulariser(self.reg_covar, self._resolution, rounding)
         starter = Starter(sample, k, self._kind(), regulariser, self.init_params, rng)
-        given = self._given(rows.n_features)
-        return self._steps_class(rows, regulariser, starter, given, self._fixed())
+        given, root = self._given(rows.n_features), getattr(self, "_prior_root", None)
+        prior = strength, root, self._weight_seen
+        steps = self._steps_class(rows, regulariser, starter, given, self._fixed(), *prior)
+        if steps.strength and root is None and resumed is not None:
+            steps.set_prior(resumed, resumed.each(resumed.covariances), resumed.weights * prior[2])
+        return steps
+
+    def _strength(self, row_weight: float) -> float:
+        """That of the prior."""
+        if "covariances" in self._fixed():
+            return 0.0
+        if not isinstance(self.prior_strength, str):
+            return float(self.prior_strength)
+        if not isinstance(self.reg_covar, str):
+            return 0.0
+        sizes = self.n_components, self._n_columns()
+        return auto_strength(self._kind(), *sizes, self._weight_seen, row_weight)
+
+    def _rescaled(self, resumed: Any, factors: np.ndarray, shifts: np.ndarray) -> Any:
+        if hasattr(self, "_prior_root"):
+            self._prior_root = (self._prior_root.T * factors).T
+        return (
+            resumed.rescaled(factors, shifts)
+            if hasattr(resumed, "rescaled") and not self._fixed()
+            else resumed
+        )
 
     def _resumed(self) -> Components:
         if not hasattr(self, "_weight_seen"):
@@ -111,15 +146,10 @@ class FlatMixture(Mixture):
                 "with GaussianMixture.from_parameters, or give them as starting values."
             )
         model = self._components()
-        for name, was, now in [
-            ("n_components", len(model.weights), self.n_components),
-            ("covariance_type", model.kind.name, self._kind().name),
-        ]:
-            if was != now:
-                raise ValueError(
-                    f"{name} changed from {was!r} to {now!r}, so the fitted model cannot go on "
-                    "training. Set it back, or call fit with warm_start=False."
-                )
+        check_unchanged(
+            n_components=(len(model.weights), self.n_components),
+            covariance_type=(model.kind.name, self._kind().name),
+        )
         if not self._fixed():
             return model
         given = self._given(model.means.shape[1])
@@ -128,6 +158,8 @@ class FlatMixture(Mixture):
 
     def _adopt(self, run: Run, continues_stream: bool) -> None:
         self._set_components(run.model)
+        if (root := getattr(run.steps, "prior_root", None)) is not None:
+            self._prior_root = root
         earlier = self.lower_bounds_[1 - STREAM_HISTORY :] if continues_stream else []
         self.lower_bounds_ = earlier + [iteration.objective for iteration in run.iterations]
         self.lower_bound_ = run.objective
@@ -159,8 +191,15 @@ class FlatMixture(Mixture):
         held = {"weights": k - 1, "means": k * d, "covariances": model.kind.n_parameters(k, d)}
         return model.n_parameters() - sum(held[name] for name in self._fixed())
 
-    def _warn_of_collapse(self) -> None:
-        if "covariances" not in self._fixed():
-            variances = self._kind().variances(self.covariances_, *self.means_.shape)
-            regulariser = Regulariser(self.reg_covar, self._resolution)
-            regulariser.warn_of_collapse(self.weights_, self.means_, variances)
+    def _collapse(self, row_weight: float = 1.0) -> list[Collapse]:
+        if "covariances" in self._fixed():
+            return []
+        (k, d), kind = self.means_.shape, self._kind()
+        return find_collapse(
+            Regulariser(self.reg_covar, self._resolution),
+            self.weights_[:, None] * self._weight_seen / row_weight,
+            self.means_,
+            kind.variances(self.covariances_, k, d),
+            rows_needed(kind, d),
+            has_prior=self._strength(1.0) > 0,
+        )

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_choice
 from deepmix._frames import column_names
-from deepmix.mixture._flat.start import Given
+from deepmix.mixture._flat.steps import Given
 from deepmix.mixture._flat_mixture import FlatMixture
 from deepmix.mixture._parts.components import Components, free_type
 from deepmix.mixture._parts.conditioning import Known, condition
@@ -82,6 +82,7 @@ class GaussianMixture(FlatMixture):
         covariance_type: str = "full",
         tol: float = 1e-3,
         reg_covar: float | str = "auto",
+        prior_strength: float | str = "auto",
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "auto",
@@ -99,6 +100,7 @@ class GaussianMixture(FlatMixture):
         self.covariance_type = covariance_type
         self.tol = tol
         self.reg_covar = reg_covar
+        self.prior_strength = prior_strength
         self.max_iter = max_iter
         self.n_init = n_init
         self.init_params = init_params

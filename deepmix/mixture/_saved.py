@@ -27,6 +27,7 @@ FLAT_FIELDS = MIXTURE_FIELDS | {
     "covariances": "covariances_",
     "lower_bound": "lower_bound_",
     "lower_bounds": "lower_bounds_",
+    "prior_root": "_prior_root",
 }
 DEEP_FIELDS = MIXTURE_FIELDS | {
     "layer_matrices": "layer_matrices_",
@@ -71,6 +72,10 @@ def check_flat(fields: Fields, kinds: Collection[str]) -> None:
     require(
         float(variances.min()) >= MAX_LENGTH**-2, f"variances must be at least {MAX_LENGTH**-2:g}"
     )
+    if "prior_root" in fields:
+        root = fields["prior_root"]
+        check_floats(root, "prior_root", (d,) if kind.diagonal else (d, d), most=MAX_LENGTH)
+        require((root if kind.diagonal else root.diagonal()).all(), "prior_root must be invertible")
     if "dof" in fields:
         check_floats(fields["dof"], "dof", (k,), least=math.ulp(0))
     require(isinstance(fields["lower_bound"], float), "lower_bound must be a float")

@@ -42,6 +42,7 @@ class StudentMixture(FlatMixture):
         covariance_type: str = "full",
         tol: float = 1e-3,
         reg_covar: float | str = "auto",
+        prior_strength: float | str = "auto",
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "auto",
@@ -55,6 +56,7 @@ class StudentMixture(FlatMixture):
         self.covariance_type = covariance_type
         self.tol = tol
         self.reg_covar = reg_covar
+        self.prior_strength = prior_strength
         self.max_iter = max_iter
         self.n_init = n_init
         self.init_params = init_params

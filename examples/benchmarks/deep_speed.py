@@ -26,7 +26,7 @@ def e_step(model, X, search):
 
 def m_step(table, when, model, X):
     statistics = e_step(model, X, Search("coordinate", 3, None))[0]
-    prior = Prior(65.0, model._prior_centre, model._prior_root, model._noise)
+    prior = Prior(65.0, model._prior_root, model._prior_centre, model._noise)
     counts = statistics.counts.sum(axis=0)
     loss = LayerLoss(statistics.moments, counts, model._layers(), prior, None)
     seconds, (_, losses) = timed(lambda: descend(loss, 150, stall=0))

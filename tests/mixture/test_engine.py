@@ -91,7 +91,7 @@ def test_distances_under_symmetries_equal_plain_ones(matrices, n_flips):
 
 def loss_after_an_e_step(X, sizes, strength):
     model = DeepGaussianMixture(sizes, n_scales=2, max_iter=8, random_state=0).fit(X)
-    prior = Prior(strength, model._prior_centre, model._prior_root, model._noise)
+    prior = Prior(strength, model._prior_root, model._prior_centre, model._noise)
     plan = partial(Expectation, model._layers(), prior.noise, Search("soft", 1, None), False)
     statistics = Rows(X).total(plan)[0]
     return LayerLoss(statistics.moments, statistics.counts.sum(axis=0), model._layers(), prior, 1)

@@ -108,7 +108,8 @@ def test_tight_clusters_are_found_in_one_step_from_a_wide_start(clusters, kind):
     X = np.tile(tight + 1e7 * np.eye(3)[labels], (60, 1))
     precisions = {"full": [np.eye(3)] * 3, "tied": np.eye(3), "diag": np.ones((3, 3))}
     wide = 1e-11 * np.array(precisions.get(kind, np.ones(3)))
-    model = fit(kind, X, means_init=1.1e7 * np.eye(3), precisions_init=wide, max_iter=1)
+    start = {"means_init": 1.1e7 * np.eye(3), "precisions_init": wide}
+    model = fit(kind, X, max_iter=1, prior_strength=0, **start)
     variances = model._kind().variances(model.covariances_, 3, 3)
     expected = np.mean([tight[labels == label].var(axis=0) for label in range(3)])
     assert variances.mean() == pytest.approx(expected, rel=1e-5)

@@ -10,8 +10,9 @@ from scipy.optimize import OptimizeResult, minimize
 
 from deepmix._threads import thread_map
 from deepmix.mixture._deep.layers import Layers, chunks, marginal
-from deepmix.mixture._deep.prior import Prior, cholesky
+from deepmix.mixture._deep.prior import Prior
 from deepmix.mixture._engine.moments import Moments
+from deepmix.mixture._parts.prior import cholesky
 
 _STALL = 1e-3  # Stop once an iteration adds less than this share of the gain so far.
 
@@ -40,7 +41,7 @@ class LayerLoss:
         rows = marginal(self.counts, 0)
         self.empty = rows <= 1e-12 * rows.sum()
         self.rows = rows + prior.strength
-        typical = prior.strength * prior.root @ prior.root.T
+        typical = prior.strength * prior.typical
         self.extra = prior.top_sizes(old)[0][:, None, None] * typical
         if not prior.strength:  # With no rows and no prior, a node stays as it is.
             kept = old.matrices[0][self.empty]
@@ -113,7 +114,7 @@ class LayerLoss:
         """
         d, prior = self.old.n_features, self.prior
         precisions, moments = self._sides(at)
-        extra, pairs = prior.strength + 1e-6 * self.counts.sum(), []
+        extra, pairs = prior.lower_strength + 1e-6 * self.counts.sum(), []
         for layer, above in enumerate(_products(at.maps, d)[:-1]):
             below = _products(at.maps[layer + 1 :], d)[-1]
             # A lower path is (the nodes above, this layer's node, the nodes below). Carry each side

@@ -1,7 +1,7 @@
 """The parameters of a Deep GMM, in the data's own units."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,6 +52,14 @@ class Layers:
         """The product of each path's matrices, ``(n_paths, d, d)``."""
         d = self.n_features
         return (self.lower_maps()[0].reshape(-1, d) @ self.matrices[0]).reshape(-1, d, d)
+
+    def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> "Layers":
+        """The model of ``factors * x + shifts``, if there are no symmetries."""
+        top, *lower = (factors[:, None] * A for A in self.matrices)
+        matrices = [top, *(A / factors for A in lower)]
+        biases = [factors * b + shifts for b in self.biases]
+        biases[1:] = [b - A @ shifts for A, b in zip(matrices[1:], biases[1:], strict=True)]
+        return replace(self, matrices=matrices, biases=biases)
 
     def gaussians(self, names: tuple[str, ...]) -> Gaussians:
         lower = self.lower_maps()[0]

@@ -1,10 +1,7 @@
 """The prior of a Deep GMM.
 
-Each top covariance ``C`` is drawn towards a typical covariance ``T`` at a size ``c`` of its own,
-since patches differ in contrast by orders of magnitude. The penalty is the least, over ``c``, of
-``strength * (KL(cT || C) + KL(cT || T))``, so a node needs more than ``strength`` rows to be much
-tighter than ``T``. The inverse map of each lower node is drawn towards the identity, and all
-weights towards uniform.
+The top covariances have the prior of every mixture. The inverse map of each lower node is drawn
+towards the identity, and all weights towards uniform.
 """
 
 from dataclasses import dataclass, replace
@@ -13,20 +10,23 @@ from functools import cached_property
 import numpy as np
 
 from deepmix.mixture._deep.layers import Layers
-from deepmix.mixture._parts.covariance import SINGULAR
+from deepmix.mixture._parts.prior import CovariancePrior
 
 SCALE_SHARE = 0.05  # of a pseudo-count: most scales are rightly unused by any one node.
 
 
 @dataclass(frozen=True)
-class Prior:
-    strength: float  # in rows
+class Prior(CovariancePrior):
     centre: np.ndarray  # (d,)
-    root: np.ndarray  # (d, d), of the typical covariance
     noise: np.ndarray  # (d,), the variance that reg_covar adds to each column
+    stiffness: float = 1.0  # the strength on the lower nodes, over that on the top ones
 
     def scaled(self, factor: float) -> "Prior":
         return replace(self, strength=self.strength * factor)
+
+    @property
+    def lower_strength(self) -> float:
+        return self.strength * self.stiffness
 
     @cached_property
     def whiten(self) -> np.ndarray:
@@ -38,10 +38,8 @@ class Prior:
 
     def top_sizes(self, model: Layers) -> tuple[np.ndarray, float]:
         """The best ``c`` of each top node, and the penalty at those."""
-        d, relative = model.n_features, np.linalg.inv(self.whiten @ model.matrices[0])
-        sizes = 2 * d / ((relative**2).sum(axis=(1, 2)) + d)
-        penalties = -d * np.log(sizes) - np.linalg.slogdet(relative)[1]
-        return sizes, self.strength * float(penalties.sum())
+        top = model.matrices[0]
+        return self.sizes(np.linalg.inv(top), np.linalg.slogdet(top)[1])
 
     def inverse_maps(self, model: Layers) -> list[np.ndarray]:
         """Each lower layer's inverses ``(N, d + 1, d + 1)``, acting on ``(h - centre, 1)``."""
@@ -57,8 +55,8 @@ class Prior:
         """The penalty on one layer's inverse maps, and its gradient ``(N, d, d + 1)``."""
         d = len(self.centre)
         white = self.whiten @ (maps - np.eye(d + 1))[:, :d] @ self.padded_root
-        gradient = self.strength * self.whiten.T @ white @ self.padded_root.T
-        return 0.5 * self.strength * float((white**2).sum()), gradient
+        gradient = self.lower_strength * self.whiten.T @ white @ self.padded_root.T
+        return 0.5 * self.lower_strength * float((white**2).sum()), gradient
 
     @cached_property
     def padded_root(self) -> np.ndarray:
@@ -79,22 +77,3 @@ class Prior:
         ]:
             total -= count * float(np.log(weights * weights.shape[-1]).sum())
         return total
-
-
-def typical_root(covariances: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The Cholesky factor of a geometric mean, which the widest components do not dominate."""
-    shares = weights / weights.sum()
-    pooled = cholesky(np.tensordot(shares, covariances, axes=1))
-    whiten = np.linalg.inv(pooled.T).T
-    values, vectors = np.linalg.eigh(whiten @ covariances @ whiten.T)
-    logs = np.log(np.maximum(values, 1e-4 * values[:, -1:]))
-    mean = np.tensordot(shares, (vectors * logs[:, None]) @ vectors.mT, axes=1)
-    values, vectors = np.linalg.eigh(mean)
-    return pooled @ cholesky((vectors * np.exp(values)) @ vectors.T)
-
-
-def cholesky(covariances: np.ndarray) -> np.ndarray:
-    try:
-        return np.linalg.cholesky(covariances)
-    except np.linalg.LinAlgError:
-        raise ValueError(SINGULAR) from None

@@ -6,13 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from deepmix.mixture._deep.layers import Layers
-from deepmix.mixture._deep.prior import Prior, typical_root
+from deepmix.mixture._deep.prior import Prior
 from deepmix.mixture._engine.rows import Block, Rows
 from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._flat import start as flat
+from deepmix.mixture._flat.steps import Given
 from deepmix.mixture._parts.components import Components
 from deepmix.mixture._parts.covariance import COVARIANCE_TYPES
 from deepmix.mixture._parts.partition import sample_size
+from deepmix.mixture._parts.prior import rounding_share, typical_root
 from deepmix.mixture._parts.regularise import Regulariser, column_resolution
 
 _WIDEST_START = 32  # A wider top layer grows by splitting.
@@ -26,6 +28,7 @@ class Starter:
     n_scales: int
     symmetries: Symmetries
     strength: float
+    stiffness: float
     reg_covar: float | str
     seed: np.random.RandomState
     n_iter: int  # so far: each batch of a stream must draw differently
@@ -39,13 +42,13 @@ class Starter:
         vars(self).pop("rng", None)
         size, d = min(self.top_size, _WIDEST_START), rows.n_features
         sample = rows.sample(sample_size(size, d), self.rng)
+        self.weight = rows.total_weight()
         self.resolution = column_resolution(sample.X)
         if not self.symmetries.trivial:
             sample = sample._replace(X=sample.X @ self.symmetries.inverses[0].T)
         top = self._gaussians(sample, size)
-        if not hasattr(self, "prior"):  # Parts with few rows would understate a covariance.
-            parts = min(size, max(1, len(sample.X) // (5 * (d + 1))))
-            self.prior = self._prior(top if parts == size else self._gaussians(sample, parts))
+        if not hasattr(self, "prior"):
+            self.prior = self._prior(top, len(sample.X))
         return Layers(
             [top.roots],
             [top.means],
@@ -57,13 +60,14 @@ class Starter:
 
     def _gaussians(self, sample: Block, k: int) -> Components:
         kind, regulariser = COVARIANCE_TYPES["full"], Regulariser("auto", self.resolution)
-        return flat.Starter(sample, k, kind, regulariser, "auto", self.seed).start(flat.Given())
+        return flat.Starter(sample, k, kind, regulariser, "auto", self.seed).start(Given())
 
-    def _prior(self, parts: Components) -> Prior:
-        regulariser = Regulariser(self.reg_covar, self.resolution)
+    def _prior(self, parts: Components, n_rows: int) -> Prior:
+        rounding = rounding_share(self.strength, self.top_size, self.weight)
+        regulariser = Regulariser(self.reg_covar, self.resolution, rounding)
         noise = regulariser.amount(parts.weights, parts.means, parts.variances())
-        root = typical_root(parts.covariances, parts.weights)
-        return Prior(self.strength, parts.weights @ parts.means, root, noise)
+        root = typical_root(parts.covariances, n_rows * parts.weights, np.zeros(len(noise)))
+        return Prior(self.strength, root, parts.weights @ parts.means, noise, self.stiffness)
 
 
 def _first_scales(n_scales: int, top_size: int, d: int) -> tuple[np.ndarray, np.ndarray]:

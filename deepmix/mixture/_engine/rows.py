@@ -5,6 +5,7 @@ parameters and not the tables derived from them.
 """
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -116,6 +117,11 @@ class Rows:
 
     def total_weight(self) -> float:
         return float(self.n_rows if self.weights is None else self.weights.sum(dtype=np.float64))
+
+    @cached_property
+    def row_weight(self) -> float:
+        """The weight that counts as one row: 1, unless the weights average less."""
+        return 1.0 if self.weights is None else min(1.0, self.total_weight() / self.n_positive())
 
     def total(
         self, make_job: JobFactory, carried: Any = None, progress: bool = False

@@ -9,8 +9,8 @@ import numpy as np
 from deepmix.mixture._engine.driver import Expected, Steps
 from deepmix.mixture._engine.rows import Rows
 from deepmix.mixture._flat.factors import FactorJob, Factors, FactorStatistics
-from deepmix.mixture._flat.start import Given, Starter
-from deepmix.mixture._flat.steps import has_rows
+from deepmix.mixture._flat.start import Starter
+from deepmix.mixture._flat.steps import Given, has_rows
 from deepmix.mixture._parts.covariance import SINGULAR, Spherical
 from deepmix.mixture._parts.partition import without_gaps
 from deepmix.mixture._parts.regularise import Regulariser

@@ -1,33 +1,30 @@
-"""Starting parameters of a flat mixture."""
+"""Starting parameters of a flat mixture, from a sample of the rows."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
+from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.moments import Moments, diagonals, per_component, weighted_moments
-from deepmix.mixture._engine.rows import Block
+from deepmix.mixture._engine.progress import Progress
+from deepmix.mixture._engine.rows import Block, Rows
+from deepmix.mixture._flat.steps import GaussianSteps, Given
 from deepmix.mixture._parts.components import Components
 from deepmix.mixture._parts.covariance import CovarianceType
+from deepmix.mixture._parts.mending import best_partition, same_partition
 from deepmix.mixture._parts.partition import (
     label_moments,
     nearest,
-    partition,
     standardise,
     without_gaps,
 )
+from deepmix.mixture._parts.prior import auto_strength, rounding_share
 from deepmix.mixture._parts.regularise import Regulariser
 
 METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
-
-
-@dataclass(frozen=True)
-class Given:
-    """The starting values that the user gave."""
-
-    weights: np.ndarray | None = None
-    means: np.ndarray | None = None
-    covariances: np.ndarray | None = None
+_TRIAL_ITERATIONS = 30  # to choose between starts from given means
 
 
 @dataclass(frozen=True)
@@ -40,31 +37,28 @@ class Starter:
     rng: np.random.RandomState
 
     @cached_property
-    def _filled(self) -> tuple[np.ndarray, np.ndarray]:
+    def filled(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sample's rows and weights, with no NaN."""
         return without_gaps(self.sample, self.k)
 
     def start(self, given: Given) -> Components:
         """The given values, and others that fit them."""
-        weights, means, covariances = given.weights, given.means, given.covariances
-        if weights is None or means is None or covariances is None:
-            fitted = self._parameters(*self._moments(means))
-            weights = fitted[0] if weights is None else weights
-            means = fitted[1]
-            covariances = fitted[2] if covariances is None else covariances
-        return Components.of(self.kind, weights, means, covariances)
+        if not (given.weights is None or given.means is None or given.covariances is None):
+            return Components.of(self.kind, given.weights, given.means, given.covariances)
+        if given.means is None:
+            return self._components(*self.moments(), given)
+        return self._around_means(given.means, given)
 
-    def _moments(self, means: np.ndarray | None) -> tuple[Moments, np.ndarray | None]:
-        (X, weights), k, method, rng = self._filled, self.k, self.method, self.rng
-        if means is not None:
-            centre, scale = standardise(X, weights)
-            labels = nearest((X - centre) / scale, (means - centre) / scale)
-        elif method == "auto":
-            labels = partition(X, weights, k, np.random.default_rng(rng.randint(2**31)))
-        elif method == "kmeans":
+    def moments(self) -> tuple[Moments, np.ndarray | None]:
+        """Those of the parts that the method finds, and the rows that seeded them, if any did."""
+        (X, weights), k, rng, seeds = self.filled, self.k, self.rng, None
+        if self.method == "auto":
+            labels = self.partition()
+        elif self.method == "kmeans":
             from sklearn.cluster import KMeans
 
             labels = KMeans(k, n_init=1, random_state=rng).fit(X, sample_weight=weights).labels_
-        elif method == "random":
+        elif self.method == "random":
             n = min(len(X), max(4 * k, 2**22 // k))
             rows = np.arange(n) * len(X) // n
             shares = rng.uniform(size=(n, k))
@@ -74,27 +68,74 @@ class Starter:
             from sklearn.cluster import kmeans_plusplus
 
             Z = X - X.mean(axis=0)
-            if method == "k-means++":
-                seeds = kmeans_plusplus(Z, k, sample_weight=weights, random_state=rng)[1]
+            if self.method == "k-means++":
+                chosen = kmeans_plusplus(Z, k, sample_weight=weights, random_state=rng)[1]
             else:
-                seeds = rng.choice(len(X), size=k, replace=False)
-            means, labels = X[seeds], nearest(Z, Z[seeds])
-        return label_moments(X, weights, labels.astype(np.intp), k, self.kind.diagonal), means
+                chosen = rng.choice(len(X), size=k, replace=False)
+            seeds, labels = X[chosen], nearest(Z, Z[chosen])
+        return self._label_moments(labels), seeds
 
-    def _parameters(
-        self, moments: Moments, means: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def partition(self) -> np.ndarray:
+        """Our own labels for the filled rows."""
+        rng, resolution = (
+            np.random.default_rng(self.rng.randint(2**31)),
+            self.regulariser.resolution,
+        )
+        return best_partition(*self.filled, self.k, resolution, self.kind, rng)
+
+    def from_labels(self, labels: np.ndarray) -> Components:
+        return self._components(self._label_moments(labels), None, Given())
+
+    def _around_means(self, means: np.ndarray, given: Given) -> Components:
+        """The rows nearest each mean may cut across long clusters. Their rivals are our own
+        partition, with each part given to a mean, and one wide covariance for all."""
+        (X, weights), k = self.filled, self.k
+        centre, scale = standardise(X, weights)
+        labels = nearest((X - centre) / scale, (means - centre) / scale)
+        by_distance = self._label_moments(labels)
+        starts = [self._components(by_distance, means, given)]
+        if k == 1:
+            return starts[0]
+        own = self.partition()
+        if same_partition(labels, own):
+            return starts[0]
+        parts = self.from_labels(own)
+        gaps, whiten = means - parts.means[:, None], parts.whiten()
+        white = gaps * whiten[:, None] if self.kind.diagonal else gaps @ whiten.mT
+        owners = linear_sum_assignment(np.log1p((white**2).sum(axis=2)))[1]
+        starts.append(self._components(self._label_moments(owners[own]), means, given))
+        whole = by_distance.pooled()
+        wide = Moments(np.repeat(whole.weights, k) / k, means, np.repeat(whole.scatter, k, 0) / k)
+        starts.append(self._components(wide, means, given))
+        objectives = np.array([self._objective(start) for start in starts])
+        return starts[int(np.argmax(objectives > objectives.max() - 1e-3))]
+
+    def _objective(self, start: Components) -> float:
+        X, weights = self.filled
+        strength = auto_strength(self.kind, self.k, X.shape[1], weights.sum(), weights.mean())
+        regulariser = Regulariser(
+            "auto", self.regulariser.resolution, rounding_share(strength, self.k, weights.sum())
+        )
+        run = Run(GaussianSteps(Rows(X, weights), regulariser, None, strength=strength), start)
+        run.fit(_TRIAL_ITERATIONS, 1e-3, Progress())
+        return run.objective
+
+    def _label_moments(self, labels: np.ndarray) -> Moments:
+        return label_moments(*self.filled, labels.astype(np.intp), self.k, self.kind.diagonal)
+
+    def _components(self, moments: Moments, means: np.ndarray | None, given: Given) -> Components:
         """A part with too few rows for a covariance gets one more row, of the pooled spread."""
-        counts, row = moments.weights, self._filled[1].mean()
+        counts, row, d = moments.weights, self.filled[1].mean(), moments.means.shape[1]
         if means is None:
             means = np.where(counts[:, None] > 0, moments.means, moments.pooled().means)
-        scatter = moments.about(means)
-        extra = row * (
-            counts <= row * (1.5 if self.kind.diagonal else moments.means.shape[1] + 0.5)
-        )
-        pooled = scatter.sum(axis=0) / counts.sum()
-        free = scatter + per_component(extra, scatter) * pooled
-        free /= per_component(counts + extra, scatter)
-        self.kind.regularise(free, self.regulariser.amount(counts, means, diagonals(free)))
-        weights = np.where(counts > 0, counts, row)
-        return weights / weights.sum(), means, self.kind.constrain(free, weights)
+        weights, covariances = np.where(counts > 0, counts, row), given.covariances
+        if covariances is None:
+            scatter = moments.about(means)
+            extra = row * (counts <= row * (1.5 if self.kind.diagonal else d + 0.5))
+            pooled = scatter.sum(axis=0) / counts.sum()
+            free = scatter + per_component(extra, scatter) * pooled
+            free /= per_component(counts + extra, scatter)
+            self.kind.regularise(free, self.regulariser.amount(counts, means, diagonals(free)))
+            covariances = self.kind.constrain(free, weights)
+        weights = weights / weights.sum() if given.weights is None else given.weights
+        return Components.of(self.kind, weights, means, covariances)

@@ -10,29 +10,45 @@ from deepmix.mixture._engine.driver import Expected, Steps
 from deepmix.mixture._engine.moments import Moments, diagonals, per_component
 from deepmix.mixture._engine.rows import Rows
 from deepmix.mixture._flat.e_step import GaussianJob, Statistics
-from deepmix.mixture._flat.start import Given, Starter
 from deepmix.mixture._parts.components import Components
+from deepmix.mixture._parts.prior import CovariancePrior, typical_root
 from deepmix.mixture._parts.regularise import Regulariser
 
 _PLATEAU = 0.5  # Nats a row: a fit that gains less over one Gaussian may be stuck on it.
+
+
+@dataclass(frozen=True)
+class Given:
+    """The starting values that the user gave."""
+
+    weights: np.ndarray | None = None
+    means: np.ndarray | None = None
+    covariances: np.ndarray | None = None
 
 
 @dataclass
 class GaussianSteps(Steps[Components]):
     rows: Rows
     regulariser: Regulariser
-    starter: Starter
+    starter: Any  # a `Starter`, or None where EM only goes on from a model
     given: Given = Given()
     fixed: frozenset[str] = frozenset()  # the parameters that stay as given
+    strength: float = 0.0  # of the prior
+    prior_root: np.ndarray | None = None  # The first E-step sets it, for all starts.
+    weight_seen: float | None = None  # of a stream, among all of whose rows the prior counts once
 
     job: ClassVar[type[GaussianJob]] = GaussianJob
 
     def __post_init__(self) -> None:
-        self._own_start = False
+        self._may_escape = self.starter is not None
+        self._priced: tuple[Components, np.ndarray, float] | None = None
 
     def start(self) -> Components:
-        self._own_start = self.starter.method == "auto" and self.given.means is None
-        return self._from_gaussians(self.starter.start(self.given))
+        self._may_escape = self.starter.method != "auto" or self.given.means is not None
+        return self.from_gaussians(self.starter.start(self.given))
+
+    def from_gaussians(self, start: Components) -> Components:
+        return start
 
     def expect(self, model: Components, carried: Any = None) -> Expected:
         statistics = self.rows.total(partial(self.job, model, self.rows.in_float32, "statistics"))[
@@ -43,21 +59,29 @@ class GaussianSteps(Steps[Components]):
                 "Some rows have zero density under every component. Rescale X, raise reg_covar, or "
                 "start closer to the data."
             )
-        return Expected(statistics, float(statistics.log_likelihood / statistics.counts.sum()))
+        weight = statistics.counts.sum()
+        objective = statistics.log_likelihood / weight
+        if self.strength:
+            if self.prior_root is None:
+                self.set_prior(model, _spreads(statistics.moments), statistics.counts)
+            objective -= self._prior_sizes(model)[1] / (self.weight_seen or weight)
+        return Expected(statistics, float(objective))
 
     def maximise(self, model: Components, statistics: Statistics, step_size: float) -> Components:
         """Below 1, ``step_size`` mixes the statistics with those that the model itself expects:
-        stepwise EM with no state but the model."""
+        stepwise EM with no state but the model. That holds the rest of the noise and the prior."""
         moments, batch = statistics.moments, statistics.counts.sum()
-        spread = diagonals(moments.scatter) / _positive(moments.weights)[:, None]
-        noise = self.regulariser.amount(statistics.counts, moments.means, spread)
+        variances = diagonals(moments.scatter) / _positive(moments.weights)[:, None]
+        noise = self.regulariser.amount(statistics.counts, moments.means, variances)
         if step_size < 1:
             statistics += self._expected_of(model, batch * (1 - step_size) / step_size)
-        return self._update(model, statistics, step_size * noise)
+        return self._update(model, statistics, step_size * noise, step_size * self.strength)
 
     def escape(self, model: Components, expected: Expected) -> Components | None:
         """Our own start, if it clearly beats a fit that has stalled close to a single Gaussian."""
-        if self._own_start or len(model.weights) == 1 or "means" in self.fixed:
+        if not self._may_escape or len(model.weights) == 1 or "means" in self.fixed:
+            return None
+        if np.isnan(self.starter.sample.X).all(axis=0).any():  # No start can be made from these.
             return None
         whole, kind = expected.statistics.moments.pooled(), model.kind
         free = whole.scatter / whole.weights[0]
@@ -66,19 +90,39 @@ class GaussianSteps(Steps[Components]):
             free, self.regulariser.amount(model.weights, model.means, model.variances())
         )
         one = Components.of(kind, np.ones(1), whole.means, kind.constrain(free, np.ones(1)))
-        gain = expected.objective - self.expect(self._from_gaussians(one)).objective
+        gain = expected.objective - self.expect(self.from_gaussians(one)).objective
         if gain > _PLATEAU:
             return None
         held = Given(**{name: getattr(self.given, name) for name in self.fixed})
-        other = self._from_gaussians(replace(self.starter, method="auto").start(held))
+        other = self.from_gaussians(replace(self.starter, method="auto").start(held))
         better = self.expect(other).objective > expected.objective + max(gain, 0.05)
         return other if better else None
 
-    def _from_gaussians(self, start: Components) -> Components:
-        return start
+    def set_prior(self, model: Components, covariances: np.ndarray, counts: np.ndarray) -> None:
+        """Take the prior's typical covariance from these, of so many rows each."""
+        noise = Regulariser("auto", self.regulariser.resolution)
+        amount = noise.amount(counts, model.means, diagonals(covariances))
+        root = typical_root(covariances, counts / self.rows.row_weight, amount)
+        spherical = model.kind.n_parameters(1, len(root)) == 1
+        self.prior_root = np.full_like(root, np.sqrt((root**2).mean())) if spherical else root
 
-    def _update(self, old: Components, statistics: Statistics, noise: np.ndarray) -> Components:
-        """The most likely parameters. A component with no rows keeps its place and shape."""
+    def _prior_sizes(self, model: Components) -> tuple[np.ndarray, float]:
+        if self._priced is None or self._priced[0] is not model:
+            whiten = model.whiten()
+            self._priced = (
+                model,
+                *self._prior().sizes(whiten, -np.log(diagonals(whiten)).sum(axis=1)),
+            )
+        return self._priced[1:]
+
+    def _prior(self) -> CovariancePrior:
+        assert self.prior_root is not None
+        return CovariancePrior(self.strength, self.prior_root)
+
+    def _update(
+        self, old: Components, statistics: Statistics, noise: np.ndarray, strength: float
+    ) -> Components:
+        """The most probable parameters. A component with no rows keeps its place and shape."""
         moments, counts, fixed = statistics.moments, statistics.counts, self.fixed
         alive = has_rows(counts)
         weights, means, covariances = old.weights, old.means, old.covariances
@@ -89,17 +133,15 @@ class GaussianSteps(Steps[Components]):
             means = np.where(alive[:, None], moments.means, old.means)
         if "covariances" not in fixed:
             scatter = moments.about(means) if "means" in fixed else moments.scatter
-            divisors = np.where(alive, self._divisors(old, statistics), 1.0)
-            free = scatter / per_component(divisors, scatter)
+            if strength:
+                lent = per_component(strength * self._prior_sizes(old)[0], scatter)
+                scatter, counts = scatter + lent * self._prior().typical, counts + strength
+            free = scatter / per_component(np.where(alive, counts, 1.0), scatter)
             old.kind.regularise(free, noise)
             if not alive.all():
                 free[~alive] = old.each(old.covariances)[~alive]
             covariances = old.kind.constrain(free, counts, old.covariances)
         return Components.of(old.kind, weights, means, covariances)
-
-    def _divisors(self, old: Components, statistics: Statistics) -> np.ndarray:
-        """What turns each component's scatter into its covariance."""
-        return statistics.counts
 
     def _expected_of(self, model: Components, n_rows: float) -> Statistics:
         """The statistics that the model expects of its own rows."""
@@ -110,6 +152,10 @@ class GaussianSteps(Steps[Components]):
 
 def has_rows(counts: np.ndarray) -> np.ndarray:
     return counts > 1e-15 * counts.sum()
+
+
+def _spreads(moments: Moments) -> np.ndarray:
+    return moments.scatter / per_component(_positive(moments.weights), moments.scatter)
 
 
 def _positive(values: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
 """Student-t components: Gaussians whose precision each row multiplies by a gamma *factor*."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
+from deepmix.mixture._engine.moments import Moments, per_component
 from deepmix.mixture._flat.e_step import Complete, GaussianJob, Statistics
 from deepmix.mixture._flat.steps import GaussianSteps, has_rows
 from deepmix.mixture._parts.components import Components
@@ -59,26 +60,40 @@ class StudentJob(GaussianJob):
 
 
 class StudentSteps(GaussianSteps):
-    """The factors' mean is left free and folded into the covariance (Liu, Rubin and Wu, 1998).
-
-    That converges much sooner than plain EM, and has the same fixed points. It needs a covariance
-    type in which each component has a volume of its own.
-    """
+    """The factors' mean is left free, and then folded into the covariance (Liu, Rubin and Wu,
+    1998). That converges much sooner than plain EM, and has the same fixed points."""
 
     job = StudentJob
 
-    def _from_gaussians(self, start: Components) -> StudentComponents:
+    def from_gaussians(self, start: Components) -> StudentComponents:
         return StudentComponents.around(start, np.full(len(start.weights), _STARTING_DOF))
 
-    def _update(self, old: Any, statistics: Any, noise: np.ndarray) -> StudentComponents:
-        alive, dof = has_rows(statistics.counts), old.dof.copy()
-        means = statistics.moments.weights[alive] / statistics.counts[alive]
-        logs = statistics.log_factors[alive] / statistics.counts[alive]
-        dof[alive] = _dof((np.log(means) if old.kind.own_volumes else means - 1) - logs)
-        return StudentComponents.around(super()._update(old, statistics, noise), dof)
+    def _update(
+        self, old: Any, statistics: Any, noise: np.ndarray, strength: float
+    ) -> StudentComponents:
+        alive, dof, moments = has_rows(statistics.counts), old.dof.copy(), statistics.moments
+        counts = np.where(alive, statistics.counts, 1.0)
+        factors, logs = (
+            np.where(alive, moments.weights, 1.0) / counts,
+            statistics.log_factors / counts,
+        )
+        means = self._factor_means(old, factors, strength / counts)
+        dof[alive] = _dof((factors / means - 1 - logs + np.log(means))[alive])
+        scatter = moments.scatter / per_component(means, moments.scatter)
+        folded = replace(
+            statistics, moments=Moments(moments.weights / means, moments.means, scatter)
+        )
+        return StudentComponents.around(super()._update(old, folded, noise, strength), dof)
 
-    def _divisors(self, old: Components, statistics: Statistics) -> np.ndarray:
-        return statistics.moments.weights if old.kind.own_volumes else statistics.counts
+    def _factor_means(self, old: Any, averages: np.ndarray, prior_shares: np.ndarray) -> np.ndarray:
+        """The most probable ones. They change a prior's penalty, and then solve a quadratic."""
+        if not old.kind.own_volumes:
+            return np.ones(len(averages))
+        if not prior_shares.any():
+            return averages
+        pull = prior_shares * old.means.shape[1] / old.dof
+        a, b = pull * (2 - self._prior_sizes(old)[0]), 1 - pull
+        return 2 * averages / np.maximum(b + np.sqrt(b * b + 4 * a * averages), 1e-9)
 
     def _expected_of(self, model: Any, n_rows: float) -> StudentStatistics:
         gaussian = super()._expected_of(model, n_rows)

@@ -103,7 +103,7 @@ class VariationalSteps(Steps[Posterior]):
     in_stream: bool = False  # A stream keeps the priors of its first batch.
 
     def start(self) -> Posterior:
-        moments, seeds = self.starter._moments(None)
+        moments, seeds = self.starter.moments()
         if seeds is None:
             moments = _scaled(moments, self.rows.total_weight() / moments.weights.sum())
         else:  # As in scikit-learn, each component starts with its seed alone.

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from deepmix.mixture._engine.moments import diagonals
+from deepmix.mixture._engine.moments import diagonals, outer
 from deepmix.mixture._engine.posteriors import log_of
 from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, SINGULAR, CovarianceType
 
@@ -40,6 +40,14 @@ class Components:
     def with_covariances(self, covariances: np.ndarray) -> Self:
         factors = self.kind.inverse_root(_roots(self.kind, covariances))
         return replace(self, covariances=covariances, factors=factors)
+
+    def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> Self:
+        """The model of ``factors * x + shifts``, as nearly as its type allows."""
+        free = self.each(self.covariances) * outer(factors[None], self.kind.diagonal)
+        if self.kind.n_parameters(1, len(factors)) == 1:  # One variance serves all columns.
+            free = self.each(self.covariances)
+        moved = replace(self, means=self.means * factors + shifts)
+        return moved.with_covariances(self.kind.constrain(free, self.weights))
 
     def unconstrained(self) -> Self:
         """The same density, of type "full" or "diag"."""

@@ -58,7 +58,7 @@ def partition(X: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generat
         return np.zeros(len(X), np.intp)
     centre, scale = standardise(X, weights)
     Z = (X - centre) / scale
-    by_place = _k_means(Z, weights, k, rng)
+    by_place = k_means(Z, weights, k, rng)
     order = np.argsort(np.einsum("ij,ij->i", Z, Z), kind="stable")
     by_energy = np.empty(len(Z), np.intp)
     by_energy[order] = np.arange(len(Z)) * k // len(Z)
@@ -100,12 +100,17 @@ def _spherical_fit(Z: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: in
     return float(counts @ (np.log(counts) - Z.shape[1] / 2 * np.log(variances)))
 
 
-def _k_means(Z: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
-    """The best of several runs, made side by side on a subsample."""
+def k_means(
+    Z: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator, most_runs: int = 6
+) -> np.ndarray:
+    """The best of several runs, made side by side on a subsample.
+
+    scikit-learn's KMeans takes longer for one run on a small table than this does for six.
+    """
     size = max(2000, 20 * k)
     some = slice(None) if len(Z) <= size else rng.choice(len(Z), size, replace=False)
     points, mass = Z[some], weights[some]
-    runs = int(np.clip(2**22 // (points.size * k), 1, 6))
+    runs = int(np.clip(2**22 // (points.size * k), 1, most_runs))
     centres = _seeds(points, mass, k, runs, rng)
     padded = np.column_stack([points, np.ones(len(points))])
     labels = nearest(points, centres)

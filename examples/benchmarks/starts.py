@@ -1,0 +1,78 @@
+"""How often a default fit finds clearly separate clusters, and how long a whole fit takes.
+
+python examples/benchmarks/starts.py found [N]
+python examples/benchmarks/starts.py speed
+"""
+
+import sys
+import time
+from functools import partial
+
+import numpy as np
+from common import Table, clustered, timed
+from separate_clusters import draw, true_score
+from sklearn import mixture
+from sklearn.datasets import load_digits, load_iris, make_blobs
+from threadpoolctl import threadpool_limits
+
+from deepmix import GaussianMixture
+
+SLACK = 0.01  # nats a row
+
+
+def finds(estimator, problem):
+    """Whether a default fit is as likely as the same estimator's from the true labels."""
+    began = time.process_time()
+    try:
+        model = estimator(problem.k, covariance_type=problem.covariance_type, random_state=0)
+        score, seconds = model.fit(problem.X).score(problem.X), time.process_time() - began
+        return score > true_score(problem, estimator) - SLACK, seconds
+    except ValueError:  # scikit-learn's covariances can be singular in large units.
+        return False, time.process_time() - began
+
+
+def found(n=360):
+    threadpool_limits(1)
+    groups, results = [], []
+    for seed in range(int(n)):
+        problem = draw(seed)
+        X = problem.X
+        scaled = problem._replace(X=(X - X.mean(axis=0)) / X.std(axis=0))
+        runs = [
+            (GaussianMixture, problem),
+            *((mixture.GaussianMixture, p) for p in (problem, scaled)),
+        ]
+        results.append([finds(*run) for run in runs])
+        if problem.covariance_type == "spherical":  # Standardised, that type no longer fits.
+            results[-1][2] = results[-1][1]
+        kinds = f"{problem.matter} columns matter", f"sizes {problem.ratio} to 1"
+        groups.append(["all", problem.layout, problem.shape, *kinds, problem.covariance_type])
+    groups, results = np.array(groups), np.array(results)
+    table = Table("problems", "count", "deepmix", "scikit-learn", "on standardised columns")
+    for column in groups.T:
+        for name in sorted(set(column)):
+            shares = results[column == name, :, 0].mean(axis=0)
+            table.add(name, np.sum(column == name), *(f"{share:.1%}" for share in shares))
+    table.add("CPU seconds in all", "", *(f"{total:.0f}" for total in results[:, :, 1].sum(axis=0)))
+    print("missed:", *np.flatnonzero(results[:, 0, 0] == 0))
+
+
+def speed():
+    table = Table("whole default fit", "deepmix, ms", "scikit-learn, ms", "times faster")
+    blobs = partial(make_blobs, random_state=0)
+    for name, X, k, repeats in [
+        ("iris, 150 x 4, 3", load_iris().data, 3, 9),
+        ("blobs in a row, 600 x 2, 3", blobs(600, centers=[[0, 0], [10, 0], [20, 0]])[0], 3, 9),
+        ("blobs, 2,000 x 10, 8", blobs(2000, 10, centers=8)[0], 8, 5),
+        ("digits, 1,797 x 64, 10", load_digits().data, 10, 2),
+        ("overlapping, 10,000 x 8, 16", clustered(10_000, 8, 16), 16, 2),
+        ("blobs, 100,000 x 20, 10", blobs(100_000, 20, centers=10)[0], 10, 2),
+        ("overlapping, 1,000,000 x 8, 16", clustered(1_000_000, 8, 16), 16, 1),
+    ]:
+        classes = GaussianMixture, mixture.GaussianMixture
+        ours, theirs = (timed(partial(c(k, random_state=0).fit, X), repeats)[0] for c in classes)
+        table.add(name, f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{theirs / ours:.1f}")
+
+
+if __name__ == "__main__":
+    {"found": found, "speed": speed}[sys.argv[1]](*sys.argv[2:])
