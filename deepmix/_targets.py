@@ -1,7 +1,31 @@
-"""The check of a file that is about to be written."""
+"""Writing a file so that an earlier one stays whole if that fails."""
 
 import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A draft beside the target, which is renamed over it once all is on disk."""
+    target = check_target(path)
+    draft = target.with_name(f".deepmix-{uuid.uuid4().hex}.tmp")
+    # A draft that is to take the mode of an earlier file is private until then.
+    mode = 0o600 & target.stat().st_mode if target.exists() else 0o666
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def check_target(path: str | os.PathLike[str]) -> Path:

@@ -3,8 +3,6 @@
 import json
 import math
 import os
-import shutil
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from deepmix import __version__
-from deepmix._targets import check_target
+from deepmix._targets import replacing
 
 VERSION = 2
 MAX_BYTES = 4 * 2**30  # of all arrays together
@@ -29,26 +27,13 @@ _DAMAGE = (
 
 
 def write_archive(path: str | os.PathLike[str], record: Any, arrays: dict[str, Any]) -> None:
-    """Write beside the target, and rename over it once all is on disk."""
     header = json.dumps(
         {"version": VERSION, "release": __version__, "model": record}, allow_nan=False
     )
     members = {_HEADER: np.array(header.encode()), **arrays}
     _check_size(sum(array.nbytes for array in members.values()), "The model has")
-    target = check_target(path)
-    draft = target.with_name(f".deepmix-{uuid.uuid4().hex}.tmp")
-    # A draft that is to take the mode of an earlier file is private until then.
-    mode = 0o600 & target.stat().st_mode if target.exists() else 0o666
-    try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            np.savez(file, **members)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        np.savez(file, **members)
 
 
 def read_archive(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
