@@ -17,7 +17,7 @@ from deepmix.mixture import (
     GaussianMixture,
     StudentMixture,
 )
-from deepmix.patches import PatchDensity
+from deepmix.patches import DefectDetector, PatchDensity
 
 Arrays = dict[str, np.ndarray]
 
@@ -28,6 +28,7 @@ SAVEABLE = (
     BayesianGaussianMixture,
     DeepGaussianMixture,
     PatchDensity,
+    DefectDetector,
 )
 _CLASSES: dict[str, Any] = {cls.__name__: cls for cls in SAVEABLE}
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}

@@ -125,12 +125,7 @@ def list_images(images: Any) -> list[Any]:
     found: list[Any] = []
     for image in images:
         if isinstance(image, str | os.PathLike) and Path(image).is_dir():
-            files = [
-                path
-                for path in sorted(Path(image).iterdir(), key=name_order)
-                if path.suffix.lower() in SUFFIXES and path.is_file() and path.name[0] != "."
-            ]
-            if not files:
+            if not (files := pictures_in(image)):
                 raise ValueError(f"The folder {image} holds no picture ({' '.join(SUFFIXES)}).")
             found += files
         else:
@@ -138,6 +133,14 @@ def list_images(images: Any) -> list[Any]:
     if not found:
         raise ValueError("No images were given. Pass arrays, paths or a folder.")
     return found
+
+
+def pictures_in(folder: str | os.PathLike[str]) -> list[Path]:
+    return [
+        path
+        for path in sorted(Path(folder).iterdir(), key=name_order)
+        if path.suffix.lower() in SUFFIXES and path.is_file() and path.name[0] != "."
+    ]
 
 
 def name_order(path: str | os.PathLike[str]) -> str:

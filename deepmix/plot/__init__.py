@@ -10,8 +10,17 @@ except ImportError as error:
         'Pictures need matplotlib, which is optional. Install it with "pip install matplotlib".'
     ) from error
 
+from deepmix.plot._defects import defects
 from deepmix.plot._images import overlay, sampled_patches
 from deepmix.plot._mixtures import ellipses, training_curve
 from deepmix.plot._transport import matching, transport_plan
 
-__all__ = ["ellipses", "matching", "overlay", "sampled_patches", "training_curve", "transport_plan"]
+__all__ = [
+    "defects",
+    "ellipses",
+    "matching",
+    "overlay",
+    "sampled_patches",
+    "training_curve",
+    "transport_plan",
+]

@@ -1,0 +1,1 @@
+"""The parts of `DefectDetector`: surfaces, views of them, baselines, thresholds and regions."""

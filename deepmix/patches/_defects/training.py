@@ -1,0 +1,177 @@
+"""Fitting the views' densities, and scoring sound pictures that they were not fitted to."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from deepmix._threads import count_threads, thread_map
+from deepmix.mixture import GaussianMixture
+from deepmix.patches._defects.scoring import baseline, combine, surprise
+from deepmix.patches._defects.surface import Surface
+from deepmix.patches._defects.views import VIEWS, View
+
+FOLDS = 3
+_COMPONENTS = 8
+_ROWS = 12_000  # of each view
+_ROWS_A_SECOND = 1000  # of each view, that one core fits in every fold
+_ROWS_A_COLUMN, _PLACES_A_COLUMN = 30, 60  # that a component needs. Neighbouring places overlap.
+_FLOOR = 1e-3  # of a typical row's variance, added to every component's
+_GAINS, _BRIGHTER = (1.1, 1.35), 0.5  # of longer exposures, and their rows beside the true ones
+_FITTED_PIXELS, _SCORED_PIXELS = 32e6, 200e6  # Without a time limit, reading stops after so many.
+
+Source = Callable[[], Surface]
+
+
+@dataclass(frozen=True)
+class Fit:
+    densities: dict[str, GaussianMixture]  # by the name of the view
+    baselines: np.ndarray
+    held_out: np.ndarray  # the scores of sound pictures
+    strangest: str  # the name of the one that scored highest
+
+
+@dataclass(frozen=True)
+class _Sample:
+    rows: dict[str, np.ndarray]
+    n_places: dict[str, float]
+    n_pixels: int
+    in_colour: bool
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    surprises: list[np.ndarray]
+    cells: np.ndarray
+    n_pixels: int
+    name: str
+
+
+class Training:
+    """Pictures are dealt at random into folds, and each is scored by the other folds' densities.
+
+    They are read as they are needed, so memory does not hold them all.
+    """
+
+    def __init__(
+        self, rng: np.random.Generator, max_time: float | None, n_jobs: int | None, verbose: int
+    ) -> None:
+        self.rng, self.max_time, self.n_jobs, self.verbose = rng, max_time, n_jobs, verbose
+        self.began, self.n_rows = time.perf_counter(), _ROWS
+        if max_time is not None:
+            rows = max_time * count_threads(n_jobs) * _ROWS_A_SECOND
+            self.n_rows = int(np.clip(rows, _ROWS / 16, 4 * _ROWS))
+
+    def run(self, sources: Sequence[Source]) -> Fit:
+        sources = [sources[i] for i in self.rng.permutation(len(sources))]
+        folds = self._fit_densities(self._sample(sources))
+        names, views = list(folds), [VIEWS[name] for name in folds]
+
+        def hold_out(index: int) -> _HeldOut:
+            surface, fold = sources[index](), index % FOLDS
+            surprises = [surprise(VIEWS[name], folds[name][fold], surface) for name in names]
+            return _HeldOut(surprises, surface.cells, surface.grey[0].size, surface.picture.name)
+
+        held = list(self._read(hold_out, len(sources), "calibrating", _SCORED_PIXELS, 0.9, 20))
+
+        def baselines(without: int) -> np.ndarray:
+            kept = [each.surprises for i, each in enumerate(held) if i % FOLDS != without]
+            return np.stack([baseline(of_view) for of_view in zip(*kept, strict=True)])
+
+        *partial, whole = thread_map(baselines, range(FOLDS + 1), self.n_jobs)
+        scores = [
+            combine(views, each.surprises, partial[i % FOLDS], each.cells).max()
+            for i, each in enumerate(held)
+        ]
+        densities = {name: folds[name][FOLDS] for name in names}
+        return Fit(densities, whole, np.array(scores, float), held[np.argmax(scores)].name)
+
+    def _sample(self, sources: Sequence[Source]) -> list[_Sample]:
+        seeds = self.rng.integers(2**31, size=len(sources))
+
+        def sample(index: int) -> _Sample:
+            surface, rng = sources[index](), np.random.default_rng(seeds[index])
+            n_pixels = surface.grey[0].size
+            wanted = self.n_rows * max(1 / len(sources), n_pixels / _FITTED_PIXELS)
+            # Clipping is the one effect of exposure that the log leaves, so it is learned.
+            brighter = surface.overexposed(rng.uniform(*_GAINS))
+            parts = [(surface, wanted)] + ([(brighter, wanted * _BRIGHTER)] if brighter else [])
+            rows = {
+                name: np.vstack([_draw(view, part, math.ceil(n), rng) for part, n in parts])
+                for name, view in VIEWS.items()
+            }
+            places = {name: _evidence(view, surface) for name, view in VIEWS.items()}
+            surface.check_seen(any(map(len, rows.values())))
+            return _Sample(rows, places, n_pixels, surface.pixels.ndim == 3)
+
+        return list(self._read(sample, len(sources), "reading", _FITTED_PIXELS, 0.25, 2 * FOLDS))
+
+    def _fit_densities(self, samples: list[_Sample]) -> dict[str, list[GaussianMixture]]:
+        """For each view that the pictures can fill: one without each fold, and last one of all."""
+        jobs, colour = [], any(sample.in_colour for sample in samples)
+        for name, view in VIEWS.items():
+            parts = [
+                np.vstack([each.rows[name] for i, each in enumerate(samples) if i % FOLDS != fold])
+                for fold in range(FOLDS + 1)
+            ]
+            places = sum(each.n_places[name] for each in samples) * (1 - 1 / FOLDS)
+            room = min(places / _PLACES_A_COLUMN, len(parts[-1]) / _ROWS_A_COLUMN) / view.width
+            enough = places > 8 * view.width and min(map(len, parts)) > 2 * view.width
+            if enough and (colour or not view.color):
+                size = int(np.clip(room, 1, _COMPONENTS))
+                jobs += [(name, _mixture(size, parts[-1], self.rng), rows) for rows in parts]
+        if not jobs:
+            raise ValueError("The pictures are too small to learn from. Give more, or larger ones.")
+        fitted = thread_map(lambda job: job[1].fit(job[2]), jobs, self.n_jobs)
+        folds: dict[str, list[GaussianMixture]] = {}
+        for (name, *_), density in zip(jobs, self._bar(fitted, len(jobs), "fitting"), strict=True):
+            folds.setdefault(name, []).append(density)
+        return folds
+
+    def _read(
+        self, job: Callable[[int], Any], n: int, title: str, pixels: float, share: float, least: int
+    ) -> Iterator[Any]:
+        """The job's result for each picture, until so many pixels or this share of the time."""
+        results = self._bar(thread_map(job, range(n), self.n_jobs), n, title)
+        for count, result in enumerate(results, 1):
+            yield result
+            pixels -= result.n_pixels
+            if self.max_time is None:
+                enough = pixels <= 0 and count >= least
+            else:
+                late = time.perf_counter() - self.began > share * self.max_time
+                enough = late and count >= 2 * FOLDS
+            if enough:
+                return
+
+    def _bar(self, items: Any, total: int, title: str) -> Any:
+        return tqdm(items, desc=title, total=total, disable=not self.verbose)
+
+
+def _draw(view: View, surface: Surface, n: int, rng: np.random.Generator) -> np.ndarray:
+    """The rows of up to ``n`` different places."""
+    sight = view.look(surface)
+    places = np.flatnonzero(sight.valid)
+    if not len(places):
+        return np.empty((0, view.width), np.float32)
+    chosen = rng.choice(places, min(n, len(places)), replace=False)
+    return sight.rows(*np.unravel_index(chosen, sight.valid.shape))
+
+
+def _evidence(view: View, surface: Surface) -> float:
+    """About how many places of a view lie clear of the edges."""
+    height, width = (max(side // view.step - 4, 0) for side in surface.grey[0].shape)
+    return float(height * width * surface.cells.mean())
+
+
+def _mixture(size: int, rows: np.ndarray, rng: np.random.Generator) -> GaussianMixture:
+    spreads = np.square(rows - np.median(rows, axis=0)).mean(axis=1, dtype=np.float64)
+    typical = np.median(spreads[spreads > 1e-12]) if (spreads > 1e-12).any() else 1e-4
+    seed, floor = int(rng.integers(2**31)), float(_FLOOR * typical)
+    return GaussianMixture(
+        size, tol=0.1, reg_covar=floor, max_iter=500, random_state=seed, n_jobs=1
+    )

@@ -1,0 +1,86 @@
+"""The score past which a picture is defective, and the regions that pass it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+_HALO, _REACH = 0.25, 64  # the share of a peak that may spill around it, and for how many pixels
+
+
+@dataclass(frozen=True)
+class Region:
+    """Connected pixels above the threshold, less the halo of a far higher peak.
+
+    Attributes
+    ----------
+    box : tuple of int
+        ``(top, left, bottom, right)``, so that ``image[top:bottom, left:right]`` holds it.
+    area : int
+        The number of its pixels.
+    peak : float
+        Its highest score.
+    """
+
+    box: tuple[int, int, int, int]
+    area: int
+    peak: float
+
+
+def severity(values: np.ndarray, threshold: float) -> np.ndarray:
+    """A map over the level that marks a defect: the threshold, or more near a far higher peak.
+
+    The coarse views see a glaring defect from far away, which would swell its box.
+    """
+    if values.max() * _HALO <= threshold:
+        return values / max(threshold, 1e-300)
+    nearby = ndimage.maximum_filter(values, 2 * _REACH + 1)
+    return values / np.maximum(_HALO * nearby, threshold)
+
+
+def regions(values: np.ndarray, threshold: float) -> list[Region]:
+    """The regions of a map, worst first."""
+    labels, _ = ndimage.label(severity(values, threshold) > 1, np.ones((3, 3)))
+    found = []
+    for label, (rows, columns) in enumerate(ndimage.find_objects(labels), 1):
+        scores = values[rows, columns][labels[rows, columns] == label]
+        box = rows.start, columns.start, rows.stop, columns.stop
+        found.append(Region(box, len(scores), float(scores.max())))
+    return sorted(found, key=lambda region: -region.peak)
+
+
+def pictures_needed(rate: float) -> int:
+    """The fewest sound scores whose highest is passed no more often than this."""
+    return math.ceil(1 / rate - 1 - 1e-9)
+
+
+def threshold(scores: np.ndarray, rate: float) -> float:
+    """The score that this share of new sound pictures exceed.
+
+    A new score passes the k-th highest of n with probability k / (n + 1), whatever their law.
+    For a rate under 1 / (n + 1), the upper half is taken as exponential, as the tail of a maximum
+    tends to be. The threshold then still clears the highest.
+    """
+    ranked = np.sort(scores)[::-1] * 1.001  # So that rounding cannot break a tie.
+    rank = rate * (len(ranked) + 1)
+    if rank >= 1:
+        return float(np.interp(rank, np.arange(1, len(ranked) + 1), ranked))
+    half = len(ranked) // 2
+    scale = max(ranked[:half].mean() - ranked[half], 0.05 * ranked[half])
+    depth = math.log((half + 1) / rank)
+    # The first term would do if the scale were known. The second allows for its error.
+    return float(max(ranked[half] + scale * (depth + depth**2 / (2 * max(half, 10))), ranked[0]))
+
+
+def tint(severities: np.ndarray) -> np.ndarray:
+    """RGBA to lay over a picture: clear, then yellow towards a `severity` of 1, and red past it.
+
+    The red thins out again, so that the defect itself can be seen.
+    """
+    stops = [0.7, 1.0, 1.2, 1.8]
+    colours = np.zeros((*severities.shape, 4), np.uint8)
+    colours[:, :, 0] = 255
+    colours[:, :, 1] = np.interp(severities, stops, [230, 170, 0, 0])
+    colours[:, :, 3] = np.interp(severities, stops, [0, 90, 120, 15])
+    return colours

@@ -1,0 +1,262 @@
+"""A detector of defects on surfaces, which learns from sound pictures alone."""
+
+import warnings
+from functools import partial
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from deepmix._checks import check_amount
+from deepmix._state import Fields, Saveable, check_floats, require
+from deepmix._threads import thread_map
+from deepmix.mixture import GaussianMixture
+from deepmix.patches._defects.scoring import N_BANDS, combine, surprise
+from deepmix.patches._defects.surface import Surface, masks_for, quarters
+from deepmix.patches._defects.training import FOLDS, Fit, Source, Training
+from deepmix.patches._defects.verdict import Region, pictures_needed, regions, threshold
+from deepmix.patches._defects.views import VIEWS
+from deepmix.patches._images import Picture, list_images
+from deepmix.patches._sampling import generator
+
+
+class DefectDetector(Saveable, BaseEstimator):
+    """Learn a surface from sound pictures, and find what departs from it in others.
+
+    Each place is described in several ways: by patches at three scales, by the energy of its
+    texture at two, and by its colour. A Gaussian mixture for each says how surprising the place
+    is. Its score is the length of the vector of those surprises, each counted in deviations of
+    sound pictures. A picture's score is that of its worst place.
+
+    Parameters
+    ----------
+    false_alarm_rate : float, default=0.01
+        The share of new sound pictures to call defective. It takes ``1 / false_alarm_rate - 1``
+        pictures to measure that; with fewer, `fit` warns and says what it assumed.
+    max_time : float, optional
+        Seconds for `fit` to aim at, by using fewer patches and pictures. The result then depends
+        on the machine's speed.
+    n_jobs : int, optional
+        Threads, as in joblib. None is as many as BLAS would use.
+    random_state : int, RandomState, Generator or None
+        Seeds the patches, the folds and the mixtures.
+    verbose : int, default=0
+        Above 0, long work shows a progress bar.
+
+    Attributes
+    ----------
+    threshold_ : float
+        The score above which a picture is defective. It comes from scoring each sound picture by
+        mixtures that were fitted without it.
+
+    References
+    ----------
+    X. Xie and M. Mirmehdi, "TEXEMS: texture exemplars for defect detection on random textured
+    surfaces", IEEE Transactions on Pattern Analysis and Machine Intelligence, 2007.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from deepmix.patches import DefectDetector
+    >>> piece, *sound = np.random.default_rng(0).normal(0.5, 0.03, (11, 64, 96))
+    >>> detector = DefectDetector(false_alarm_rate=0.1, random_state=0).fit(sound)
+    >>> piece[30, 20:60] += 0.2
+    >>> detector.predict(piece)
+    array([-1])
+    >>> top, left, bottom, right = detector.find(piece)[0].box
+    >>> top < 30 < bottom
+    True
+    """
+
+    _densities: dict[str, GaussianMixture]
+    _baselines: np.ndarray
+    threshold_: float
+    _saved = {"densities": "_densities", "baselines": "_baselines", "threshold": "threshold_"}
+
+    def __init__(
+        self,
+        *,
+        false_alarm_rate: float = 0.01,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.false_alarm_rate = false_alarm_rate
+        self.max_time = max_time
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, images: Any, y: Any = None, *, mask: Any = None) -> Self:
+        """Learn the surface, and set the threshold.
+
+        Parameters
+        ----------
+        images : arrays, paths or folders, one or many
+            Sound pictures, grey or colour, of any sizes from 16 pixels a side.
+        y : None
+            Ignored.
+        mask : array of shape (height, width), path, or a list with one for each picture, optional
+            True, or white, where to look. No other pixel has any effect.
+
+        Returns
+        -------
+        self
+        """
+        rate = self.false_alarm_rate
+        if not isinstance(rate, Real) or not 0 < float(rate) < 1:
+            raise ValueError(
+                f"false_alarm_rate must lie between 0 and 1, such as 0.01; got {rate!r}."
+            )
+        if self.max_time is not None:
+            check_amount("max_time", self.max_time)
+        training = Training(generator(self.random_state), self.max_time, self.n_jobs, self.verbose)
+        sources = whole = _sources(images, mask)
+        if len(whole) < FOLDS:  # Nothing could be held out.
+            sources = [part for source in whole for part in quarters(source())]
+            rate *= len(whole) / len(sources)
+        fit = training.run(sources)
+        if sources is not whole or len(fit.held_out) < pictures_needed(rate):
+            warnings.warn(
+                _assumption(self.false_alarm_rate, fit, sources is not whole), stacklevel=2
+            )
+        fitted = fit.densities, fit.baselines, threshold(fit.held_out, rate)
+        self._densities, self._baselines, self.threshold_ = fitted
+        return self
+
+    def anomaly_scores(self, images: Any, mask: Any = None) -> np.ndarray:
+        """How strange each picture is: the peak of its `anomaly_map`.
+
+        Parameters
+        ----------
+        images : arrays, paths or folders, one or many
+        mask : array, path, or a list with one for each picture, optional
+            True, or white, where to look.
+
+        Returns
+        -------
+        ndarray of shape (n_images,)
+            From 0 up. Higher is stranger.
+        """
+        check_is_fitted(self)
+        sources = _sources(images, mask)
+        inner = self.n_jobs if len(sources) == 1 else 1
+        peaks = thread_map(lambda source: self._cells(source(), inner).max(), sources, self.n_jobs)
+        bar = tqdm(peaks, total=len(sources), unit="image", delay=1.0, disable=not self.verbose)
+        return np.array(list(bar), np.float64)
+
+    def score_samples(self, images: Any, mask: Any = None) -> np.ndarray:
+        """Minus `anomaly_scores`, so that lower is stranger, as in scikit-learn.
+
+        Parameters
+        ----------
+        images : arrays, paths or folders, one or many
+        mask : array, path, or a list with one for each picture, optional
+            True, or white, where to look.
+
+        Returns
+        -------
+        ndarray of shape (n_images,)
+        """
+        return -self.anomaly_scores(images, mask)
+
+    def predict(self, images: Any, mask: Any = None) -> np.ndarray:
+        """The verdict on each picture.
+
+        Parameters
+        ----------
+        images : arrays, paths or folders, one or many
+        mask : array, path, or a list with one for each picture, optional
+            True, or white, where to look.
+
+        Returns
+        -------
+        ndarray of shape (n_images,)
+            1 for sound, and -1 for defective: a score above ``threshold_``.
+        """
+        return np.where(self.anomaly_scores(images, mask) <= self.threshold_, 1, -1)
+
+    def anomaly_map(self, image: Any, mask: Any = None) -> np.ndarray:
+        """How strange each pixel of one picture is, on the scale of ``threshold_``.
+
+        Parameters
+        ----------
+        image : array or path
+        mask : array or path, optional
+            True, or white, where to look.
+
+        Returns
+        -------
+        ndarray of shape (height, width)
+            From 0 up, and 0 off the mask. Higher is stranger.
+        """
+        check_is_fitted(self)
+        surface = Surface(Picture.of(image), masks_for(mask, 1)[0])
+        return surface.spread(self._cells(surface, self.n_jobs))
+
+    def find(self, image: Any, mask: Any = None) -> list[Region]:
+        """The regions of one picture whose scores are above ``threshold_``.
+
+        Parameters
+        ----------
+        image : array or path
+        mask : array or path, optional
+            True, or white, where to look.
+
+        Returns
+        -------
+        list
+            Worst first, and empty for a sound picture. Each has ``box``, which is ``(top, left,
+            bottom, right)`` with the last two exclusive; ``area``, in pixels; and ``peak``, its
+            highest score. Within 64 pixels of a peak, a region leaves out scores under a quarter
+            of it, which are its halo.
+        """
+        return regions(self.anomaly_map(image, mask), self.threshold_)
+
+    def _cells(self, surface: Surface, n_jobs: int | None) -> np.ndarray:
+        views = [VIEWS[name] for name in self._densities]
+        pairs = zip(views, self._densities.values(), strict=True)
+        surprises = list(thread_map(lambda pair: surprise(*pair, surface), pairs, n_jobs))
+        surface.check_seen(any(not np.isnan(each).all() for each in surprises))
+        return combine(views, surprises, self._baselines, surface.cells)
+
+    def _check_state(self, fields: Fields) -> None:
+        densities = fields["densities"]
+        require(isinstance(densities, dict) and densities, "densities must name some views")
+        for name, density in densities.items():
+            require(name in VIEWS, f"It has the unknown view {name!r}")
+            require(
+                isinstance(density, GaussianMixture)
+                and density.covariance_type == "full"
+                and getattr(density, "n_features_in_", None) == VIEWS[name].width,
+                f"The view {name} needs a GaussianMixture of {VIEWS[name].width} columns",
+            )
+        shape = (len(densities), 2, N_BANDS, N_BANDS)
+        check_floats(fields["baselines"], "baselines", shape, most=1e15)
+        require((fields["baselines"][:, 1] > 1e-6).all(), "Its deviations must be positive")
+        check_amount("threshold", fields["threshold"])
+
+
+def _assumption(rate: float, fit: Fit, split: bool) -> str:
+    scored = "quarters, taken to vary as whole pictures do" if split else "pictures"
+    *_, second, highest = np.sort(fit.held_out)
+    doubt = f" {fit.strangest} scores {highest:.1f}, and no other over {second:.1f}: is it sound?"
+    return (
+        f"A false_alarm_rate of {rate:g} takes {max(pictures_needed(rate), FOLDS)} sound pictures "
+        f"to measure, and the threshold rests on {len(fit.held_out)} {scored}. It assumes that "
+        "high scores thin out exponentially. Give more pictures, or ask for a higher rate."
+    ) + (doubt if highest > 2 * second else "")
+
+
+def _sources(images: Any, mask: Any) -> list[Source]:
+    """For each picture, a call that reads it."""
+    listed = list_images(images)
+    masks = masks_for(mask, len(listed))
+    return [
+        partial(lambda i: Surface(Picture.of(listed[i], i), masks[i]), i)
+        for i in range(len(listed))
+    ]

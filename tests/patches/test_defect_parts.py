@@ -1,0 +1,87 @@
+"""The detector's kernels and its threshold, against scipy and numpy."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage, stats
+
+from deepmix import GaussianMixture
+from deepmix.patches._defects import kernels
+from deepmix.patches._defects.scoring import log_densities
+from deepmix.patches._defects.surface import Surface
+from deepmix.patches._defects.verdict import Region, regions, threshold
+from deepmix.patches._defects.views import VIEWS
+from deepmix.patches.internal import Picture
+
+IMAGE = np.random.default_rng(0).random((45, 70, 3))
+
+
+@given(st.integers(1, 13), st.integers(1, 300))
+def test_log_densities(d, n):
+    rng = np.random.default_rng(d)
+    weights, means, roots = [0.3, 0.7], rng.normal(size=(2, d)), rng.normal(size=(2, d, d))
+    covariances = roots @ roots.transpose(0, 2, 1) + np.eye(d)
+    rows = rng.standard_normal((n, d), np.float32)
+    parts = [stats.multivariate_normal(means[k], covariances[k]).pdf(rows) for k in range(2)]
+    found = log_densities(GaussianMixture.from_parameters(weights, means, covariances), rows)
+    assert_allclose(found - d / 2 * np.log(2 * np.pi), np.log(np.dot(weights, parts)), atol=1e-4)
+
+
+@pytest.mark.parametrize("lines", [False, True])
+def test_energies(lines):
+    image, seen = IMAGE[:, :, 0].astype(np.float32), IMAGE[:, :, 1] > 0.2
+    ends = [np.outer([0, 1, 0], [1, 0, 1]), np.outer([1, 0, 1], [0, 1, 0]), np.diag([1, 0, 1])]
+    centre = np.diag([0, 2, 0])
+    bends = [ndimage.correlate(image, each - centre) for each in [*ends, ends[2][::-1]]]
+    twist = ndimage.correlate(image, np.outer([1, 0, -1], [1, 0, -1]))
+    responses = [*np.maximum(bends, 0), *np.minimum(bends, 0)] if lines else [*bends[:2], twist]
+    counted = np.pad(seen[1:-1, 1:-1], 1)
+    squares = np.dstack([counted * np.square(each) for each in [1, *responses]])
+    expected = squares[:44, :68].reshape(11, 4, 17, 4, -1).sum(axis=(1, 3))
+    kernels.add_energies(image, seen, lines, 4, found := np.zeros(expected.shape, np.float32))
+    assert_allclose(found, expected, atol=1e-4)
+
+
+@given(st.integers(1, 9), st.integers(1, 9))
+def test_blur(height, width):
+    values = IMAGE[:height, :width].astype(np.float32)
+    expected = ndimage.gaussian_filter(values, 1, mode="constant", radius=3, axes=(0, 1))
+    assert_allclose(kernels.blur(values), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "top", "left"), [("patches_1", 11, 19), ("colour_4", 3, 5)])
+def test_patch_rows_are_the_geometrys(name, top, left):
+    view, surface = VIEWS[name], Surface(Picture.of(IMAGE))
+    windows = view.geometry.windows(surface.colours if view.color else surface.grey[0])
+    sight = view.look(surface)
+    found = sight.rows(np.array([3, 0, -1]), np.array([5, 0, -1]))
+    assert_allclose(found, view.geometry.to_rows(windows[[top, 0, -1], [left, 0, -1]]), atol=1e-6)
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 6])
+def test_whole_squares(size):
+    mask = IMAGE[:, :, 0] > 0.03
+    assert_array_equal(
+        Surface(Picture.of(IMAGE), mask).whole(0, size), ndimage.minimum_filter(mask, size)
+    )
+
+
+@pytest.mark.parametrize(("n", "rate"), [(9, 0.1), (30, 0.1), (150, 0.01), (30, 0.01), (10, 0.01)])
+def test_the_threshold_gives_the_rate_on_average(n, rate):
+    law = stats.gumbel_r(6, 0.7)
+    rates = law.sf([threshold(scores, rate) for scores in law.rvs((2000, n), random_state=0)])
+    assert 0.5 * rate < rates.mean() < (1.1 if rate * (n + 1) >= 1 else 1.6) * rate
+
+
+def test_a_glaring_peak_sheds_its_halo_but_hides_no_distant_defect():
+    values = np.zeros((9, 200))
+    values[:, :20], values[4, 10], values[2, 150] = 5, 100, 5
+    assert [region.box for region in regions(values, 1)] == [(4, 10, 5, 11), (2, 150, 3, 151)]
+
+
+def test_regions():
+    values = np.zeros((9, 9))
+    values[1, 1], values[2, 2], values[5:7, 4:9], values[0, 8] = 3, 2, 4, 1
+    assert regions(values, 1) == [Region((5, 4, 7, 9), 10, 4), Region((1, 1, 3, 3), 2, 3)]
