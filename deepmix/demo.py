@@ -1,4 +1,4 @@
-"""Fit three densities to patches of photographs, and score them on patches that they never saw.
+"""Fit three densities to patches of photographs and compare them, then find defects in a cloth.
 
 Run it as ``python -m deepmix.demo [FOLDER]``.
 """
@@ -19,6 +19,8 @@ _SIZE = 8
 _HELD_OUT = 4  # One part in so many is held out.
 _DEEP_SHARE = 0.7  # of the time. The GMM takes the rest.
 _PATCHES_A_SECOND = 6000  # Each second of the budget buys so many in the map, and scored.
+_CLOTH = (160, 208)
+_STAIN = (0.02, -0.007, -0.017)  # a change of hue, at the same brightness
 
 
 def _main(arguments: Sequence[str] | None = None) -> int:
@@ -31,7 +33,7 @@ def _main(arguments: Sequence[str] | None = None) -> int:
         type=Path,
         default=Path("deepmix-demo.png"),
         metavar="FILE.png",
-        help="the picture to write (default: deepmix-demo.png)",
+        help="the picture to write, beside FILE-defects.png (default: deepmix-demo.png)",
     )
     return run(lambda: _demonstrate(parser.parse_args(arguments)))
 
@@ -47,6 +49,7 @@ def _demonstrate(options: Namespace) -> int:
     output, seconds = options.output, options.seconds
     paths = pictures([options.folder]) if options.folder else []
     check_outputs(paths, [output], ".png")
+    check_outputs(paths, [second := output.with_stem(f"{output.stem}-defects")])
     sources = paths or load_sample_images().images
     photographs = [Picture.of(each).check_size(_SIZE, "").only(False).pixels for each in sources]
     train, test, split = _split(photographs)
@@ -74,7 +77,45 @@ def _demonstrate(options: Namespace) -> int:
     title = "A photograph, and the Deep GMM's log-density of each patch"
     beside(values, photographs[0], title, stride=stride, label="nats", **colours).savefig(output)
     print(f"Wrote {printable(output)}")
+    _inspect_cloth(second)
+    print(f"Wrote {printable(second)}")
     return 0
+
+
+def _inspect_cloth(output: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from deepmix import plot
+    from deepmix.patches import DefectDetector
+
+    say("fitting a defect detector to 20 pieces of sound cloth, which are drawn, not photographed")
+    rng, (y, x) = np.random.default_rng(0), np.indices(_CLOTH)
+    sound = [_cloth(rng) for _ in range(20)]
+    detector = DefectDetector(false_alarm_rate=0.05, random_state=0).fit(sound)
+    pieces = {name: _cloth(rng) for name in ("no flaw", "a scratch", "a worn spot", "a stain")}
+    pieces["a scratch"][(y == 70 + x // 4) & (abs(x - 80) < 35)] *= 1.3
+    worn = pieces["a worn spot"]
+    worn[np.hypot(y - 55, x - 130) < 9] = worn.mean(axis=(0, 1))
+    pieces["a stain"] += np.exp(-((y - 100) ** 2 + (x - 70) ** 2) / 150)[:, :, None] * _STAIN
+    print(f"Scores of four new pieces (defective above {detector.threshold_:.1f}):")
+    figure = Figure((12, 2.9), dpi=90, layout="constrained")
+    for ax, (name, piece) in zip(figure.subplots(1, 4), pieces.items(), strict=True):
+        print(f"  {name:<28}{detector.anomaly_scores(piece)[0]:7.1f}")
+        plot.defects(detector, piece, ax=ax)
+        ax.set_title(f"{name.capitalize()}\n{ax.get_title()}", size="medium")
+    figure.savefig(output)
+
+
+def _cloth(rng: np.random.Generator) -> np.ndarray:
+    """Threads that wander a little and go over and under in blocks, in a light that varies."""
+    from scipy.ndimage import gaussian_filter
+
+    wander = 10 * gaussian_filter(rng.normal(size=(2, *_CLOTH)), (0, 7, 7), mode="wrap")
+    y, x = np.indices(_CLOTH) + wander + 20 * rng.random((2, 1, 1))
+    over = np.sin(np.pi * x / 10) * np.sin(np.pi * y / 10)
+    threads = np.cos(0.4 * np.pi * np.where(over > 0, x, y)) * np.abs(over) ** 0.5
+    colours = (0.5 + 0.12 * threads[:, :, None]) * [0.8, 0.9, 1.0]
+    return np.array(rng.uniform(0.85, 1.05) * (colours + rng.normal(0, 0.015, colours.shape)))
 
 
 def _split(photographs: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray], str]:

@@ -1,11 +1,18 @@
+import itertools
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
+from sklearn.datasets import load_sample_images
 
 from deepmix.demo import _main, _split
+from deepmix.mixture import _stream
+from deepmix.patches import sample_patches
+from deepmix.patches._defects import training
 
 
 @pytest.fixture(autouse=True)
@@ -13,11 +20,22 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_the_demo_scores_three_models_and_draws_a_map(capsys):
-    assert _main(["--seconds", "0.5"]) == 0
+def test_the_demo_ranks_three_models_and_finds_three_defects(capsys, monkeypatch):
+    ticks = itertools.count()  # A clock of our own makes the training the same on any machine.
+    monkeypatch.setattr(_stream, "time", SimpleNamespace(perf_counter=lambda: next(ticks) / 40))
+    monkeypatch.setattr(training, "_ROWS", 3000)
+    assert _main(["--seconds", "1"]) == 0
     out, err = capsys.readouterr()
     gaussian, flat, deep = map(float, re.findall(r"(-?[\d.]+) nats", out))
-    assert gaussian + 20 < min(flat, deep)
+    photographs = load_sample_images().images
+    train = sample_patches([each[:, :480] for each in photographs], 20_000, random_state=5)
+    test = sample_patches([each[:, 480:] for each in photographs], 20_000, random_state=6)
+    expected = stats.multivariate_normal(train.mean(axis=0), np.cov(train.T)).logpdf(test).mean()
+    assert gaussian == pytest.approx(expected, abs=1)
+    assert gaussian + 50 < flat < deep - 3
+    threshold, sound, *flawed = map(float, re.findall(r"\d+\.\d", out.partition("new pieces")[2]))
+    assert sound < threshold < min(flawed) and len(flawed) == 3
+    assert Path("deepmix-demo-defects.png").stat().st_size > 50_000
     assert "held-out right quarter" in out and re.search(r"training: +\d+%\|", err)
     with Image.open("deepmix-demo.png") as picture:
         assert picture.width > 2 * picture.height

@@ -151,7 +151,7 @@ def test_help_does_not_wait_for_scikit_learn():
     code = """if True:
         import contextlib, sys
         from deepmix._cli import main
-        for words in [], ["fit"], ["score"]:
+        for words in [], ["fit"], ["score"], ["inspect"]:
             with contextlib.suppress(SystemExit):
                 main([*words, "--help"])
         print("sklearn" in sys.modules)

@@ -11,6 +11,7 @@ from deepmix._cli._shell import Parser, run
 _COMMANDS = {
     "fit": "fit a density or a defect detector to pictures",
     "score": "print how likely pictures are, and draw maps",
+    "inspect": "find defects in pictures, and give a verdict on each",
     "denoise": "remove noise from pictures",
     "compare": "print the distance between two models",
 }

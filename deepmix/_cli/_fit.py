@@ -1,10 +1,12 @@
-"""Fit a density to the patches of images, and save it."""
+"""Fit a density to the patches of images, or a defect detector to sound ones, and save it."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from deepmix._cli._shell import (
     INTERRUPTED,
+    add_mask,
     add_seed,
     check_outputs,
     on_ctrl_c,
@@ -26,31 +28,68 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N,N,...",
         help="nodes in each layer, such as 32,4 (default: a size that suits the time)",
     )
-    add("--seconds", type=positive, default=60.0, help="time to train for (default: 60)")
+    add(
+        "--seconds",
+        type=positive,
+        help="time to train for (default: 60; with --defects, what it needs)",
+    )
     add(
         "--patch-size",
         type=whole(2, 32),
-        default=8,
         metavar="N",
         help="the side of a patch, in pixels (default: 8)",
     )
     add("--color", action="store_true", help="model the colours of patches, not just their grey")
+    add("--defects", action="store_true", help="fit a detector for `deepmix inspect` instead")
+    add(
+        "--false-alarm-rate",
+        type=positive,
+        metavar="R",
+        help="the share of sound pictures that a detector may call defective (default: 0.01)",
+    )
+    add_mask(parser)
     add_seed(parser)
 
 
 def main(options: Namespace) -> int:
+    others = ("layers", "patch_size", "color") if options.defects else ("false_alarm_rate", "mask")
+    for name in others:
+        if getattr(options, name):
+            need = "does not apply to" if options.defects else "needs"
+            raise ValueError(f"--{name.replace('_', '-')} {need} --defects. Leave it out.")
+    paths = pictures(options.images)
+    check_outputs([*paths, *filter(None, [options.mask])], [options.output], ".npz")
+    return (_fit_detector if options.defects else _fit_density)(options, paths)
+
+
+def _fit_detector(options: Namespace, paths: list[Any]) -> int:
+    from deepmix import save
+    from deepmix.patches import DefectDetector
+
+    detector = DefectDetector(
+        max_time=options.seconds, random_state=options.seed, verbose=int(not options.quiet)
+    )
+    if options.false_alarm_rate:
+        detector.set_params(false_alarm_rate=options.false_alarm_rate)
+    save(detector.fit(paths, mask=options.mask).set_params(verbose=0), options.output)
+    print(
+        f"Saved {printable(options.output)}: threshold {detector.threshold_:.2f} for "
+        f"{100 * detector.false_alarm_rate:g}% false alarms, fitted to {len(paths)} image(s)"
+    )
+    return 0
+
+
+def _fit_density(options: Namespace, paths: list[Any]) -> int:
     from deepmix import save
     from deepmix.patches import PatchDensity
     from deepmix.patches.internal import Geometry, fit_until, patch_model
 
-    output, paths = options.output, pictures(options.images)
-    check_outputs(paths, [output], ".npz")
-    geometry = Geometry.of(options.patch_size, options.color)
+    output, geometry = options.output, Geometry.of(options.patch_size or 8, options.color)
     model = PatchDensity(
         patch_model(options.layers, geometry) if options.layers else None,
         patch_size=geometry.size,
         color=geometry.color,
-        max_time=options.seconds,
+        max_time=options.seconds or 60.0,
         random_state=options.seed,
         verbose=int(not options.quiet),
     )

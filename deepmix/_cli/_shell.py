@@ -98,11 +98,14 @@ def say(message: str) -> None:
     print("deepmix:", printable(" ".join(message.splitlines())), file=sys.stderr)
 
 
-def report(error: BaseException) -> None:
+def report(error: BaseException) -> str:
+    """Say what went wrong, and return the words."""
     if isinstance(error, OSError) and error.filename:
-        say(f"error: {printable(error.filename)}: {error.strerror}.")
+        message = f"{printable(error.filename)}: {error.strerror}."
     else:
-        say(f"error: {str(error) or type(error).__name__}")
+        message = str(error) or type(error).__name__
+    say(f"error: {message}")
+    return message
 
 
 def positive(text: str) -> float:
@@ -126,6 +129,10 @@ def whole(least: int, most: float = math.inf) -> Callable[[str], int]:
 
 def add_seed(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=whole(0, 2**31), default=0, help="random seed (default: 0)")
+
+
+def add_mask(parser: ArgumentParser) -> None:
+    parser.add_argument("--mask", metavar="FILE", help="a picture that is white where to look")
 
 
 def pictures(arguments: Iterable[str]) -> list[Any]:
