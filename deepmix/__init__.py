@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         GaussianMixture,
         StudentMixture,
     )
+    from deepmix.selection import MixtureClassifier, MixtureOutlierDetector, MixtureSearch
 
 __version__ = "0.2.0"
 __all__ = [
@@ -19,6 +20,9 @@ __all__ = [
     "DeepGaussianMixture",
     "FactorMixture",
     "GaussianMixture",
+    "MixtureClassifier",
+    "MixtureOutlierDetector",
+    "MixtureSearch",
     "StudentMixture",
     "load",
     "save",
@@ -27,11 +31,12 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command starts without scikit-learn."""
-    if name in ("mixture", "patches"):
+    if name in ("selection", "mixture", "patches"):
         return import_module(f"deepmix.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'deepmix' has no attribute {name!r}")
-    home = "_saving" if name in ("load", "save") else "mixture"
+    home = "selection" if name.startswith("Mixture") else "mixture"
+    home = "_saving" if name in ("load", "save") else home
     globals()[name] = getattr(import_module(f"deepmix.{home}"), name)
     return globals()[name]
 

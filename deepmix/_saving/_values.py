@@ -18,6 +18,7 @@ from deepmix.mixture import (
     StudentMixture,
 )
 from deepmix.patches import DefectDetector, PatchDensity
+from deepmix.selection import MixtureClassifier, MixtureOutlierDetector, MixtureSearch
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,6 +28,9 @@ SAVEABLE = (
     FactorMixture,
     BayesianGaussianMixture,
     DeepGaussianMixture,
+    MixtureSearch,
+    MixtureClassifier,
+    MixtureOutlierDetector,
     PatchDensity,
     DefectDetector,
 )

@@ -225,6 +225,12 @@ covariance_prior_
         """That of the posterior means."""
         return GaussianMixture._from(super()._components())._conditional(known)
 
+    def _rescaled(self, resumed: Any, factors: np.ndarray, shifts: np.ndarray) -> Any:
+        return resumed
+
+    def _objective_line(self) -> str:
+        return f"bound on the log-evidence, less a constant: {self.lower_bound_:.2f} nats in all"
+
     def _collapse(self, row_weight: float = 1.0) -> list[Any]:
         """The prior keeps every component from collapsing."""
         return []

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._checks import check_choice, check_integer
+from deepmix._checks import check_choice, check_integer, check_unchanged
 from deepmix._gaussians import Gaussians
 from deepmix._state import Fields, check_floats, require
 from deepmix.mixture._engine.rows import JobFactory, Rows
@@ -40,6 +40,8 @@ class FactorMixture(FlatMixture):
         Whether all components share their loadings.
     reg_covar : float or "auto", default="auto"
         The least noise variance. "auto" is a millionth of each column's spread within components.
+    prior_strength : float or "auto", default="auto"
+        As in `GaussianMixture`. The prior lends each component so many rows of noise alone.
     tol, max_iter, n_init, init_params, random_state, warm_start, verbose, verbose_interval, n_jobs
         As in `GaussianMixture`.
 
@@ -84,6 +86,7 @@ class FactorMixture(FlatMixture):
         tied_loadings: bool = False,
         tol: float = 1e-3,
         reg_covar: float | str = "auto",
+        prior_strength: float | str = "auto",
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "auto",
@@ -99,6 +102,7 @@ class FactorMixture(FlatMixture):
         self.tied_loadings = tied_loadings
         self.tol = tol
         self.reg_covar = reg_covar
+        self.prior_strength = prior_strength
         self.max_iter = max_iter
         self.n_init = n_init
         self.init_params = init_params
@@ -142,23 +146,20 @@ class FactorMixture(FlatMixture):
                 f"This model has {k * d * q:,} loadings, and the limit is "
                 f"{MAX_COVARIANCE_VALUES:,}. Use fewer components or factors."
             )
-        plain = super()._em_steps(rows, resumed)
-        return FactorSteps(rows, plain.regulariser, plain.starter, q, bool(self.tied_loadings))
+        if resumed is not None and self._strength(1.0) and not hasattr(self, "_prior_root"):
+            self._prior_root = np.sqrt(resumed.weights @ resumed.noise)
+        plain, tied = super()._em_steps(rows, resumed), bool(self.tied_loadings)
+        prior = plain.strength, plain.prior_root, self._weight_seen
+        return FactorSteps(rows, plain.regulariser, plain.starter, q, tied, *prior)
 
     def _resumed(self) -> Any:
         model = self._components()
-        k, _, q = model.loadings.shape
-        fitted = {
-            "n_components": k,
-            "n_factors": q,
-            "noise": model.kind.name,
-            "tied_loadings": model.tied,
-        }
-        for name, was in fitted.items():
-            if getattr(self, name) != was:
-                raise ValueError(
-                    f"{name} changed from {was!r}. Set it back, or call fit with warm_start=False."
-                )
+        check_unchanged(
+            n_components=(len(model.weights), self.n_components),
+            n_factors=(model.loadings.shape[2], self.n_factors),
+            noise=(model.kind.name, self.noise),
+            tied_loadings=(model.tied, self.tied_loadings),
+        )
         return model
 
     def _set_components(self, model: Any) -> None:
@@ -181,19 +182,11 @@ class FactorMixture(FlatMixture):
     def _conditional(self, known: Known) -> "FactorMixture":
         model = self._components().given(known)
         k, _, q = model.loadings.shape
-        result = FactorMixture(k, q, noise=model.kind.name, tied_loadings=model.tied)
-        result._set_components(model)
-        result.n_features_in_, result._weight_seen = len(known.rest), self._weight_seen
-        result.converged_, result.n_iter_, result.lower_bound_, result.lower_bounds_ = (
-            True,
-            0,
-            -np.inf,
-            [],
-        )
-        return result
+        return FactorMixture(k, q, noise=model.kind.name, tied_loadings=model.tied)._become(model)
 
     def _collapse(self, row_weight: float = 1.0) -> list[Collapse]:
         regulariser = Regulariser(self.reg_covar, self._resolution)
         counts = self.weights_[:, None] * self._weight_seen / row_weight
         variances, needed = self._components().variances(), 0 if self._tied else self.n_factors + 2
-        return find_collapse(regulariser, counts, self.means_, variances, needed, has_prior=False)
+        has_prior = self._strength(1.0) > 0
+        return find_collapse(regulariser, counts, self.means_, variances, needed, has_prior)

@@ -1,6 +1,21 @@
 """What the other packages of deepmix may use of this one, beyond its estimators. Not public."""
 
 from deepmix.mixture._deep.settings import check_paths, path_limit
+from deepmix.mixture._parts.covariance import COVARIANCE_TYPES
 from deepmix.mixture._stream import Budget, train_on_stream
+from deepmix.mixture._summary import Summary
+from deepmix.mixture._trials import Start, Table, Trial, collapse_of, mixture_of
 
-__all__ = ["Budget", "check_paths", "path_limit", "train_on_stream"]
+__all__ = [
+    "COVARIANCE_TYPES",
+    "Budget",
+    "Start",
+    "Summary",
+    "Table",
+    "Trial",
+    "check_paths",
+    "collapse_of",
+    "mixture_of",
+    "path_limit",
+    "train_on_stream",
+]

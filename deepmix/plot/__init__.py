@@ -13,13 +13,16 @@ except ImportError as error:
 from deepmix.plot._defects import defects
 from deepmix.plot._images import overlay, sampled_patches
 from deepmix.plot._mixtures import ellipses, training_curve
+from deepmix.plot._selection import criterion, pairs
 from deepmix.plot._transport import matching, transport_plan
 
 __all__ = [
     "defects",
+    "criterion",
     "ellipses",
     "matching",
     "overlay",
+    "pairs",
     "sampled_patches",
     "training_curve",
     "transport_plan",

@@ -70,9 +70,9 @@ def test_answers_are_those_of_the_dense_gaussians(model):
     assert_allclose(gaussians_of(model).flatten([4, 1])[2], gaussians_of(other).flatten([4, 1])[2])
 
 
-@pytest.mark.parametrize("share", [0, 0.2])
-def test_em_climbs_within_the_constraints(model, share):
-    model.set_params(reg_covar=0).fit(punch(planes()[0], share))
+@pytest.mark.parametrize(("share", "strength"), [(0, 0), (0.2, 0), (0.1, 20)])
+def test_em_climbs_within_the_constraints(model, share, strength):
+    model.set_params(reg_covar=0, prior_strength=strength).fit(punch(planes()[0], share))
     assert len(model.lower_bounds_) > 2 and np.diff(model.lower_bounds_).min() > -1e-10
     noise = model.noise_variances_
     assert (noise[0] == noise).all() == model.noise.startswith("tied")

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from deepmix.mixture._engine.driver import Expected, Steps
-from deepmix.mixture._engine.rows import Rows
+from deepmix.mixture._engine.moments import per_component
+from deepmix.mixture._engine.rows import Block, Rows
+from deepmix.mixture._flat.e_step import GaussianJob
 from deepmix.mixture._flat.factors import FactorJob, Factors, FactorStatistics
 from deepmix.mixture._flat.start import Starter
 from deepmix.mixture._flat.steps import Given, has_rows
+from deepmix.mixture._parts.components import Components
 from deepmix.mixture._parts.covariance import SINGULAR, Spherical
 from deepmix.mixture._parts.partition import without_gaps
+from deepmix.mixture._parts.prior import CovariancePrior
 from deepmix.mixture._parts.regularise import Regulariser
 
 _SPARE_AXES, _POWER_STEPS = 8, 3  # of the randomised search for principal axes
@@ -29,18 +33,20 @@ class FactorSteps(Steps[Factors]):
     starter: Starter  # of the noise's type
     n_factors: int
     tied: bool
+    strength: float  # of the prior
+    prior_root: np.ndarray | None  # The first E-step sets it, for all starts.
+    weight_seen: float  # of a stream, among all of whose rows the prior counts once
 
     def start(self) -> Factors:
-        """The principal axes of each part of a partition."""
-        kind, rng, q = self.starter.kind, self.starter.rng, self.n_factors
         plain = self.starter.start(Given())
-        (X, weights), (k, d) = (
-            without_gaps(self.starter.sample, len(plain.weights)),
-            plain.means.shape,
-        )
-        variances = plain.variances()
-        distances = [(X - plain.means[j]) ** 2 @ (1 / variances[j]) for j in range(k)]
-        labels = (plain.offsets()[:, None] - np.array(distances) / 2).argmax(axis=0)
+        X, weights = without_gaps(self.starter.sample, k := len(plain.weights))
+        labels = GaussianJob(plain, False, "labels")(Block(X, None, True, None))
+        return self._around(plain, X, (labels == np.arange(k)[:, None]) * weights)
+
+    def _around(self, plain: Components, X: np.ndarray, shares: np.ndarray) -> Factors:
+        """The principal axes of each part of the rows, which ``shares (k, n)`` divides."""
+        kind, rng, q, (k, d) = plain.kind, self.starter.rng, self.n_factors, plain.means.shape
+        variances, labels, weights = plain.variances(), shares.argmax(axis=0), shares.sum(axis=0)
         scale = np.sqrt(plain.weights @ variances)
         Z = (X - plain.means[labels]) / scale
         parts = [slice(None)] if self.tied else [labels == j for j in range(k)]
@@ -52,10 +58,30 @@ class FactorSteps(Steps[Factors]):
 
     def expect(self, model: Factors, carried: Any = None) -> Expected:
         sums = self.rows.total(partial(FactorJob, model, "statistics"))[0]
-        return Expected(sums, float(sums.log_likelihood / sums.counts.sum()))
+        lent, penalty = self._lent(model) if self.strength else (None, 0.0)
+        objective = sums.log_likelihood / sums.counts.sum() - penalty / self.weight_seen
+        return Expected((sums, lent), float(objective))
 
-    def maximise(self, model: Factors, statistics: FactorStatistics, step_size: float) -> Factors:
-        sums, kind, (k, d, q) = statistics, model.kind, model.loadings.shape
+    def _lent(self, model: Factors) -> tuple[tuple[np.ndarray, ...], float]:
+        """The moments ``xx``, ``xz`` and ``zz`` of the rows that the prior lends, and its penalty.
+
+        It is the prior of every mixture, with the pooled noise as its typical covariance.
+        """
+        if self.prior_root is None:
+            self.prior_root = np.sqrt(model.weights @ model.noise)
+        prior, job = CovariancePrior(self.strength, self.prior_root), FactorJob(model, "joint")
+        roots, log_dets = job.whole
+        half = job.pulls @ roots
+        precisions = np.maximum(job.precisions - np.einsum("kdq,kdq->kd", half, half), 0)
+        log_dets = (log_dets + np.log(model.noise).sum(axis=1)) / 2
+        sizes, penalty = prior.sizes(np.sqrt(precisions), log_dets)
+        xx, slopes = sizes[:, None] * prior.typical, half @ roots.mT
+        xz = xx[:, :, None] * slopes
+        return (xx, xz, slopes.mT @ xz + roots @ roots.mT), penalty
+
+    def maximise(self, model: Factors, statistics: Any, step_size: float) -> Factors:
+        """Below 1, ``step_size`` mixes the statistics with those that the model itself expects."""
+        (sums, lent), kind, (k, d, q) = statistics, model.kind, model.loadings.shape
         if step_size < 1:
             sums += _expected_of(model, sums.counts.sum() * (1 - step_size) / step_size)
         if not (alive := has_rows(sums.counts)).all():  # The others keep their place and shape.
@@ -65,6 +91,13 @@ class FactorSteps(Steps[Factors]):
         xx = np.maximum(sums.xx / counts - x**2, 0)
         xz = sums.xz / counts[:, None] - x[:, :, None] * z[:, None]
         zz = sums.zz / counts[:, None] - z[:, :, None] * z[:, None]
+        weights = shares
+        if lent is not None:
+            shares = sums.counts + step_size * self.strength
+            own, shares = sums.counts / shares, shares / shares.sum()
+            xx, xz, zz = (
+                b + per_component(own, a) * (a - b) for a, b in zip((xx, xz, zz), lent, strict=True)
+            )
         if model.tied:  # Each column weighs the components by how little noise they have in it.
             trust = shares[:, None] / model.noise
             normal, right = np.einsum("kd,kpq->dpq", trust, zz), np.einsum("kd,kdq->dq", trust, xz)
@@ -75,12 +108,12 @@ class FactorSteps(Steps[Factors]):
             slopes = xz @ np.linalg.inv(zz)
             loadings = slopes @ np.linalg.cholesky(zz)
         means, noise = model.means + x, xx + np.einsum("kdq,kdq->kd", slopes @ zz - 2 * xz, slopes)
-        least = self.regulariser.amount(shares, means, xx)
+        least = self.regulariser.amount(weights, means, xx)
         noise = kind.each(kind.constrain(noise, shares), k, d)
         noise = np.maximum(noise, least.min() if isinstance(kind, Spherical) else least)
         if not (noise > 1e-14 * xx).all():
             raise ValueError(SINGULAR)
-        return Factors(kind, model.tied, shares, means, loadings, noise)
+        return Factors(kind, model.tied, weights, means, loadings, noise)
 
 
 def _expected_of(model: Factors, n_rows: Any, each: bool = False) -> FactorStatistics:

@@ -30,6 +30,13 @@ class Factors:
     def variances(self) -> np.ndarray:
         return self.noise + np.einsum("kdq,kdq->kd", self.loadings, self.loadings)
 
+    def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> "Factors":
+        """The model of ``factors * x + shifts``."""
+        if self.kind.n_parameters(1, 2) == 1:  # Spherical noise has no spread of one column's own.
+            return self
+        means, loadings = self.means * factors + shifts, self.loadings * factors[:, None]
+        return replace(self, means=means, loadings=loadings, noise=self.noise * factors**2)
+
     def covariances(self, components: Index, columns: Index) -> np.ndarray:
         loadings = self.loadings[components][:, columns]
         matrices = loadings @ loadings.mT

@@ -16,7 +16,7 @@ Rule = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
 
 _MAX_ROUNDS = 100
 _VOLUME_TOL = 1e-4  # of a log-volume. The likelihood is then within about its square.
-_MAX_SWEEPS = 30
+_MAX_SWEEPS = 6  # The next M-step goes on from there.
 _SWEEP_TOL = 1e-6  # nats a row
 _MAX_CONDITION = 1e9
 

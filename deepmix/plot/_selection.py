@@ -1,0 +1,172 @@
+"""The course of a search, and the clusters that it found."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import FigureBase
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
+
+from deepmix._checks import check_integer
+from deepmix._frames import as_array
+from deepmix._gaussians import gaussians_of, mixture_in
+from deepmix.plot._axes import axes_or_new
+from deepmix.plot._mixtures import draw_ellipses, marginal
+
+_LABELS = {
+    "bic": "BIC (lower is better)",
+    "icl": "ICL (lower is better)",
+    "cv": "held-out log-likelihood, nats a row (higher is better)",
+}
+_MARKERS = "osD^vP*X<>"
+_SHOWN_COLUMNS, _MAX_COLUMNS = 4, 10
+_MAX_POINTS = 5000
+_SURE = 0.9  # A row whose likeliest label has a lower probability is ringed.
+
+
+def criterion(search: Any, *, n_models: int = 8, ax: Axes | None = None) -> Axes:
+    """Draw a search's criterion against the number of components, and ring the winner.
+
+    Hollow marks are candidates that were dropped before they converged, and which might have done
+    a little better. Those that collapsed or failed are left out.
+
+    Parameters
+    ----------
+    search : fitted MixtureSearch
+    n_models : int, default=8
+        The best so many models get a colour and a name. The others are grey.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    check_is_fitted(search)
+    check_integer("n_models", n_models, 1)
+    if not hasattr(search, "results_"):
+        raise ValueError(
+            f"A {type(search).__name__} has no criterion to draw. Give a MixtureSearch."
+        )
+    results, name = search.results_, search.criterion_
+    names, sizes, values = results["model"], results["n_components"], results[name]
+    sound = np.isin(results["status"], ["converged", "stopped"])
+    order = [i for i in np.argsort(results["rank"]) if sound[i]]
+    ax, named = axes_or_new(ax), []
+    for place, model in enumerate(dict.fromkeys(names[order])):
+        rows = np.flatnonzero(sound & (names == model))
+        rows = rows[np.argsort(sizes[rows])]
+        if place >= n_models:
+            ax.plot(sizes[rows], values[rows], color="0.85", lw=0.8, marker=".", ms=3, zorder=1)
+            continue
+        colour, marker = f"C{place % 10}", _MARKERS[place % len(_MARKERS)]
+        done = rows[results["status"][rows] == "converged"]
+        style: Any = {"color": colour, "marker": marker, "ms": 5, "zorder": 3 - place / n_models}
+        ax.plot(sizes[rows], values[rows], mfc="white", lw=1.2, label=model, **style)
+        ax.plot(sizes[done], values[done], ls="", **style)
+        named += list(values[rows])
+    ax.scatter(sizes[order[0]], values[order[0]], s=220, fc="none", ec="black", zorder=4)
+    if (span := np.ptp(named)) > 0:  # Hopeless models would squeeze the good ones together.
+        ax.set_ylim(min(named) - 0.08 * span, max(named) + 0.08 * span)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set(xlabel="components", ylabel=_LABELS[name])
+    ax.legend(fontsize="small", ncols=2)
+    return ax
+
+
+def pairs(
+    model: Any, X: Any, *, columns: Sequence[int | str] | None = None, fig: FigureBase | None = None
+) -> np.ndarray:
+    """Draw the rows in each pair of columns, coloured by label, with the uncertain ones ringed.
+
+    A row is ringed if its likeliest label has a probability under 0.9, and the more boldly the less
+    that is. The diagonal has a histogram for each label. Ellipses are as in `ellipses`.
+
+    Parameters
+    ----------
+    model : fitted mixture or MixtureSearch
+    X : array-like of shape (n_samples, n_features)
+        Of more than 5,000 rows, evenly spaced ones are drawn.
+    columns : sequence of int or str, optional
+        At most 10, by position, or by name where the data had names. By default, the 4 in which
+        the labels differ most.
+    fig : matplotlib.figure.Figure or SubFigure, optional
+
+    Returns
+    -------
+    ndarray of matplotlib.axes.Axes, of shape (n_columns, n_columns)
+        Those above the diagonal are hidden.
+    """
+    check_is_fitted(model)
+    gaussians = gaussians_of(model)
+    step = max(1, -(-len(X) // _MAX_POINTS))
+    X = X.iloc[::step] if hasattr(X, "iloc") else X[::step]
+    posteriors, rows = mixture_in(model).predict_proba(X), as_array(X, "X")
+    labels, doubts = posteriors.argmax(axis=1), 1 - posteriors.max(axis=1)
+    names = list(gaussians.names) or [f"column {i}" for i in range(rows.shape[1])]
+    chosen = _telling(rows, labels) if columns is None else _find(columns, names)
+    if fig is None:
+        from matplotlib import pyplot
+
+        fig = pyplot.figure(figsize=(2 + 1.5 * len(chosen),) * 2, layout="constrained")
+    grid: Any = fig.subplots(len(chosen), len(chosen), sharex="col", squeeze=False)
+    palette, unsure = np.array(_palette(posteriors.shape[1])), doubts > 1 - _SURE
+    size = float(np.clip(3000 / len(rows), 3, 12))
+    for (i, j), ax in np.ndenumerate(grid):
+        x, y = rows[:, chosen[j]], rows[:, chosen[i]]
+        if j > i:
+            ax.set_visible(False)
+        elif j == i:
+            seen = ~np.isnan(x)
+            groups = [x[seen & (labels == label)] for label in range(len(palette))]
+            ax.hist(groups, np.histogram_bin_edges(x[seen], 24), stacked=True, color=palette)
+            ax.set_yticks([])
+        else:
+            ax.scatter(x, y, s=size, c=palette[labels], linewidths=0, rasterized=True)
+            widths = 0.3 + 2 * doubts[unsure]
+            ax.scatter(x[unsure], y[unsure], s=3 * size, fc="none", ec="black", lw=widths, zorder=3)
+            limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
+            if gaussians.count == len(palette):
+                draw_ellipses(ax, marginal(model, (chosen[j], chosen[i])), list(palette))
+            ax.set(**limits)  # A wide component must not shrink the rows.
+        ax.set_xlabel(names[chosen[j]] if i == len(chosen) - 1 else "", parse_math=False)
+        ax.set_ylabel(names[chosen[i]] if j == 0 < i else "", parse_math=False)
+        ax.tick_params(labelleft=j == 0 < i, labelsize="small")
+    ring = Line2D([], [], ls="", marker="o", mfc="none", mec="black")
+    note = f"uncertain: {unsure.sum():,} of {len(rows):,} rows\n(probability under {_SURE})"
+    fig.legend([ring], [note], loc="upper right", frameon=False)
+    return grid  # type: ignore[no-any-return]
+
+
+def _telling(rows: np.ndarray, labels: np.ndarray) -> list[int]:
+    """The columns with the greatest share of their variance between the labels, in their order."""
+    values = np.ma.masked_invalid(rows)
+    values = values - values.mean(axis=0)
+    parts = (values[labels == label] for label in np.unique(labels))
+    between = sum((part.sum(axis=0) ** 2 / part.count(axis=0)).filled(0) for part in parts)
+    shares = (between / (values**2).sum(axis=0)).filled(-1).round(9)
+    return sorted(np.argsort(-shares, kind="stable")[:_SHOWN_COLUMNS].tolist())
+
+
+def _find(columns: Sequence[int | str], names: list[str]) -> list[int]:
+    d = len(names)
+    places: dict[Any, int] = {i: i % d for i in range(-d, d)} | dict(
+        zip(names, range(d), strict=True)
+    )
+    given = list(columns) if np.iterable(columns) and not isinstance(columns, str) else []
+    found = {places[column]: None for column in given if column in places}
+    if not 0 < len(given) == len(found) <= _MAX_COLUMNS:
+        raise ValueError(
+            f"columns must list 1 to {_MAX_COLUMNS} different columns of the model's {d}, by "
+            f"position or by name; got {columns!r}."
+        )
+    return list(found)
+
+
+def _palette(n: int) -> list[str]:
+    colours = [f"C{i}" for i in range(n)] if n <= 10 else colormaps["turbo"](np.linspace(0, 1, n))
+    return [to_hex(colour) for colour in colours]

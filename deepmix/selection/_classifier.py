@@ -1,0 +1,163 @@
+"""Classification by a mixture for each class."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from deepmix._checks import all_or_nothing
+from deepmix._state import Fields, check_probabilities, require
+from deepmix.selection._discriminant import Labelled, choose, joint_scores
+from deepmix.selection._shared import (
+    COLUMN_FIELDS,
+    Holder,
+    check_held,
+    fit_to,
+    read_weights,
+    seeded,
+)
+
+
+class MixtureClassifier(ClassifierMixin, Holder):
+    """One mixture for each class, and Bayes' rule. NaN is a missing value.
+
+    Parameters
+    ----------
+    estimator : density estimator, optional
+        A copy is fitted to each class. None searches, by cross-validation on the labels, for the
+        number of components, the weight of their tails, and how far their covariances are drawn
+        towards one that all classes share. That spans linear and quadratic discriminant analysis.
+    random_state : int, RandomState or None
+        Seeds the search, or an ``estimator`` that has no seed.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels that have any weight.
+    class_prior_ : ndarray of shape (n_classes,)
+        Each one's share of the rows.
+    estimators_ : list of fitted mixtures
+        Each one's density.
+
+    References
+    ----------
+    Hastie and Tibshirani, "Discriminant analysis by Gaussian mixtures", 1996.
+
+    Friedman, "Regularized discriminant analysis", 1989.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from deepmix import MixtureClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = MixtureClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.9, float("nan"), 5.9, 2.2]]).tolist()
+    [0, 2]
+    """
+
+    _saved = COLUMN_FIELDS | {
+        "classes": "classes_",
+        "class_prior": "class_prior_",
+        "estimators": "estimators_",
+    }
+
+    def __init__(self, estimator: Any = None, *, random_state: Any = None) -> None:
+        self.estimator = estimator
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit each class's mixture. A fit that fails leaves the earlier model whole.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+            The class of each row.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts as the row twice.
+
+        Returns
+        -------
+        self
+        """
+        with all_or_nothing(self):
+            X, y = self._read(X, reset=True), column_or_1d(y, warn=True)
+            check_consistent_length(X, y)
+            with np.errstate(invalid="ignore"):  # It casts NaN before it refuses it.
+                check_classification_targets(y)
+            if (weights := read_weights(sample_weight, len(X))) is not None:
+                X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+            self.classes_, codes = np.unique(y, return_inverse=True)
+            totals = np.bincount(codes, weights)
+            self.class_prior_ = totals / totals.sum()
+            seed = int(check_random_state(self.random_state).randint(2**31))
+            if self.estimator is None:
+                weights = np.ones(len(X)) if weights is None else weights
+                self.estimators_ = choose(Labelled(X.astype(np.float64), codes, weights), seed)
+            else:
+                self.estimators_ = [seeded(self.estimator, seed) for _ in self.classes_]
+                for code, label in enumerate(self.classes_.tolist()):
+                    rows = codes == code
+                    try:
+                        some = None if weights is None else weights[rows]
+                        fit_to(self.estimators_[code], X[rows], some)
+                    except ValueError as error:
+                        raise ValueError(f"In the class {label!r}: {error}") from error
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        codes = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[codes]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The posterior probability of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
+        return np.exp(self.predict_log_proba(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The log of `predict_proba`, which stays accurate where that is 0.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
+        check_is_fitted(self)
+        X = self._read(X, reset=False).astype(np.float64, copy=False)
+        return log_softmax(joint_scores(self.estimators_, self.class_prior_, X), axis=1)
+
+    def __deepmix_restore__(self, fields: Fields) -> None:
+        super().__deepmix_restore__(fields)
+        self.classes_ = np.asarray(self.classes_)
+
+    def _check_state(self, fields: Fields) -> None:
+        classes, n = np.asarray(fields["classes"]), len(fields["estimators"])
+        check_held(fields, fields["estimators"])
+        require(classes.shape == np.unique(classes).shape == (n,), f"classes must be {n} labels")
+        check_probabilities(fields["class_prior"], "class_prior", (n,))
+        require(fields["class_prior"].all(), "class_prior must be positive")

@@ -1,0 +1,156 @@
+"""The classifier's own search: mixtures of growing size, smoothed across the classes.
+
+A class alone seldom has the rows to fix its covariances. So they are drawn towards those of all
+classes, and towards their diagonal, as in regularised discriminant analysis (Friedman, 1989). That
+comes after EM, so one fit serves every amount. Held-out labels choose the amounts and the size.
+"""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
+
+from deepmix.mixture import FactorMixture, GaussianMixture
+from deepmix.mixture.internal import mixture_of
+
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 3000  # rows, past which no more folds are used
+_MAX_FULL = 128  # columns, past which the components are factor analysers
+_FACTORS = (1, 4, 16)
+_ROWS_EACH = 12  # the least for a component
+_CHOICES = {
+    "pooling": (0.0, 0.25, 1.0, 4.0, 16.0, 1e9),
+    "diagonal": (0.001, 0.03, 0.1, 0.3, 0.7),
+    "dof": (math.inf, 20.0, 6.0),
+}
+
+
+class Smoothing(NamedTuple):
+    pooling: float = 1.0  # what the pooled covariance counts for, in rows for each column
+    diagonal: float = 0.03  # the share of the pooled covariance's diagonal
+    dof: float = 20.0  # of the tails; factor analysers have Gaussian ones
+
+
+class Labelled(NamedTuple):
+    X: np.ndarray
+    codes: np.ndarray  # from 0, and none unused
+    weights: np.ndarray
+
+    def part(self, rows: np.ndarray) -> "Labelled":
+        return Labelled(self.X[rows], self.codes[rows], self.weights[rows])
+
+
+class Fitted(NamedTuple):
+    """A mixture for each class, before smoothing."""
+
+    mixtures: list[Any]
+    totals: np.ndarray  # each class's weight
+
+    def smoothed(self, smoothing: Smoothing) -> list[Any]:
+        factors = isinstance(self.mixtures[0], FactorMixture)
+        counts = [m.weights_ * total for m, total in zip(self.mixtures, self.totals, strict=True)]
+        spreads = [m.noise_variances_ if factors else m.covariances_ for m in self.mixtures]
+        pooled = sum(map(partial(np.tensordot, axes=1), counts, spreads)) / self.totals.sum()
+        diagonal = pooled if factors else np.diag(np.diag(pooled))
+        results, extra = [], smoothing.pooling * len(pooled)
+        for mixture, count_, spread in zip(self.mixtures, counts, spreads, strict=True):
+            own = (count_ / (count_ + extra)).reshape(-1, *[1] * pooled.ndim)
+            spread = own * spread + (1 - own) * pooled
+            spread += smoothing.diagonal * (diagonal - spread)
+            if factors:
+                results.append(copy.copy(mixture))
+                results[-1].noise_variances_ = spread
+            else:
+                results.append(mixture_of(mixture.weights_, mixture.means_, spread, smoothing.dof))
+        return results
+
+
+def joint_scores(mixtures: list[Any], priors: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """``log p(row, class)``, of shape ``(n, n_classes)``."""
+    return np.column_stack([mixture.score_samples(X) for mixture in mixtures]) + np.log(priors)
+
+
+def choose(table: Labelled, seed: int) -> list[Any]:
+    """A mixture for each class. The sizes double until the held-out loss stops falling."""
+    folds = _folds(table, np.random.default_rng(seed))
+    best, best_loss, earlier = (0, Smoothing()), math.inf, None
+    for level in count() if folds else ():
+        if (sizes := _sizes(table, level)) == earlier:
+            break
+        tests = [(_fit(table.part(~held), level, seed), table.part(held)) for held in folds]
+        smoothing, loss = _descend(cache(partial(_loss, tests)), best[1])
+        if loss < best_loss:
+            best, best_loss = (level, smoothing), loss
+        elif level > best[0] + 1 or loss > 1.1 * best_loss:
+            break
+        earlier = sizes
+    return _fit(table, best[0], seed).smoothed(best[1])
+
+
+def _folds(table: Labelled, rng: np.random.Generator) -> list[np.ndarray]:
+    """Stratified masks of held-out rows. A class keeps at least two rows to train on."""
+    n = len(table.codes)
+    places = np.empty(n, np.intp)
+    places[np.lexsort([rng.random(n), table.codes])] = np.arange(n) % _FOLDS
+    spare = np.bincount(table.codes)[table.codes] > 2
+    folds = [spare & (places == i) for i in range(min(_FOLDS, -(-_ENOUGH_HELD_OUT * _FOLDS // n)))]
+    return [held for held in folds if held.any()]
+
+
+def _sizes(table: Labelled, level: int) -> list[tuple[int, int]]:
+    """Each class's components, and its factors or 0. Wide tables gain factors first."""
+    steps = _FACTORS if table.X.shape[1] > _MAX_FULL else (0,)
+    k, q = 2 ** max(0, level + 1 - len(steps)), steps[min(level, len(steps) - 1)]
+    rows = np.bincount(table.codes).tolist()
+    return [(max(1, min(k, n // (_ROWS_EACH + 2 * q))), min(q, max(1, n // 4))) for n in rows]
+
+
+def _fit(table: Labelled, level: int, seed: int) -> Fitted:
+    mixtures = []
+    for code, (k, q) in enumerate(_sizes(table, level)):
+        X, _, weights = table.part(table.codes == code)
+        if (unseen := np.isnan(X).all(axis=0)).any():  # Such a column says nothing of this class.
+            X = np.where(unseen, _borrowed(table.X, len(X), seed), X)
+        if len(X) == 1:
+            X, weights = np.repeat(X, 2, axis=0), np.repeat(weights / 2, 2)
+        model = FactorMixture(k, q) if q else GaussianMixture(k)
+        with warnings.catch_warnings():  # Smoothing mends a collapse, and an early stop is no harm.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model.set_params(tol=0.01, random_state=seed).fit(X, sample_weight=weights)
+        mixtures.append(model)
+    return Fitted(mixtures, np.bincount(table.codes, table.weights))
+
+
+def _borrowed(X: np.ndarray, n: int, seed: int) -> np.ndarray:
+    """``n`` rows, each value of which is drawn from those seen in its column, or else is 0."""
+    rng, seen = np.random.default_rng(seed), (column[~np.isnan(column)] for column in X.T)
+    return np.column_stack([rng.choice(values if len(values) else [0], n) for values in seen])
+
+
+def _loss(tests: list[tuple[Fitted, Labelled]], smoothing: Smoothing) -> float:
+    """Brier's score: unlike the log loss, no one row can rule it."""
+    total = 0.0
+    for fitted, (X, codes, weights) in tests:
+        errors = softmax(joint_scores(fitted.smoothed(smoothing), fitted.totals, X), axis=1)
+        errors[np.arange(len(X)), codes] -= 1
+        total += weights @ (errors**2).sum(axis=1)
+    return total
+
+
+def _descend(loss: Callable[[Smoothing], float], best: Smoothing) -> tuple[Smoothing, float]:
+    """Step to a neighbouring amount for as long as one lowers the loss."""
+    while True:
+        start = best
+        for name, values in _CHOICES.items():
+            place = values.index(getattr(best, name))
+            near = [best._replace(**{name: v}) for v in values[max(0, place - 1) : place + 2]]
+            best = min([best, *near], key=loss)
+        if best == start:
+            return best, loss(best)

@@ -1,0 +1,99 @@
+"""The models that a search tries, by name."""
+
+from collections import Counter
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import clone
+
+from deepmix._checks import check_choice
+from deepmix.mixture import DeepGaussianMixture, FactorMixture, GaussianMixture, StudentMixture
+from deepmix.mixture.internal import COVARIANCE_TYPES
+from deepmix.selection._shared import seeded
+
+_DIAGONAL = ("EII", "VII", "EEI", "VEI", "EVI", "VVI")
+_TIED = ("EEE", "VEE")
+_ONE_ROTATION = ("EVE", "VVE")
+_FREE = ("EEV", "VEV", "EVV", "VVV")
+_FAMILIES = _DIAGONAL + _TIED + _ONE_ROTATION + _FREE
+_MAX_ROTATED, _MAX_FULL = 40, 128  # columns, past which those families take too long
+_FACTORS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_DEEP_ROWS = 2000  # below which depth is not tried
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    estimator: Any  # unfitted
+    shares_starts: bool = True  # Otherwise each candidate is fitted whole, as its settings say.
+    follows: tuple[str, ...] = ()  # If any, it is only tried where one of those does well.
+
+    @property
+    def has_factors(self) -> bool:
+        return isinstance(self.estimator, FactorMixture)
+
+    @property
+    def needs_two(self) -> bool:
+        """Whether, with one component, it is the same as a family that is listed earlier."""
+        return self.name in _FAMILIES and self.name not in ("EII", "EEI", "EEE")
+
+    def of_size(self, k: int) -> Any:
+        if self.shares_starts:  # Its settings are plain values, and `clone` is slow.
+            estimator = copy(self.estimator)
+            estimator.n_components = k
+            return estimator
+        if "layer_sizes" in (settings := self.estimator.get_params()):
+            return clone(self.estimator).set_params(layer_sizes=(k, *settings["layer_sizes"][1:]))
+        return clone(self.estimator).set_params(n_components=k)
+
+
+def automatic(n: int, d: int, common: dict[str, Any]) -> list[Model]:
+    """Each family that a table of this shape can afford, then heavy tails, factors and depth."""
+    families = [*_DIAGONAL]
+    if d <= _MAX_FULL:
+        families += _TIED + _ONE_ROTATION * (d <= _MAX_ROTATED) + _FREE * (n > d)
+    if d == 1:  # One column has no shape and no orientation.
+        families = ["EII", "VII"]
+    models = [Model(f, GaussianMixture(covariance_type=f, **common)) for f in families]
+    for f in families:
+        student = StudentMixture(covariance_type=f, **common)
+        models.append(Model(f"Student {f}", student, follows=(f,)))
+    earlier: tuple[str, ...] = ()
+    for q in _FACTORS:
+        if (d - q) ** 2 > d + q and q < min(d, n / 4):  # Past Ledermann's bound, nothing is saved.
+            name = f"{q} factor{'s' * (q > 1)}"
+            models.append(Model(name, FactorMixture(n_factors=q, **common), follows=earlier))
+            earlier = (name,)
+    if 1 < d <= _MAX_FULL and n >= _DEEP_ROWS:
+        deep = DeepGaussianMixture((1, 2), label_layer=0, **common)
+        models.append(
+            Model("deep", deep, False, follows=(*_FREE, *(f"Student {f}" for f in _FREE)))
+        )
+    return models
+
+
+def listed(given: Any, common: dict[str, Any]) -> list[Model]:
+    """From covariance types and estimators."""
+    if isinstance(given, str) or not isinstance(given, list | tuple) or not given:
+        raise ValueError(
+            'models must be "auto", or a list of covariance types and estimators, such as '
+            f'["VVV", StudentMixture()]; got {given!r}.'
+        )
+    models, seen = [], Counter[str]()
+    for item in given:
+        if isinstance(item, str):
+            check_choice("Each covariance type in models", item, COVARIANCE_TYPES)
+            name, estimator = item, GaussianMixture(covariance_type=item, **common)
+        else:
+            estimator, name = seeded(item, common["random_state"]), " ".join(repr(item).split())
+            sized = {"n_components", "layer_sizes"} & estimator.get_params().keys()
+            if not (sized and hasattr(estimator, "aic") and hasattr(estimator, "predict_proba")):
+                raise ValueError(
+                    f"{name} cannot be searched: it needs n_components or layer_sizes, aic and "
+                    "predict_proba. Give one of deepmix's mixtures."
+                )
+        seen[name] += 1
+        name += f" #{seen[name]}" * (seen[name] > 1)
+        models.append(Model(name, estimator, shares_starts=isinstance(item, str)))
+    return models

@@ -1,0 +1,64 @@
+"""A search's table of candidates: its columns, its checks when loaded, and its printed form."""
+
+from typing import Any
+
+import numpy as np
+
+from deepmix._state import require
+from deepmix.mixture.internal import Summary
+from deepmix.selection._candidates import Candidate
+
+CRITERIA = ("bic", "icl", "cv")
+_KINDS = {"model": "U", "n_components": "i", "n_parameters": "i", "status": "U", "rank": "i"}
+_SHOWN = 5
+
+Results = dict[str, np.ndarray]
+
+
+def tabulate(candidates: list[Candidate], criterion: str) -> Results:
+    """By size, and within a size by rank."""
+    ranked = sorted(candidates, key=lambda candidate: candidate.order)
+    rows = [
+        {"model": c.model.name, "n_components": c.k, "n_parameters": c.n_parameters}
+        | {name: c.scores[name] for name in _scores(criterion)}
+        | {"status": c.status, "rank": rank}
+        for rank, c in sorted(enumerate(ranked, 1), key=lambda pair: pair[1].k)
+    ]
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def check_results(results: Any, criterion: str) -> None:
+    kinds = _KINDS | dict.fromkeys(_scores(criterion), "f")
+    require(
+        isinstance(results, dict) and results.keys() == kinds.keys(),
+        f"results must have the columns {', '.join(kinds)}",
+    )
+    for name, kind in kinds.items():
+        column = np.asarray(results[name])
+        require(
+            column.dtype.kind == kind and column.shape == (len(results["rank"]),),
+            f"The column {name} of results must have one value of its type for each candidate",
+        )
+
+
+def summarise(results: Results, criterion: str, best: Any) -> Summary:
+    shown, label = np.argsort(results["rank"])[:_SHOWN], criterion.upper()
+    form = ".4f" if criterion == "cv" else ",.1f"
+    columns = [
+        ["model", *results["model"][shown]],
+        ["components", *map(str, results["n_components"][shown])],
+        ["parameters", *(f"{n:,}" for n in results["n_parameters"][shown])],
+        [label, *(format(value, form) for value in results[criterion][shown])],
+        ["status", *results["status"][shown]],
+    ]
+    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
+    counts = [(np.sum(results["status"] == s), s) for s in ("collapsed", "failed")]
+    notes = "".join(f", {n} {status}" for n, status in counts if n)
+    better = "higher" if criterion == "cv" else "lower"
+    heading = f"{len(results['rank'])} candidates{notes}. The best by {label} ({better} is better):"
+    own = best.summary() if hasattr(best, "summary") else repr(best)
+    return Summary("\n".join([heading, "", *map("  ".join, zip(*padded, strict=True)), "", own]))
+
+
+def _scores(criterion: str) -> list[str]:
+    return ["log_likelihood", "bic", "icl"] + ["cv"] * (criterion == "cv")
