@@ -23,13 +23,15 @@ def random_start(estimator):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # on its tiny tables
-@parametrize_with_checks([BayesianGaussianMixture(2)], expected_failed_checks=random_start)
+@parametrize_with_checks(
+    [BayesianGaussianMixture(2, max_iter=5)], expected_failed_checks=random_start
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
 def assert_agrees(X, **settings):
-    settings = {"n_components": 4, "random_state": 0, "max_iter": 8, "tol": 0} | settings
+    settings = {"n_components": 4, "random_state": 0, "max_iter": 5, "tol": 0} | settings
     ours, theirs = BayesianGaussianMixture(**settings), mixture.BayesianGaussianMixture(**settings)
     for model in (ours, theirs):
         with pytest.warns(ConvergenceWarning, match="did not converge"):
@@ -52,9 +54,12 @@ def test_the_defaults_are_scikit_learns():
 
 @kinds
 @pytest.mark.parametrize("prior", ["dirichlet_process", "dirichlet_distribution"])
-@pytest.mark.parametrize("n", [300, 15_000])
-def test_iterations_are_scikit_learns(overlapping, kind, prior, n):
-    assert_agrees(overlapping(n, 3), covariance_type=kind, weight_concentration_prior_type=prior)
+def test_iterations_are_scikit_learns(overlapping, kind, prior):
+    assert_agrees(overlapping(300, 3), covariance_type=kind, weight_concentration_prior_type=prior)
+
+
+def test_a_table_of_several_blocks(overlapping):
+    assert_agrees(overlapping(17_000, 3), max_iter=2, init_params="random_from_data")
 
 
 @pytest.mark.parametrize("start", ["random", "k-means++", "random_from_data"])

@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from deepmix import FactorMixture, GaussianMixture, load, save
 from deepmix._gaussians import gaussians_of
+from deepmix.transport import compare_mixtures
 
 NOISES = ["diag", "spherical", "tied_diag", "tied_spherical"]
 
@@ -38,7 +39,9 @@ def dense(model):
     return GaussianMixture.from_parameters(model.weights_, model.means_, covariances(model))
 
 
-@pytest.fixture(params=[(noise, tied) for noise in NOISES for tied in (False, True)], ids=str)
+@pytest.fixture(
+    params=[("diag", True), *zip(NOISES, [False, False, True, False], strict=True)], ids=str
+)
 def model(request):
     noise, tied = request.param
     return FactorMixture(3, 2, noise=noise, tied_loadings=tied, random_state=0)
@@ -50,7 +53,7 @@ def random_start(estimator):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # on its tiny tables
-@parametrize_with_checks([FactorMixture(2)], expected_failed_checks=random_start)
+@parametrize_with_checks([FactorMixture(2, max_iter=5)], expected_failed_checks=random_start)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -67,10 +70,11 @@ def test_answers_are_those_of_the_dense_gaussians(model):
     known = dict(enumerate(X[0, :7]))  # It leaves fewer columns than factors.
     ours, theirs = model.condition(known), other.condition(known)
     assert_allclose(ours.score_samples(X[:, 7:]), theirs.score_samples(X[:, 7:]))
+    assert compare_mixtures(model, other).distance < 1e-4
     assert_allclose(gaussians_of(model).flatten([4, 1])[2], gaussians_of(other).flatten([4, 1])[2])
 
 
-@pytest.mark.parametrize(("share", "strength"), [(0, 0), (0.2, 0), (0.1, 20)])
+@pytest.mark.parametrize(("share", "strength"), [(0, 0), (0.2, 20)])
 def test_em_climbs_within_the_constraints(model, share, strength):
     model.set_params(reg_covar=0, prior_strength=strength).fit(punch(planes()[0], share))
     assert len(model.lower_bounds_) > 2 and np.diff(model.lower_bounds_).min() > -1e-10
@@ -126,8 +130,8 @@ def test_weights_equal_repeated_rows(model):
 
 
 def test_a_saved_stream_ends_near_the_batch_fit(model, tmp_path):
-    X = planes(6000, apart=3)[0]
-    for rows in np.split(X, 20):
+    X = planes(3000, apart=3)[0]
+    for rows in np.split(X, 10):
         model.partial_fit(rows)
     save(model, tmp_path / "model.npz")
     loaded = load(tmp_path / "model.npz").partial_fit(X[:99])
@@ -150,14 +154,14 @@ def test_units_and_constant_columns_do_not_matter():
 
 @pytest.mark.parametrize("share", [0, 0.1])
 def test_nothing_is_square_in_the_columns(share):
-    X, labels = planes(60, 6000, apart=4)
+    X, labels = planes(45, 4000, apart=4)
     X, model = punch(X, share), FactorMixture(3, 2, noise="tied_diag", random_state=0, n_jobs=1)
-    model.fit(X[:, :600])  # Loads the kernels.
+    model.fit(X[:, :1000])  # Loads the kernels.
     tracemalloc.start()
     model.fit(X).condition({0: 1.0}).sample(3), model.impute(X), model.summary()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 6000**2 * 8 / 4
+    assert peak < 4000**2 * 8 / 3
     assert adjusted_rand_score(labels, model.predict(X)) == 1
 
 

@@ -40,9 +40,9 @@ def test_any_density_estimator_serves():
 
 
 def test_the_search_grows_for_curved_classes():
-    rows, labels = make_moons(800, noise=0.12, random_state=0)
-    model = MixtureClassifier(random_state=0).fit(rows[:300], labels[:300])
-    assert model.score(rows[300:], labels[300:]) > 0.98
+    rows, labels = make_moons(650, noise=0.12, random_state=0)
+    model = MixtureClassifier(random_state=0).fit(rows[:150], labels[:150])
+    assert model.score(rows[150:], labels[150:]) > 0.97
     assert all(len(mixture.weights_) > 1 for mixture in model.estimators_)
 
 

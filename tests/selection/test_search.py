@@ -40,7 +40,7 @@ def random_start(estimator):
     return {"check_sample_weight_equivalence_on_dense_data": reason}
 
 
-@parametrize_with_checks([search((1, 2), models=["VVI"])], expected_failed_checks=random_start)
+@parametrize_with_checks([search(2, models=["EEI"])], expected_failed_checks=random_start)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -85,7 +85,7 @@ def test_saving(iris, tmp_path):
 def test_clusters_in_a_row_with_gaps_and_odd_units(criterion):
     rows = np.column_stack([X * [1e-6, 1e6], np.full(240, 7.0)])
     rows[::7, 1] = np.nan
-    found = search(range(1, 6), criterion=criterion)
+    found = search(range(2, 5), criterion=criterion)
     assert adjusted_rand_score(LABELS, found.fit_predict(rows)) == 1
     assert found.results_["rank"].argmin() == np.nanargmin(found.results_[criterion])
 
@@ -123,7 +123,7 @@ def test_cv_is_the_held_out_likelihood():
         scores = cross_val_score(GaussianMixture(k, random_state=0), X, cv=folds)
         assert table.cv["full", k] == pytest.approx(scores.mean(), abs=1e-3)
     assert found.n_components_ == 3 and table.cv.idxmax() == table["rank"].idxmin()
-    assert search([2, 3], criterion="cv", cv=2).fit(X).n_components_ == 3
+    assert search([1, 3], criterion="cv", cv=2).fit(X).n_components_ == 3
 
 
 def test_weights_count_as_rows():
