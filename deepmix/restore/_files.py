@@ -14,6 +14,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
+from deepmix._targets import replacing
 from deepmix.patches.internal import read_pixels
 
 LOSSLESS = (".png", ".tif", ".tiff")
@@ -60,7 +61,8 @@ class Form:
             values *= np.iinfo(self.dtype).max
             np.rint(values, out=values)
         data = self._encode(np.atleast_3d(values.astype(self.dtype)), target.suffix.lower())
-        target.write_bytes(data)
+        with replacing(target) as file:
+            file.write(data)
 
     def _encode(self, pixels: np.ndarray, suffix: str) -> bytes:
         pixels, buffer = pixels[:, :, 0] if self.channels == 1 else pixels, io.BytesIO()

@@ -89,7 +89,7 @@ def check_sigma(sigma: Any) -> float | None:
 
 def check_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
     if isinstance(mask, str | os.PathLike | Image.Image):
-        mask = Picture.of(mask).levels(color=False) > 0
+        mask = np.atleast_3d(Picture.of(mask).pixels).any(axis=2)
     mask = np.asarray(mask)
     if mask.shape != shape[:2]:
         raise ValueError(

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.ndimage import uniform_filter
 from scipy.optimize import minimize_scalar
-from scipy.special import erfcx, logsumexp
+from scipy.special import erfcx
 
 from deepmix.restore._prior import Prior
 from deepmix.restore._search import augmented
 
 LEAST_NOISE = 1e-5  # Less than a level of 16 bits. float32 cannot tell smaller noise from none.
-_ROUNDS = 3
+_TOLERANCES = (0.1, 0.02, 0.004)  # of its logarithm, in each round
 
 
 def estimate_noise(patches: np.ndarray, prior: Prior) -> float:
@@ -26,7 +26,7 @@ def estimate_noise(patches: np.ndarray, prior: Prior) -> float:
     components = prior.components
     most = float(np.sqrt(np.median(rows[:, -2]) / prior.geometry.width))
     noise = most / 2
-    for _ in range(_ROUNDS):
+    for tolerance in _TOLERANCES:
         chosen, _ = prior.tree.search(rows, prior.tree.tables(noise))
         paths, turns = np.divmod(chosen, len(components.orders))
         offsets = np.take_along_axis(rows, components.orders[turns], 1) - components.means[paths]
@@ -38,10 +38,10 @@ def estimate_noise(patches: np.ndarray, prior: Prior) -> float:
             variances = components.noisy(np.exp(log))
             constants = np.log(components.weights) - 0.5 * np.log(variances).sum(axis=2)
             distances = ((1 / variances)[paths] @ squares)[:, :, 0]
-            return -float(logsumexp(constants[paths] - 0.5 * distances, axis=1).mean())
+            return -float(np.logaddexp.reduce(constants[paths] - 0.5 * distances, axis=1).mean())
 
         bounds = np.log([LEAST_NOISE, 2 * most])
-        noise = float(np.exp(minimize_scalar(cost, bounds=bounds, options={"xatol": 4e-3}).x))
+        noise = float(np.exp(minimize_scalar(cost, bounds=bounds, options={"xatol": tolerance}).x))
     return noise
 
 

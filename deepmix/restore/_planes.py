@@ -16,7 +16,7 @@ def sample_of(pixels: np.ndarray, white: float, size: int) -> np.ndarray:
 
     Those whose noise is hidden, by clipping or by a flat fill, are left out.
     """
-    count = max(_SAMPLE_VALUES // size**2, 256)
+    count = max(min(_SAMPLE_VALUES // size**2, pixels[:, :, 0].size // 8), 64)
     windows = sliding_window_view(pixels, (size, size), axis=(0, 1))
     rows, columns = np.random.default_rng(0).integers(windows.shape[:2], size=(3 * count, 2)).T
     beside = np.abs(columns + np.where(columns + size < windows.shape[1], size, -size))

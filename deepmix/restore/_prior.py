@@ -1,14 +1,14 @@
 """The prior that ships, and any prior made ready for the solver."""
 
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import as_file, files
 
 import joblib
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix import load
-from deepmix._gaussians import gaussians_of
-from deepmix._threads import single_threaded_blas
+from deepmix._gaussians import Gaussians, gaussians_of
 from deepmix.patches import PatchDensity
 from deepmix.patches.internal import Geometry
 from deepmix.restore._components import Components, components_of
@@ -41,30 +41,36 @@ class Prior:
     components: Components
     tree: Tree
 
+    @classmethod
+    def of(cls, gaussians: Gaussians, color: bool) -> "Prior":
+        geometry = Geometry.of(Geometry.of_width(gaussians.n_features).size, color)
+        components = components_of(gaussians, geometry)
+        return cls(geometry, components, Tree.of(components))
+
 
 # A batch of pictures shares one prior, and preparing it can take longer than a picture.
-_prepared: dict[tuple[str | None, bool], Prior] = {}
+_latest: dict[tuple[str, bool], Prior] = {}
 
 
 def prepare(prior: PatchDensity | None, color: bool) -> Prior:
     """The prior, for pictures in colour or in grey. A grey prior stays grey."""
-    if prior is not None:
-        if not isinstance(prior, PatchDensity):
-            raise ValueError(
-                f"prior must be a fitted PatchDensity, or None; got a {type(prior).__name__}. "
-                "Open a saved one with deepmix.load."
-            )
-        check_is_fitted(prior)
-        gaussians = gaussians_of(prior, "The prior's estimator")
-    color = color and prior is not None and Geometry.of_width(gaussians.n_features).color
-    key = None if prior is None else joblib.hash(prior.estimator_), color
-    if (ready := _prepared.get(key)) is None:
-        if prior is None:
-            gaussians = gaussians_of(natural_prior())
-        geometry = Geometry.of(Geometry.of_width(gaussians.n_features).size, color)
-        with single_threaded_blas():  # so that the tree does not depend on the number of threads
-            components = components_of(gaussians, geometry)
-            ready = Prior(geometry, components, Tree.of(components))
-        _prepared.clear()
-        _prepared[key] = ready
+    if prior is None:
+        return _natural()
+    if not isinstance(prior, PatchDensity):
+        raise ValueError(
+            f"prior must be a fitted PatchDensity, or None; got a {type(prior).__name__}. Open a "
+            "saved one with deepmix.load."
+        )
+    check_is_fitted(prior)
+    gaussians = gaussians_of(prior, "The prior's estimator")
+    color = color and Geometry.of_width(gaussians.n_features).color
+    key = joblib.hash(prior.estimator_), color  # by content, since it may have trained on
+    if (ready := _latest.get(key)) is None:
+        _latest.clear()
+        ready = _latest[key] = Prior.of(gaussians, color)
     return ready
+
+
+@cache
+def _natural() -> Prior:
+    return Prior.of(gaussians_of(natural_prior()), color=False)

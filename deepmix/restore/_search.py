@@ -9,7 +9,7 @@ from scipy.linalg import helmert
 from deepmix.restore._components import Components, diagonalise
 
 _BEAM = 2  # branches that each patch tries
-_FEW = 32  # So many components need no tree.
+_FEW = 64  # With so few components, or so few patches, it is quicker to try all.
 _BLOCK_VALUES = 2**17  # Projections in hand at a time, which then stay in the cache.
 _ROUNDS = 8
 _BLUR = 0.05  # Shapes are compared under noise of this share of their mean variance.
@@ -93,7 +93,7 @@ class Tree:
         self, rows: np.ndarray, tables: tuple[np.ndarray, np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The best component that was found for each row, and its score."""
-        if len(self.leaves.order) <= _FEW:
+        if len(self.leaves.order) <= _FEW or len(rows) <= _FEW:
             scores = self.leaves.scores(rows, tables[1])
             return self.leaves.order[scores.argmax(axis=0)], scores.max(axis=0)
         scores, everyone = self.branches.scores(rows, tables[0]), np.arange(len(rows))

@@ -7,7 +7,7 @@ from scipy.ndimage import maximum_filter, uniform_filter
 
 from deepmix.restore._sweep import Step, Sweeper
 
-_NOISE = (0.35, 0.08)  # at the first step and the last, over the contrast of the prior
+_NOISE = (0.25, 0.08)  # at the first step and the last, over the contrast of the prior
 _N_STEPS = 16
 _MOMENTUM = 0.88
 
