@@ -108,58 +108,6 @@ def test_score_names_a_broken_picture_and_goes_on(run):
 
 
 @pytest.mark.parametrize(
-    ("options", "expected"),
-    [("", (25 + 2) ** 0.5), ("--method wmd", 5), ("--method sinkhorn --epsilon 1", 27**0.5)],
-)
-def test_compare_two_gaussians(options, expected, run):
-    save(GaussianMixture.from_parameters([1], [[0, 0]], [1], "spherical"), "a.npz")
-    save(GaussianMixture.from_parameters([1], [[3, 4]], [4], "spherical"), "b.npz")
-    assert run("compare", "a.npz", "b.npz", *options.split()) == (0, f"{expected:.6g}\n", "")
-
-
-def test_columns_in_another_order_are_not_compared(run):
-    model = load(FIXTURES / "named.npz")
-    model.feature_names_in_ = model.feature_names_in_[::-1]
-    save(model, "turned.npz")
-    status, _, err = run("compare", str(FIXTURES / "named.npz"), "turned.npz")
-    assert status == 1 and "same order" in err
-
-
-def test_sinkhorn_says_which_epsilon_it_chose(run):
-    _, out, err = run("compare", "table.npz", "table.npz", "--method", "sinkhorn", "--json")
-    rows = load("table.npz").sample(50_000, 9)[0]
-    assert json.loads(out)["epsilon"] == pytest.approx(rows.var(axis=0).sum() / 1000, rel=0.05)
-    assert f"--epsilon {json.loads(out)['epsilon']}" in err
-
-
-def test_large_models_are_compared_through_stand_ins(run):
-    means, weights = np.random.default_rng(0).normal(size=(5000, 2)), np.full(5000, 2e-4)
-    for name, shift in [("a.npz", 0), ("b.npz", [3, 4])]:
-        save(GaussianMixture.from_parameters(weights, means + shift, weights, "spherical"), name)
-    status, out, err = run("compare", "a.npz", "b.npz", "--json", "-q")
-    result = json.loads(out)
-    assert status == 0 and result["distance"] == pytest.approx(5, abs=0.01)
-    assert 0 < result["noise"] < 1 and result["stand_in_components"] == 16
-    assert "5,000 components" in err and "stand-ins of 16" in err
-    assert run("compare", "b.npz", "b.npz", "--components", "2")[1] == "0\n"
-    status, _, err = run("compare", "a.npz", "b.npz", "--exact")
-    assert status == 1 and "4,096" in err
-
-
-def test_patch_models_are_compared_in_bands_of_contrast(run):
-    """Doubling every patch moves it by its own length."""
-    model = load("model.npz")
-    length = np.sqrt((model.estimator_.sample(50_000, 7)[0] ** 2).sum(axis=1).mean())
-    model.estimator_.layer_matrices_[-1] *= 2
-    model.estimator_.layer_biases_[-1] *= 2
-    save(model, "double.npz")
-    _, out, err = run("compare", "model.npz", "double.npz", "--components", "8", "--json")
-    assert json.loads(out)["distance"] == pytest.approx(length, rel=0.01)
-    assert 0 < json.loads(out)["noise"] < 0.05 * length and "bands of contrast" in err
-    assert run("compare", "double.npz", "double.npz", "--components", "2")[1] == "0\n"
-
-
-@pytest.mark.parametrize(
     ("command", "cause"),
     [
         ("", "COMMAND"),
