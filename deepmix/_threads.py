@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -75,7 +75,7 @@ def count_threads(n_jobs: int | None) -> int:
 
 def thread_map(
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yield ``function(item)`` in order, with only a few results in hand at a time."""
     items = list(items)
     threads = min(count_threads(n_jobs), len(items)) if len(items) > 1 else 1

@@ -71,7 +71,7 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
     >>> strange = model.fit(sound).anomaly_map(piece)
     >>> strange.shape
     (37, 57)
-    >>> bool(strange[18, 28] > 10 > strange[:15].max())
+    >>> bool(strange[18, 28] > 10 * strange[:15].max())
     True
     """
 

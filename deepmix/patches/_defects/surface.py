@@ -15,6 +15,7 @@ from deepmix.patches._images import LUMA, Picture
 CELL = 4  # pixels a side, of the grid on which scores are added up
 MIN_SIDE = 16
 _DARK = 0.08  # of the mean brightness. Added before the log, it keeps dark noise from swelling.
+_GLARE = 0.97  # of white. A cell brighter than this is mostly clipped.
 _CLIPPED = 0.01  # the share of pixels below which clipping is not worth learning
 
 
@@ -38,15 +39,15 @@ class Surface:
         total = float(grey.sum(axis=1).sum(dtype=np.float64))
         self._mean = total / (grey.size if inside is None else int(inside.sum())) or 1.0
         self.grey = _pyramid(self._log(grey))
-        self.inside = (
-            None
-            if inside is None
-            else [m == 1 for m in _pyramid(inside.astype(np.float32, order="C"))]
-        )
+        self.inside: list[np.ndarray] | None = None
+        if inside is not None:
+            self.inside = [share == 1 for share in _pyramid(inside.astype(np.float32, order="C"))]
         self.cells = self.within(2)
         self.picture = picture
+        self.glare = float(self._log(np.array([_GLARE * picture.white], np.float32))[0])
 
     def check_seen(self, seen: bool) -> None:
+        """Refuse a mask so ragged that no view fits in it."""
         if not seen:
             raise _too_small(self.picture)
 
@@ -57,9 +58,11 @@ class Surface:
         inside = None if self.inside is None else self.inside[0]
         if (clipped if inside is None else clipped[inside]).mean() < _CLIPPED:
             return None
-        return Surface(replace(self.picture, pixels=np.minimum(self.pixels, ceiling)), inside)
+        pixels = np.minimum(self.pixels, ceiling)
+        return Surface(replace(self.picture, pixels=pixels, white=float(ceiling)), inside)
 
     def within(self, level: int) -> np.ndarray:
+        """Which pixels of a level are inside."""
         return np.ones(self.grey[level].shape, bool) if self.inside is None else self.inside[level]
 
     def whole(self, level: int, size: int) -> np.ndarray:
@@ -145,7 +148,7 @@ def masks_for(mask: Any, n_pictures: int) -> list[Any]:
 
 
 def read_mask(mask: Any) -> np.ndarray | None:
-    """True where a mask's array or picture is not zero."""
+    """True where an array is not zero, or where a picture is bright."""
     if mask is None:
         return None
     if isinstance(mask, str | os.PathLike | Image.Image):
@@ -161,7 +164,7 @@ def read_mask(mask: Any) -> np.ndarray | None:
     return values.astype(bool, copy=False)
 
 
-def _pyramid(values: Any) -> list[np.ndarray]:
+def _pyramid(values: np.ndarray) -> list[np.ndarray]:
     levels = [values]
     for _ in range(5):
         levels.append(shrink(levels[-1], 2))

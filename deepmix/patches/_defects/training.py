@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -136,17 +137,17 @@ class Training:
         self, job: Callable[[int], Any], n: int, title: str, pixels: float, share: float, least: int
     ) -> Iterator[Any]:
         """The job's result for each picture, until so many pixels or this share of the time."""
-        results = self._bar(thread_map(job, range(n), self.n_jobs), n, title)
-        for count, result in enumerate(results, 1):
-            yield result
-            pixels -= result.n_pixels
-            if self.max_time is None:
-                enough = pixels <= 0 and count >= least
-            else:
-                late = time.perf_counter() - self.began > share * self.max_time
-                enough = late and count >= 2 * FOLDS
-            if enough:
-                return
+        with closing(thread_map(job, range(n), self.n_jobs)) as results:
+            for count, result in enumerate(self._bar(results, n, title), 1):
+                yield result
+                pixels -= result.n_pixels
+                if self.max_time is None:
+                    enough = pixels <= 0 and count >= least
+                else:
+                    late = time.perf_counter() - self.began > share * self.max_time
+                    enough = late and count >= 2 * FOLDS
+                if enough:
+                    return
 
     def _bar(self, items: Any, total: int, title: str) -> Any:
         return tqdm(items, desc=title, total=total, disable=not self.verbose)
@@ -173,5 +174,11 @@ def _mixture(size: int, rows: np.ndarray, rng: np.random.Generator) -> GaussianM
     typical = np.median(spreads[spreads > 1e-12]) if (spreads > 1e-12).any() else 1e-4
     seed, floor = int(rng.integers(2**31)), float(_FLOOR * typical)
     return GaussianMixture(
-        size, tol=0.1, reg_covar=floor, max_iter=500, random_state=seed, n_jobs=1
+        size,
+        init_params="k-means++",
+        tol=0.1,
+        reg_covar=floor,
+        max_iter=500,
+        random_state=seed,
+        n_jobs=1,
     )

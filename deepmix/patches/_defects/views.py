@@ -152,22 +152,22 @@ class Lines(Texture):
 
 
 class Roughness:
-    """The log energy of the finest detail in each cell alone, which a small blank spot lacks."""
+    """The log energy of the finest detail in each cell alone, which a small blank spot lacks.
 
-    step, width, color, pooled = CELL, 4, False, True
+    It levels off above the picture's mean, since what is too rough is for the other views.
+    """
+
+    step, width, color, pooled = CELL, 2, False, True
 
     def look(self, surface: Surface) -> Sight:
-        logs, valid = np.empty((*surface.cells.shape, self.width), np.float32), surface.cells
-        for level, columns in enumerate([slice(3), slice(3, 4)]):
-            sums = _sums(surface, level, 2, Grain)
-            counts, energies = sums[:, :, :1], sums[:, :, 1:]
-            if level:  # Four values are too few to tell directions apart.
-                energies = sums[:, :, 1:2] + sums[:, :, 2:3] + sums[:, :, 3:]
-            valid = valid & (counts[:, :, 0] > 0)
-            np.divide(energies, np.maximum(counts, 1), out=logs[:, :, columns])
-        table = logs.reshape(-1, self.width)
-        table += _BLANK / max(valid.sum(), 1) * (valid.ravel().astype(np.float32) @ table) + 1e-14
-        np.log(table, out=table)
+        logs, valid = [], surface.cells
+        for level in range(self.width):
+            count, down, across, askew = np.moveaxis(_sums(surface, level, 2, Grain), 2, 0)
+            energy, valid = (down + across + askew) / np.maximum(count, 1), valid & (count > 0)
+            usual = float(energy.sum(where=valid)) / max(int(valid.sum()), 1) + 1e-11
+            energy[surface.grey[2] > surface.glare] = usual  # Clipping leaves blanks, but no flaw.
+            logs.append(np.log(energy * usual / (energy + usual) + _BLANK * usual))
+        table = np.dstack(logs).reshape(-1, self.width)
         return Sight(valid, lambda i, j: table.take(i * valid.shape[1] + j, axis=0))
 
 
@@ -191,6 +191,7 @@ VIEWS: dict[str, View] = {
     "colour_4": Patches(2, Geometry(2, 3)),
     "colour_16": Patches(4, Geometry(3, 3)),
     "grain_1": Grain(0),
+    "grain_2": Grain(1),
     "grain_4": Grain(2),
     "roughness": Roughness(),
     "lines_2": Lines(1),
