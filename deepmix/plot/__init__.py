@@ -11,6 +11,7 @@ except ImportError as error:
     ) from error
 
 from deepmix.plot._defects import defects
+from deepmix.plot._differences import differences
 from deepmix.plot._images import overlay, sampled_patches
 from deepmix.plot._mixtures import ellipses, training_curve
 from deepmix.plot._selection import criterion, pairs
@@ -19,6 +20,7 @@ from deepmix.plot._transport import matching, transport_plan
 __all__ = [
     "defects",
     "criterion",
+    "differences",
     "ellipses",
     "matching",
     "overlay",

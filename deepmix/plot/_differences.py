@@ -101,7 +101,7 @@ def _as_ellipses(moves: "Moves", columns: Sequence[int | str] | None, ax: Axes |
             "shrinkB": 0,
         }
         ax.annotate("", end, start, arrowprops=arrow)
-        ax.annotate(_percent(share), (start + end) / 2, (4, 5), textcoords="offset points")
+        ax.annotate(_percent(share), end, (6, 4), textcoords="offset points")
     ax.legend(reverse=True)
     return ax
 

@@ -41,7 +41,7 @@ def square(n, random):
 
 def exact_problems(folder):
     random = np.random.default_rng(0)
-    for n in (30, 300, 1000, 2000):
+    for n in (10, 30, 300, 1000, 2000):
         yield f"{n} points", np.full(n, 1 / n), np.full(n, 1 / n), square(n, random)
     a, b = random.dirichlet(np.ones(1000), size=2)
     yield "1000 points, random weights", a, b, square(1000, random)
@@ -52,12 +52,20 @@ def exact_problems(folder):
     a, b = random.dirichlet(np.ones(30), size=2)
     a[0], a[1] = 0, a[0] + a[1]
     yield "30 points, one of no weight", a, b, square(30, random)
+    for n, m in ((2, 50_000), (5, 50_000), (50_000, 5), (200, 5000)):
+        yield (
+            f"{n} x {m}, random costs",
+            np.full(n, 1 / n),
+            np.full(m, 1 / m),
+            random.random((n, m)),
+        )
     a, b = (np.loadtxt(folder / f"data32_100{i}.csv", delimiter=",").ravel() for i in (1, 2))
     pixels = np.indices((32, 32)).reshape(2, -1).T
     yield "DOTmark", a / a.sum(), b / b.sum(), cdist(pixels, pixels, "sqeuclidean")
 
 
 def time_emd(folder):
+    emd(None, None, np.eye(200))  # Compile, since small problems would otherwise run in Python.
     for name, a, b, cost in exact_problems(folder):
         emd(a, b, cost)
         (ours, theirs), (plan, reference) = race(
@@ -65,7 +73,7 @@ def time_emd(folder):
                 lambda a=a, b=b, cost=cost: emd(a, b, cost).plan,
                 partial(ot.emd, a, b, cost, numItermax=10**9),
             ],
-            repeats=501 if len(a) < 100 else 5,
+            repeats=501 if cost.size < 10_000 else 5,
         )
         gap = abs(np.vdot(plan, cost) / np.vdot(reference, cost) - 1)
         print(

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from deepmix import GaussianMixture, load, plot, save
 from deepmix._cli import main
-from deepmix.plot._differences import differences
+from deepmix.plot import differences
 from deepmix.transport import compare_mixtures, emd_points
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _LARGEST = 4096  # components of one mixture, and
 _LARGEST_VALUES = 2**20  # entries of their covariances, past which it is first reduced
 _ALL_TEAMS = 0.02  # seconds for a gap of each, under which every team is tried
-_ROUNDS, _TOLERANCE = 20, 1e-4  # a share of the objective
+_ROUNDS, _TOLERANCE = 20, 1e-3  # a share of the objective
 _STEPS = 200
 _FINE, _ROUGH = 1e-9, 1e-3  # a last step, as a share of a radius. The cost is off by its square.
 

@@ -4,10 +4,12 @@
 component i to component j. In the coordinates ``z`` that make i standard, that is a rotation.
 """
 
+from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import gammaln
 
 from deepmix._frames import column_names
 from deepmix._threads import thread_map
@@ -17,8 +19,9 @@ from deepmix.transport._mixtures.bures import rotations
 from deepmix.transport._mixtures.components import Components
 from deepmix.transport._result import Shipments
 
-_NEGLIGIBLE = 1e-14  # a posterior
-_SITES_IN_TASK = 8
+_NEGLIGIBLE = -32.0  # nats under a row's likeliest component
+_BLOCK_VALUES = 1 << 23
+_SITES_IN_TASK = 2
 
 
 def check_rows(X: Any, width: int, names: tuple[str, ...]) -> tuple[Floats, Integers]:
@@ -38,30 +41,9 @@ def check_rows(X: Any, width: int, names: tuple[str, ...]) -> tuple[Floats, Inte
 def move_rows(
     X: Floats, p: Components, q: Components, plan: Shipments, n_jobs: int | None
 ) -> Floats:
-    mean_map = _MeanMap(p, q, plan)
-    sites, moved = np.unique(mean_map.sources[0]), np.empty_like(X)
-    tasks = row_slices(len(sites), 1, _SITES_IN_TASK)
-    for part in row_slices(len(X), X.shape[1], 1 << 20):
-        rows = X[part]
-
-        def log_density(task: slice, rows: Floats = rows) -> Floats:
-            joints = [mean_map.standardise(rows, site)[1] for site in sites[task]]
-            return logsumexp(np.vstack(joints), axis=0)
-
-        totals = np.full(len(rows), -np.inf)
-        for values in thread_map(log_density, tasks, n_jobs):
-            np.logaddexp(totals, values, out=totals)
-        if not np.isfinite(totals).all():
-            raise ValueError("X has a row too far from every component of p to be placed.")
-
-        def images(task: slice, rows: Floats = rows, totals: Floats = totals) -> Floats:
-            sums = np.zeros((len(rows), X.shape[1] + 1))
-            for site in sites[task]:
-                mean_map.add_images(rows, totals, site, sums)
-            return sums
-
-        sums = sum(thread_map(images, tasks, n_jobs), np.zeros((len(rows), X.shape[1] + 1)))
-        moved[part] = sums[:, :-1] / sums[:, -1:]
+    mean_map, moved = _MeanMap(p, q, plan), np.empty_like(X)
+    for part in row_slices(len(X), max(X.shape[1], len(mean_map.sites)), _BLOCK_VALUES):
+        moved[part] = mean_map.move(X[part], n_jobs)
     return moved
 
 
@@ -70,10 +52,39 @@ class _MeanMap:
         self.p, self.q, self.diagonal = p, q, p.diagonal and q.diagonal
         self.sources, self.targets = p.locate(plan.rows), q.locate(plan.columns)
         self.shares = plan.amounts / p.weights[self.sources]
+        self.sites = np.unique(self.sources[0])
 
-    def standardise(self, X: Floats, site: int) -> tuple[Floats, Floats]:
-        """The rows in the coordinates of a site's shape, and their log joint at each scale."""
-        p, d = self.p, X.shape[1]
+    def move(self, X: Floats, n_jobs: int | None) -> Floats:
+        tasks = row_slices(len(self.sites), 1, _SITES_IN_TASK)
+        joints = np.empty((len(self.sites), len(X)))
+
+        def score(task: slice) -> None:
+            for place, site in enumerate(self.sites[task], task.start):
+                standardise = self._standardiser(site)
+                for part in row_slices(len(X), X.shape[1], 1 << 15):
+                    joints[place, part] = standardise(X[part])[1].max(axis=0)
+
+        list(thread_map(score, tasks, n_jobs))
+        tops = joints.max(axis=0)
+        if not np.isfinite(tops).all():
+            raise ValueError("X has a row too far from every component of p to be placed.")
+
+        def images(task: slice) -> list[tuple[Integers, Floats]]:
+            chosen = map(np.flatnonzero, joints[task] - tops > _NEGLIGIBLE)
+            return [
+                (rows, self._images(X[rows], tops[rows], site))
+                for site, rows in zip(self.sites[task], chosen, strict=True)
+                if len(rows)
+            ]
+
+        sums = np.zeros((len(X), X.shape[1] + 1))
+        for rows, values in chain.from_iterable(thread_map(images, tasks, n_jobs)):
+            sums[rows] += values
+        return sums[:, :-1] / sums[:, -1:]
+
+    def _standardiser(self, site: int) -> Callable[[Floats], tuple[Floats, Floats]]:
+        """From rows to the coordinates of a site's shape, and their log joint at each scale."""
+        p, d = self.p, self.p.n_features
         radii = p.radii[site, :, None]
         if self.diagonal:
             root = sizes = p.shape_diagonals(np.array([site]))[0]
@@ -86,24 +97,31 @@ class _MeanMap:
                 "p has a singular covariance, so it has no density to place rows by. Fit it with "
                 "a reg_covar above 0."
             )
-        Z = X - p.means[site]
-        Z = Z / root if self.diagonal else Z @ np.linalg.inv(root)
-        with np.errstate(divide="ignore", over="ignore"):
-            squares = np.einsum("ij,ij->i", Z, Z) / radii**2
+        inverse = 1 / root if self.diagonal else np.linalg.inv(root)
+        with np.errstate(divide="ignore"):
             offsets = np.log(p.weights[site, :, None]) - d * np.log(radii) - np.log(sizes).sum()
         dof = np.inf if p.dof is None else p.dof[site]
-        if dof == np.inf:
-            return Z, offsets - squares / 2
-        offsets += gammaln((dof + d) / 2) - gammaln(dof / 2) - d / 2 * np.log(dof / 2 - 1)
-        return Z, offsets - (dof + d) / 2 * np.log1p(squares / (dof - 2))
+        if dof < np.inf:
+            offsets += gammaln((dof + d) / 2) - gammaln(dof / 2) - d / 2 * np.log(dof / 2 - 1)
 
-    def add_images(self, X: Floats, totals: Floats, site: int, sums: Floats) -> None:
-        """Add the weighted images of the rows through one site, and last their weights."""
+        def standardise(X: Floats) -> tuple[Floats, Floats]:
+            with np.errstate(over="ignore"):
+                Z = (
+                    (X - p.means[site]) * inverse
+                    if self.diagonal
+                    else (X - p.means[site]) @ inverse
+                )
+                squares = np.einsum("ij,ij->i", Z, Z) / radii**2
+            if dof < np.inf:
+                squares = (dof + d) * np.log1p(squares / (dof - 2))
+            return Z, offsets - squares / 2
+
+        return standardise
+
+    def _images(self, X: Floats, tops: Floats, site: int) -> Floats:
+        """The weighted images of rows through one site, and last their weights."""
         p, q = self.p, self.q
-        Z, joints = self.standardise(X, site)
-        (rows,) = (joints.max(axis=0) - totals > np.log(_NEGLIGIBLE)).nonzero()
-        if not len(rows):
-            return
+        Z, joints = self._standardiser(site)(X)
         (moves,) = (self.sources[0] == site).nonzero()
         scales, targets = self.sources[1][moves], (self.targets[0][moves], self.targets[1][moves])
         partners, places = np.unique(targets[0], return_inverse=True)
@@ -112,7 +130,7 @@ class _MeanMap:
         np.add.at(weights, (scales, places), self.shares[moves])
         ratios = q.radii[targets] / p.radii[site, scales]
         np.add.at(stretches, (scales, places), self.shares[moves] * ratios)
-        posteriors, Z = np.exp(joints[:, rows] - totals[rows]).T, Z[rows]
+        posteriors = np.exp(joints - tops).T  # but for each row's own factor
         images = posteriors @ (weights @ np.c_[q.means[partners], np.ones(len(partners))])
         if self.diagonal:
             images[:, :-1] += Z * (posteriors @ stretches @ q.shape_diagonals(partners))
@@ -127,4 +145,4 @@ class _MeanMap:
                 images[:, :-1] += posteriors[:, scale, None] * (
                     Z @ maps[scale].reshape(Z.shape[1], -1)
                 )
-        sums[rows] += images
+        return images

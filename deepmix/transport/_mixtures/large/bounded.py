@@ -17,7 +17,7 @@ from deepmix.transport._mixtures.bures import seconds_for_gap
 from deepmix.transport._mixtures.comparison import Matching
 from deepmix.transport._mixtures.components import Components
 from deepmix.transport._mixtures.large.ground import BITS, Ground, Nodes
-from deepmix.transport._mixtures.large.lumps import expand, lump
+from deepmix.transport._mixtures.large.lumps import expand, lump, lump_by_site
 from deepmix.transport._mixtures.large.search import Search
 from deepmix.transport._result import Shipments
 
@@ -32,6 +32,9 @@ def bound_work(p: Components, q: Components, root: bool, n_jobs: int | None) -> 
     p, q, length = _standardise(*_as_points_if_diagonal(p, q))
     unit, ground = length if root else length**2, Ground(p, q, root, _SECONDS, n_jobs)
     (rows, row_numbers), (columns, column_numbers) = _nodes(p), _nodes(q)
+    if root:
+        by_site = lump_by_site(rows), lump_by_site(columns)
+        rows, columns = by_site[0].heads, by_site[1].heads
     lumps = lump(ground, 0, rows, _NODES), lump(ground, 1, columns, _NODES)
     quarter = 0 if ground.exact else math.ceil(_SECONDS / seconds_for_gap(p.n_features) / 4)
     search = Search(ground, lumps[0].heads, lumps[1].heads, 3 * quarter)
@@ -43,6 +46,9 @@ def bound_work(p: Components, q: Components, root: bool, n_jobs: int | None) -> 
     lower = math.ldexp(rows.units @ f + columns.units @ g, -BITS) * _SINGLE * unit
 
     i, j, units = expand(search.plan(), *lumps)
+    if root:
+        i, j, units = expand((i, j, units), *by_site)
+        rows, columns = by_site[0].members, by_site[1].members
     sources, targets, masses = rows.select(i), columns.select(j), np.ldexp(units, -BITS)
     gaps = ground.upper_gaps(sources.sites, targets.sites)
     if quarter:

@@ -35,6 +35,13 @@ def lump(ground: Ground, side: int, nodes: Nodes, count: int) -> Lumps:
     return Lumps(nodes, heads._replace(units=units), head_of)
 
 
+def lump_by_site(nodes: Nodes) -> Lumps:
+    """Where only the means count, the scales of a site are one node."""
+    _, starts, head_of = np.unique(nodes.sites, return_index=True, return_inverse=True)
+    heads = nodes.select(starts)._replace(units=np.add.reduceat(nodes.units, starts))
+    return Lumps(nodes, heads, head_of)
+
+
 def expand(plan: Plan, rows: Lumps, columns: Lumps) -> Plan:
     """A plan between the members from one between the heads."""
     i, j, units = _share_out(rows, plan, columns.heads.radii)
