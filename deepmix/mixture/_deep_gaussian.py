@@ -1,5 +1,6 @@
 """The Deep GMM estimator."""
 
+import math
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -34,7 +35,9 @@ from deepmix.mixture._parts.prior import auto_strength
 from deepmix.mixture._parts.regularise import RELATIVE, Regulariser
 from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 
-_LOAD = 4  # With fewer rows a parameter than this, the "auto" prior grows stronger.
+_FEW_CODES = 128  # Up to so many pairs of a path and a symmetry, "auto" assignment is soft.
+_M_STEP_TOL = 3  # Times tol: an M-step leaves smaller gains to the next, whose weights are newer.
+_LOAD = 4  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.
 
 
 class DeepGaussianMixture(Mixture):
@@ -107,7 +110,7 @@ class DeepGaussianMixture(Mixture):
         self,
         layer_sizes: tuple[int, ...] = (4, 2),
         *,
-        assignment: str = "coordinate",
+        assignment: str = "auto",
         n_restarts: int = 3,
         shortlist: int | None = None,
         n_scales: int = 1,
@@ -192,7 +195,7 @@ class DeepGaussianMixture(Mixture):
         sizes = check_layer_sizes(self.layer_sizes)
         check_paths(sizes)
         self._label_layer(len(sizes))
-        check_choice("assignment", self.assignment, ("coordinate", "hard", "soft"))
+        check_choice("assignment", self.assignment, ("auto", "coordinate", "hard", "soft"))
         check_integer("n_restarts", self.n_restarts, 1)
         check_integer("n_scales", self.n_scales, 1)
         check_integer("m_step_max_iter", self.m_step_max_iter, 1)
@@ -246,6 +249,7 @@ class DeepGaussianMixture(Mixture):
 
     def _em_steps(self, rows: Rows, resumed: Layers | None) -> Steps:
         from deepmix.mixture._deep.e_step import Search
+        from deepmix.mixture._deep.m_step import Effort
         from deepmix.mixture._deep.steps import DeepSteps
 
         d, sizes, prior = rows.n_features, self._sizes(), None
@@ -263,8 +267,13 @@ class DeepGaussianMixture(Mixture):
         starter = Starter(
             sizes[0], self.n_scales, symmetries, strength, stiffness, self.reg_covar, seed, n_iter
         )
-        search = Search(self.assignment, self.n_restarts, self.shortlist)
-        return DeepSteps(rows, sizes, search, self.m_step_max_iter, self.n_jobs, starter, prior)
+        assignment = self.assignment
+        if assignment == "auto":
+            few = math.prod(sizes) * len(symmetries) <= _FEW_CODES
+            assignment = "soft" if few or self.shortlist else "coordinate"
+        search = Search(assignment, self.n_restarts, self.shortlist)
+        effort = Effort(self.m_step_max_iter, _M_STEP_TOL * self.tol, self.n_jobs)
+        return DeepSteps(rows, sizes, search, effort, starter, prior)
 
     def _strengths(self, n_symmetries: int, row_weight: float) -> tuple[float, float]:
         """The prior's strength on the top nodes, and how many times that on the lower ones."""

@@ -1,6 +1,5 @@
-"""What the mixture benchmarks share: timing, tables, and the BSDS300 data."""
+"""What the mixture benchmarks share: timing, Markdown tables, and the BSDS300 photographs."""
 
-import importlib.util
 import time
 import warnings
 from pathlib import Path
@@ -61,14 +60,6 @@ def photographs(data, part="train"):
 def split(images):
     """160 images to train on, and 40 held out."""
     return [image for i, image in enumerate(images) if i % 5], images[::5]
-
-
-def protocol(data):
-    """The module bsds300.py, beside the data folder, which defines the test patches."""
-    spec = importlib.util.spec_from_file_location("bsds300", Path(data).parent / "bsds300.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def deep_model(sizes, *, scales=False, symmetries=False, **settings):

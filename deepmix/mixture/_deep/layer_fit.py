@@ -3,7 +3,8 @@
 It reads only the statistics of each path, so its cost does not grow with the rows.
 """
 
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
@@ -97,7 +98,8 @@ class LayerLoss:
         parts = chunks(len(roots), q * d * d)
         tasks = [parts[start : start + 4] for start in range(0, len(parts), 4)]
         slope = np.zeros((q, d, d + 1))
-        slope[:, :, :d] = np.reshape(sum(thread_map(fit, tasks, self.n_jobs)), (q, d, d)).mT
+        total: Any = fit(parts) if len(tasks) == 1 else sum(thread_map(fit, tasks, self.n_jobs))
+        slope[:, :, :d] = total.reshape(q, d, d).mT
         if with_slope:
             pulls = (pulls @ precisions).transpose(1, 2, 0)
             slope[:, :, :d] += pulls @ self.means.transpose(1, 0, 2)
@@ -156,9 +158,12 @@ def _inverse_root(matrices: np.ndarray) -> np.ndarray:
 
 
 def descend(
-    loss: LayerLoss, max_iter: int, stall: float = _STALL
+    loss: LayerLoss, max_iter: int, enough: float = 0.0, stall: float = _STALL
 ) -> tuple[Evaluation, list[float]]:
-    """The best point that L-BFGS-B finds from the old maps, and the loss at each evaluation."""
+    """The best point that L-BFGS-B finds from the old maps, and the loss at each evaluation.
+
+    It stops once an iteration gains less than ``enough``, or than ``stall`` times the gain so far.
+    """
     first = best = loss(loss.prior.inverse_maps(loss.old))
     losses = [first.loss]
     if not first.maps or not max_iter:
@@ -174,16 +179,15 @@ def descend(
     unit = float(np.linalg.norm(initial)) / 2
     if not unit**2 > 1e-13 * loss.counts.sum():
         return best, losses
-    cuts = np.cumsum([len(G) for G in first.maps])[:-1]
+    ends = list(accumulate(len(G) for G in first.maps))
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best
         if not x.any():
             return 0.0, initial.ravel() / unit
-        maps = [G.copy() for G in first.maps]
-        moves = np.split(unit * x.reshape(initial.shape), cuts)
-        for G, move, (left, right) in zip(maps, moves, pairs, strict=True):
-            G[:, :-1] += left @ move @ right
+        maps, moves = [G.copy() for G in first.maps], unit * x.reshape(initial.shape)
+        for G, end, (left, right) in zip(maps, ends, pairs, strict=True):
+            G[:, :-1] += left @ moves[end - len(G) : end] @ right
         try:
             point = loss(maps)
         except ValueError:  # A singular map: the line search must step back.
@@ -192,11 +196,14 @@ def descend(
         best = point if point.loss < best.loss else best
         return (point.loss - first.loss) / unit**2, slope_at(point).ravel() / unit
 
+    if unit**2 < enough:  # That Newton step is all that is worth taking, and needs no solver.
+        objective(initial.ravel() / (-2 * unit))
+        return best, losses
     gains = [0.0]
 
     def stop_on_stall(intermediate_result: OptimizeResult) -> None:
-        gains.append(-intermediate_result.fun)
-        if gains[-1] - gains[-2] < stall * gains[-1]:
+        gains.append(-intermediate_result.fun * unit**2)
+        if gains[-1] - gains[-2] < max(enough, stall * gains[-1]):
             raise StopIteration
 
     options = {"maxiter": max_iter, "ftol": 1e-12, "gtol": 0.0}
@@ -205,9 +212,11 @@ def descend(
     return best, losses
 
 
-def fit_layers(loss: LayerLoss, max_iter: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def fit_layers(
+    loss: LayerLoss, max_iter: int, enough: float
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The matrices and biases of every layer."""
-    best, centre = descend(loss, max_iter)[0], loss.prior.centre
+    best, centre = descend(loss, max_iter, enough)[0], loss.prior.centre
     matrices, biases = [best.roots], [best.means + centre]
     for G in best.maps:
         A = np.linalg.inv(G[:, :-1, :-1])

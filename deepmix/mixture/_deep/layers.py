@@ -102,7 +102,7 @@ def count_parameters(sizes: tuple[int, ...], d: int, n_scales: int, n_symmetries
 
 def marginal(values: np.ndarray, axis: int) -> np.ndarray:
     """The sum over every other axis."""
-    return np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1).sum(axis=1)
+    return values.sum(axis=tuple(other for other in range(values.ndim) if other != axis))
 
 
 def chunks(count: int, values_each: int) -> list[slice]:

@@ -1,6 +1,7 @@
 """The M-step of a Deep GMM, as pure functions."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,19 @@ from deepmix.mixture._engine.moments import Moments, diagonals
 _SCALE_RANGE = (1e-3, 1e3)
 
 
+class Effort(NamedTuple):
+    """What an M-step may spend."""
+
+    max_iter: int
+    tol: float  # Nats a row: a smaller gain is left to the next EM iteration.
+    n_jobs: int | None
+
+
 def maximise(
     statistics: PathStatistics,
     old: Layers,
     prior: Prior,
-    max_iter: int,
-    n_jobs: int | None,
+    effort: Effort,
     step_size: float,
     inertia: float = 0.0,
 ) -> Layers:
@@ -37,8 +45,8 @@ def maximise(
         statistics = _with_expected_counts(statistics, old, remembered)
         prior = prior.scaled(rows / (rows / step_size + held.sum()))
     counts = statistics.counts.sum(axis=0)
-    loss = LayerLoss(statistics.moments, counts + held.ravel(), old, prior, n_jobs)
-    matrices, biases = fit_layers(loss, max_iter)
+    loss = LayerLoss(statistics.moments, counts + held.ravel(), old, prior, effort.n_jobs)
+    matrices, biases = fit_layers(loss, effort.max_iter, effort.tol * rows)
     weights = _shares(counts, prior.pseudo_count(len(counts), old.sizes[0]))
     return replace(
         old,

@@ -9,7 +9,7 @@ import numpy as np
 from deepmix.mixture._deep.e_step import Expectation, PathStatistics, Search
 from deepmix.mixture._deep.growth import grow, revive
 from deepmix.mixture._deep.layers import Layers, marginal
-from deepmix.mixture._deep.m_step import maximise
+from deepmix.mixture._deep.m_step import Effort, maximise
 from deepmix.mixture._deep.prior import Prior
 from deepmix.mixture._deep.start import Starter
 from deepmix.mixture._engine.driver import Expected, Sizes, Steps
@@ -21,8 +21,7 @@ class DeepSteps(Steps[Layers]):
     rows: Rows
     sizes: Sizes  # to grow to
     search: Search
-    m_step_max_iter: int
-    n_jobs: int | None
+    effort: Effort
     starter: Starter
     resumed_prior: Prior | None = None
 
@@ -44,7 +43,7 @@ class DeepSteps(Steps[Layers]):
         return Expected(statistics, float(total / statistics.counts.sum()), carried)
 
     def maximise(self, model: Layers, statistics: PathStatistics, step_size: float) -> Layers:
-        return maximise(statistics, model, self.prior, self.m_step_max_iter, self.n_jobs, step_size)
+        return maximise(statistics, model, self.prior, self.effort, step_size)
 
     def stages(self, model: Layers) -> list[Sizes]:
         """Double the top layer, then fill each lower one."""
