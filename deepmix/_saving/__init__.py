@@ -16,8 +16,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    model : GaussianMixture, StudentMixture, DeepGaussianMixture or PatchDensity
-        A fitted model. The estimator of a `PatchDensity` must be one of the other three.
+    model : estimator
+        Any fitted estimator of deepmix but `WMDNeighbors`. Those that it holds must be ours too.
     path : str or path-like
         The file to write, exactly as named: no suffix is added.
 
@@ -46,7 +46,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    GaussianMixture, StudentMixture, DeepGaussianMixture or PatchDensity
+    estimator
+        Of the class that was saved.
 
     Raises
     ------

@@ -21,7 +21,7 @@ from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Rows
 from deepmix.mixture._input import check_enough, read_rows
 from deepmix.mixture._parts.collapse import Collapse, warn_of
-from deepmix.mixture._parts.regularise import column_resolution
+from deepmix.mixture._parts.regularise import resolution_of, wake_columns
 from deepmix.mixture._summary import summarise
 
 STREAM_HISTORY = 1000  # The iterations that a stream keeps a record of: its last ones.
@@ -226,31 +226,16 @@ class Mixture(Saveable, Density):
 
     def _meet_columns(self, rows: Rows, resumed: Any) -> Any:
         """Give a column that was constant so far the spread that it now shows."""
-        if hasattr(self, "_resolution") and self._resolution.all():
+        if not hasattr(self, "_resolution"):
+            self._resolution = resolution_of(self.__deepmix_gaussians__())
+        if self._resolution.all():
             return resumed
-        gaussians = self.__deepmix_gaussians__()
-        heaviest = gaussians.weights.argmax(keepdims=True)
-
-        def variance(column: int) -> float:
-            return float(gaussians.covariances(heaviest, np.array([column])).item())
-
-        if not hasattr(self, "_resolution"):  # Given parameters have a spread in every column.
-            self._resolution = 1e-3 * np.sqrt([*map(variance, range(gaussians.n_features))])
+        X = rows.sample(20_000, np.random.default_rng(0)).X
+        woken = wake_columns(self.__deepmix_gaussians__(), self._resolution, X)
+        if woken is None:
             return resumed
-        asleep = np.flatnonzero(self._resolution == 0)
-        values = gaussians.means[heaviest[0], asleep]
-        X = rows.sample(20_000, np.random.default_rng(0)).X[:, asleep]
-        noise = np.sqrt([*map(variance, asleep)])
-        X = np.vstack([values, np.where(np.abs(X - values) > 1e-6 * noise, X, values)])
-        resolution = self._resolution.copy()
-        resolution[asleep] = column_resolution(X)
-        self._resolution, woken = resolution, resolution[asleep] > 0
-        if not woken.any():
-            return resumed
-        factors, shifts = np.ones(len(resolution)), np.zeros(len(resolution))
-        factors[asleep[woken]] = (X.std(axis=0) / noise)[woken]
-        shifts[asleep[woken]] = (X.mean(axis=0) - factors[asleep] * values)[woken]
-        return self._rescaled(resumed, factors, shifts)
+        self._resolution = woken.resolution
+        return self._rescaled(resumed, woken.factors, woken.shifts)
 
     def _rescaled(self, resumed: Any, factors: np.ndarray, shifts: np.ndarray) -> Any:
         """The model of ``factors * x + shifts``, where this estimator can give it."""

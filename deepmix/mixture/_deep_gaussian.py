@@ -31,26 +31,29 @@ from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._parts.collapse import Collapse, find_collapse
 from deepmix.mixture._parts.components import free_type
 from deepmix.mixture._parts.conditioning import Known, condition
-from deepmix.mixture._parts.prior import auto_strength
+from deepmix.mixture._parts.prior import auto_strength, rounding_share
 from deepmix.mixture._parts.regularise import RELATIVE, Regulariser
 from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 
 _FEW_CODES = 128  # Up to so many pairs of a path and a symmetry, "auto" assignment is soft.
 _M_STEP_TOL = 3  # Times tol: an M-step leaves smaller gains to the next, whose weights are newer.
-_LOAD = 4  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.
+_LOAD = 8  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.
 
 
 class DeepGaussianMixture(Mixture):
     """Layers of affine maps over a standard normal: one Gaussian for each path through them.
+
+    NaN is a missing value.
 
     Parameters
     ----------
     layer_sizes : tuple of int, default=(4, 2)
         Nodes in each layer, from the top (the latent side) down. Raising them before a warm
         ``fit`` or a ``partial_fit`` grows the fitted model by splitting its heaviest nodes.
-    assignment : {"coordinate", "hard", "soft"}, default="coordinate"
+    assignment : {"auto", "coordinate", "hard", "soft"}, default="auto"
         How training gives rows to paths: the best one by coordinate ascent, the best of all, or
-        all of them by their posteriors.
+        all of them by their posteriors. "auto" is "soft" up to 128 pairs of a path and a symmetry,
+        or with a ``shortlist``, and else "coordinate".
     n_restarts : int, default=3
         Starts of coordinate ascent in each E-step, besides the row's last path.
     shortlist : int, optional
@@ -63,8 +66,9 @@ class DeepGaussianMixture(Mixture):
     label_layer : int, optional
         The layer whose nodes are the labels. By default the paths are, in C order.
     prior_strength : float or "auto", default="auto"
-        The prior's weight in rows; 0 is maximum likelihood. "auto" is ``n_features + 2``, and
-        more in proportion where there are fewer than 4 rows a parameter.
+        The prior's weight in rows; 0 is maximum likelihood. For the top layer "auto" is as in
+        `GaussianMixture`. For the others it is ``n_features + 2``, and more in proportion where
+        there are fewer than 8 rows a parameter.
     reg_covar : float or "auto", default="auto"
         Variance added to each column, as in `GaussianMixture`.
     max_iter : int, default=100
@@ -96,9 +100,26 @@ class DeepGaussianMixture(Mixture):
     symmetry_weights_ : ndarray of shape (n_symmetries,)
     history_ : list of dict
         For each iteration: the penalised ``objective`` in nats a row, ``layer_sizes``, ``seconds``
-        of training so far, and an ``event``, which is None, "grew" or "revived".
+        of training so far, and an ``event``, which is None, "grew" or "revived". A stream
+        keeps the last 1,000.
     n_iter_ : int
     converged_ : bool
+
+    References
+    ----------
+    .. [1] A. van den Oord and B. Schrauwen, "Factoring variations in natural images with deep
+       Gaussian mixture models", Advances in Neural Information Processing Systems, 2014.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from deepmix import DeepGaussianMixture
+    >>> X = load_iris().data
+    >>> model = DeepGaussianMixture((3, 2), label_layer=0, random_state=0).fit(X)
+    >>> model.predict_proba(X).shape, model.predict_paths(X).shape
+    ((150, 3), (150, 2))
+    >>> model.to_gaussian_mixture().means_.shape
+    (6, 4)
     """
 
     history_: list[dict[str, Any]]
@@ -146,22 +167,47 @@ class DeepGaussianMixture(Mixture):
         self.verbose = verbose
 
     def score_samples(self, X: Any, shortlist: int | None = None) -> np.ndarray:
-        """The exact log-density of each row, summed over all paths, of shape (n_samples,).
+        """The log-density of each row, summed over all paths however the model was trained.
 
-        With ``shortlist``, a faster lower bound: the sum over the paths under each row's
-        ``shortlist`` most likely pairs of top node and symmetry.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        shortlist : int, optional
+            Gives a faster lower bound: the sum over the paths under each row's ``shortlist`` most
+            likely pairs of top node and symmetry.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            In nats. A row with NaN has the density of its other values.
         """
         if shortlist is not None:
             check_integer("shortlist", shortlist, 1)
         return self._map(X, "scores", (), np.float64, shortlist=shortlist)
 
     def predict_paths(self, X: Any) -> np.ndarray:
-        """The most probable path of each row, of shape (n_samples, n_layers)."""
+        """The most probable path of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_layers)
+            The node in each layer, from the top down.
+        """
         check_is_fitted(self)
         return self._map(X, "best_paths", (self.weights_.ndim,), np.intp)
 
     def to_gaussian_mixture(self) -> GaussianMixture:
-        """The same density, with a component for each path, scale and symmetry, in C order."""
+        """The same density as a flat mixture.
+
+        Returns
+        -------
+        GaussianMixture
+            It has a component for each path, scale and symmetry, in C order.
+        """
         check_is_fitted(self)
         flat = GaussianMixture.from_parameters(*self._listable().flatten())
         if hasattr(self, "feature_names_in_"):
@@ -258,11 +304,13 @@ class DeepGaussianMixture(Mixture):
         check_paths(sizes, d, len(symmetries))
         strength, stiffness = self._strengths(len(symmetries), rows.row_weight)
         if resumed is not None:
-            noise = self._noise
+            noise, rounding = self._noise, rounding_share(strength, sizes[0], self._weight_seen)
+            regulariser = Regulariser(self.reg_covar, self._resolution, rounding)
             if self.reg_covar != self._noise_setting:
-                regulariser = Regulariser(self.reg_covar, self._resolution)
                 noise = regulariser.amount(resumed.weights.ravel(), *self._path_spreads())
-            prior = Prior(strength, self._prior_root, self._prior_centre, noise, stiffness)
+            prior = Prior(
+                strength, self._prior_root, self._prior_centre, noise, regulariser.floor, stiffness
+            )
         seed, n_iter = check_random_state(self.random_state), self.n_iter_ if resumed else 0
         starter = Starter(
             sizes[0], self.n_scales, symmetries, strength, stiffness, self.reg_covar, seed, n_iter

@@ -30,12 +30,19 @@ class GaussianMixture(FlatMixture):
     ----------
     n_components : int, default=1
         The number of Gaussians.
-    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
-        A matrix each, one matrix for all, a diagonal each, or one variance each.
+    covariance_type : str, default="full"
+        "full" is a matrix each, "diag" a diagonal each, and "spherical" one variance each. "tied",
+        "tied_diag" and "tied_spherical" are one of those for all. "EII" to "VVV" are the 14
+        families of Celeux and Govaert, whose letters say whether volume, shape and orientation are
+        Equal, Variable or the Identity.
     tol : float, default=1e-3
-        EM stops when the mean log-likelihood changes by less.
+        EM stops once the objective, in nats a row, changes by less and its gains are falling.
     reg_covar : float or "auto", default="auto"
         Added to the variances. "auto" is a millionth of each column's spread within components.
+    prior_strength : float or "auto", default="auto"
+        The weight, in rows, of a prior that draws each covariance towards a typical shape; 0 is
+        maximum likelihood. "auto" is ``2 * n_features`` where a component has no more rows than
+        columns, and falls to 2 as the rows grow. It is 0 where ``reg_covar`` is a number.
     max_iter : int, default=100
         The most EM iterations from each start.
     n_init : int, default=1
@@ -66,13 +73,32 @@ class GaussianMixture(FlatMixture):
     weights_ : ndarray of shape (n_components,)
     means_ : ndarray of shape (n_components, n_features)
     covariances_, precisions_, precisions_cholesky_ : ndarray
-        Of shape (k, d, d) if full, (d, d) if tied, (k, d) if diag and (k,) if spherical.
+        Of shape (d, d) for tied and EEE; (k, d) for diag, VEI, EVI and VVI; (d,) for tied_diag and
+        EEI; (k,) for spherical and VII; () for tied_spherical and EII; and else (k, d, d).
     converged_ : bool
     n_iter_ : int
     lower_bound_ : float
-        The mean log-likelihood before the last M-step.
+        The mean log-likelihood before the last M-step, less the prior's penalty.
     lower_bounds_ : list of float
-        That value at each iteration.
+        That value at each iteration. A stream keeps the last 1,000.
+
+    References
+    ----------
+    .. [1] A. P. Dempster, N. M. Laird and D. B. Rubin, "Maximum likelihood from incomplete data via
+       the EM algorithm", Journal of the Royal Statistical Society B, 1977.
+    .. [2] G. Celeux and G. Govaert, "Gaussian parsimonious clustering models", Pattern
+       Recognition, 1995.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_blobs
+    >>> from deepmix import GaussianMixture
+    >>> X, _ = make_blobs(600, centers=[[0, 0], [10, 0], [20, 0]], random_state=0)
+    >>> model = GaussianMixture(3, random_state=0).fit(X)
+    >>> sorted(round(x) for x in model.means_[:, 0])
+    [0, 10, 20]
+    >>> round(model.score(X), 2)
+    -3.88
     """
 
     def __init__(

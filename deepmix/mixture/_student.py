@@ -13,23 +13,49 @@ from deepmix.mixture._parts.conditioning import Known, condition
 
 
 class StudentMixture(FlatMixture):
-    """A mixture of full-covariance Student-t components, each with learned degrees of freedom.
+    """A mixture of Student-t components, each with learned degrees of freedom.
 
-    The parameters mean what they do in `GaussianMixture`.
+    Outliers and heavy tails move it far less than a Gaussian mixture. NaN is a missing value.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of components.
+    covariance_type : str, default="full"
+        The type of the shape matrices: any that `GaussianMixture` takes.
+    tol, reg_covar, prior_strength, max_iter, n_init, init_params
+        As in `GaussianMixture`.
+    random_state, warm_start, verbose, verbose_interval, n_jobs
+        Likewise.
 
     Attributes
     ----------
     weights_ : ndarray of shape (n_components,)
     means_ : ndarray of shape (n_components, n_features)
-    covariances_ : ndarray of shape (n_components, n_features, n_features)
-        The shape matrices, as in ``scipy.stats.multivariate_t``. A component's own covariance is
-        ``dof / (dof - 2)`` times its shape matrix.
+    covariances_ : ndarray
+        The shape matrices, as in ``scipy.stats.multivariate_t``, and stored as in
+        `GaussianMixture`. A component's own covariance is ``dof / (dof - 2)`` times its shape.
     precisions_, precisions_cholesky_ : ndarray
         Their inverses, and the upper factors of those.
     dof_ : ndarray of shape (n_components,)
-        Degrees of freedom, from 0.1 to 1000.
+        Degrees of freedom, learned between 0.1 and 1000.
     converged_, n_iter_, lower_bound_, lower_bounds_
         As in `GaussianMixture`.
+
+    References
+    ----------
+    .. [1] D. Peel and G. J. McLachlan, "Robust mixture modelling using the t distribution",
+       Statistics and Computing, 2000.
+    .. [2] C. Liu, D. B. Rubin and Y. N. Wu, "Parameter expansion to accelerate EM: the PX-EM
+       algorithm", Biometrika, 1998.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from deepmix import StudentMixture
+    >>> X = np.random.default_rng(0).standard_t(3, size=(5000, 1))
+    >>> round(StudentMixture(tol=1e-6).fit(X).dof_[0])
+    3
     """
 
     _steps_class = StudentSteps

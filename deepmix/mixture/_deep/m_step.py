@@ -11,6 +11,7 @@ from deepmix.mixture._deep.layers import Layers, chunks
 from deepmix.mixture._deep.prior import SCALE_SHARE, Prior
 from deepmix.mixture._engine.moments import Moments, diagonals
 
+_FEW_ROWS = 500  # With more, an E-step costs enough to pay for a finer M-step.
 _SCALE_RANGE = (1e-3, 1e3)
 
 
@@ -36,7 +37,8 @@ def maximise(
     node adds ``inertia`` more rows of its own. The prior then takes the batch's share, so that it
     weighs against all the rows that the model remembers.
     """
-    diagonals(statistics.moments.scatter)[...] += statistics.moments.weights[:, None] * prior.noise
+    squares, weight = diagonals(statistics.moments.scatter), statistics.moments.weights[:, None]
+    squares[...] = np.maximum(squares, weight * prior.floor) + weight * prior.noise
     rows, shares = statistics.counts.sum(), old.weights.reshape(old.sizes[0], -1)
     remembered = shares * (rows * (1 - step_size) / step_size)
     held = shares * (inertia / shares.sum(axis=1, keepdims=True))
@@ -46,7 +48,7 @@ def maximise(
         prior = prior.scaled(rows / (rows / step_size + held.sum()))
     counts = statistics.counts.sum(axis=0)
     loss = LayerLoss(statistics.moments, counts + held.ravel(), old, prior, effort.n_jobs)
-    matrices, biases = fit_layers(loss, effort.max_iter, effort.tol * rows)
+    matrices, biases = fit_layers(loss, effort.max_iter, effort.tol * min(rows, _FEW_ROWS))
     weights = _shares(counts, prior.pseudo_count(len(counts), old.sizes[0]))
     return replace(
         old,

@@ -19,6 +19,7 @@ SCALE_SHARE = 0.05  # of a pseudo-count: most scales are rightly unused by any o
 class Prior(CovariancePrior):
     centre: np.ndarray  # (d,)
     noise: np.ndarray  # (d,), the variance that reg_covar adds to each column
+    floor: np.ndarray | float = 0.0  # the least variance of a path's rows in each column
     stiffness: float = 1.0  # the strength on the lower nodes, over that on the top ones
 
     def scaled(self, factor: float) -> "Prior":

@@ -1,5 +1,6 @@
 """The start of a Deep GMM: one layer, and the prior that suits it."""
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,13 +41,14 @@ class Starter:
 
     def start(self, rows: Rows) -> Layers:
         vars(self).pop("rng", None)
+        seed = copy.deepcopy(self.seed)  # With it, a flat mixture starts from the same partition.
         size, d = min(self.top_size, _WIDEST_START), rows.n_features
         sample = rows.sample(sample_size(size, d), self.rng)
         self.weight = rows.total_weight()
         self.resolution = column_resolution(sample.X)
         if not self.symmetries.trivial:
             sample = sample._replace(X=sample.X @ self.symmetries.inverses[0].T)
-        top = self._gaussians(sample, size)
+        top = self._gaussians(sample, size, seed)
         if not hasattr(self, "prior"):
             self.prior = self._prior(top, len(sample.X))
         return Layers(
@@ -58,16 +60,23 @@ class Starter:
             np.full(len(self.symmetries), 1 / len(self.symmetries)),
         )
 
-    def _gaussians(self, sample: Block, k: int) -> Components:
+    def _gaussians(self, sample: Block, k: int, seed: np.random.RandomState) -> Components:
         kind, regulariser = COVARIANCE_TYPES["full"], Regulariser("auto", self.resolution)
-        return flat.Starter(sample, k, kind, regulariser, "auto", self.seed).start(Given())
+        return flat.Starter(sample, k, kind, regulariser, "auto", seed).start(Given())
 
     def _prior(self, parts: Components, n_rows: int) -> Prior:
         rounding = rounding_share(self.strength, self.top_size, self.weight)
         regulariser = Regulariser(self.reg_covar, self.resolution, rounding)
         noise = regulariser.amount(parts.weights, parts.means, parts.variances())
         root = typical_root(parts.covariances, n_rows * parts.weights, np.zeros(len(noise)))
-        return Prior(self.strength, root, parts.weights @ parts.means, noise, self.stiffness)
+        return Prior(
+            self.strength,
+            root,
+            parts.weights @ parts.means,
+            noise,
+            regulariser.floor,
+            self.stiffness,
+        )
 
 
 def _first_scales(n_scales: int, top_size: int, d: int) -> tuple[np.ndarray, np.ndarray]:

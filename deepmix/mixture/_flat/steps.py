@@ -95,8 +95,10 @@ class GaussianSteps(Steps[Components]):
             return None
         held = Given(**{name: getattr(self.given, name) for name in self.fixed})
         other = self.from_gaussians(replace(self.starter, method="auto").start(held))
-        better = self.expect(other).objective > expected.objective + max(gain, 0.05)
-        return other if better else None
+        if self.expect(other).objective <= expected.objective + max(gain, 0.05):
+            return None
+        self.prior_root = self._priced = None  # It had the shape of the plateau.
+        return other
 
     def set_prior(self, model: Components, covariances: np.ndarray, counts: np.ndarray) -> None:
         """Take the prior's typical covariance from these, of so many rows each."""
@@ -135,7 +137,9 @@ class GaussianSteps(Steps[Components]):
             scatter = moments.about(means) if "means" in fixed else moments.scatter
             if strength:
                 lent = per_component(strength * self._prior_sizes(old)[0], scatter)
+                short = counts[:, None] * self.regulariser.floor - diagonals(scatter)
                 scatter, counts = scatter + lent * self._prior().typical, counts + strength
+                diagonals(scatter)[...] += np.maximum(short, 0)
             free = scatter / per_component(np.where(alive, counts, 1.0), scatter)
             old.kind.regularise(free, noise)
             if not alive.all():

@@ -1,6 +1,6 @@
 """Cutting rows apart where their density has a clear gap along some direction.
 
-No choice of units hides a gap, and no single cluster has one, however long or skewed it is.
+No choice of units hides a gap, and a single cluster seldom has one, however long it is.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,8 @@ _SHORTLIST = 3  # directions to look along, of the least Gaussian ones
 _SHALLOW, _DEEP, _CLEAR_GAIN = 2.2, 4.8, 12.0
 _LEAST_ROWS = 12
 _MOST_ROWS = 1200  # of a part, to choose a cut from
-_PURSUIT_ROUNDS, _LEAST_PURSUED = 6, 100
+_PURSUIT_ROUNDS = 6
+_LEAST_PURSUED = 100  # Rows, and 8 a column: in fewer, some direction has a gap by chance.
 
 
 class _Cut(NamedTuple):
@@ -91,7 +92,7 @@ def _find_cuts(
         [lines @ table for lines, table in zip(directions, tables, strict=True)]
     )
     for p, table in enumerate(tables):
-        if cuts[p] is None and pursue[p] and table.shape[1] > max(2 * d, _LEAST_PURSUED):
+        if cuts[p] is None and pursue[p] and table.shape[1] > max(8 * d, _LEAST_PURSUED):
             # Of all ways to whiten, this one mixes the columns least.
             sphere = (axes[p] / np.sqrt(np.maximum(variances[p], 1e-13))) @ axes[p].T / scales[p]
             firsts = directions[p][orders[p]] @ covariances[p] @ sphere.T

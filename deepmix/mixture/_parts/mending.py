@@ -17,10 +17,12 @@ from deepmix.mixture._parts.gaps import MAX_TURNED, Cutter
 from deepmix.mixture._parts.partition import k_means, label_moments, partition, standardise
 
 _MAX_PARTS = 100  # A larger mixture describes a density rather than clusters.
+_MAX_COLUMNS = 1000  # Among more, some have a gap by chance.
 _ROUNDS, _ATTEMPTS = 6, 5
 _LARGE_GAIN = 0.25  # Nats a row. A search that gains less is polishing clusters that overlap.
 _LEAST_GAIN = 20.0  # nats in all
 _LEAST_SHARE = 0.1  # Of an even share: a smaller part may be a few outliers, and needs a rival.
+_LEAST_ROWS = 5  # in each part of a partition that may replace the first
 _DOUBT = 3.0  # Nats: a row that another part explains nearly as well lies on a border.
 _MAX_BORDER = 0.05  # The share of a separate part's rows that may.
 _NEIGHBOURS = 5
@@ -46,9 +48,9 @@ def best_partition(
 
     They are those of `partition`, unless mending clearly gains. On small tables the highest
     likelihood is often a spurious one, so parts that overlap must gain more than their parameters
-    could by chance.
+    could by chance, and the more so if their borders are no clearer.
     """
-    if not 1 < k <= _MAX_PARTS or not resolution.any():
+    if not (1 < k <= _MAX_PARTS and 0 < np.count_nonzero(resolution) <= _MAX_COLUMNS):
         return partition(X, weights, k, rng)
     noise, mending = rng.spawn(2)
     Z = (X + resolution * noise.random(X.shape))[:, resolution > 0]  # Rounding leaves false gaps.
@@ -67,9 +69,11 @@ def best_partition(
     best = mender.search(plain, by_gaps, mending)
     crisp = best.separate or best.border < plain.border / 4
     chance = 0 if crisp else k * d * (2 if diagonal else (d + 3) / 2) / 4
+    chance *= 1 if best.border < 0.9 * plain.border else 2
     gains = (best.score - plain.score) * n > max(_LEAST_GAIN, chance)
     agrees = best.separate and same_partition(first, best.labels, share=0.9)
-    return best.labels if (gains or agrees) and best.labels.max() == k - 1 else first
+    whole = np.bincount(best.labels, minlength=k).min() >= _LEAST_ROWS
+    return best.labels if (gains or agrees) and whole else first
 
 
 def same_partition(a: np.ndarray, b: np.ndarray, share: float = 0.98) -> bool:

@@ -49,7 +49,7 @@ def auto_strength(kind: CovarianceType, k: int, d: int, weight: float, row_weigh
 
 
 def rounding_share(strength: float, k: int, weight: float) -> float:
-    """How much of the variance of each column's rounding goes with a prior.
+    """The share of each column's rounding variance that is a floor under a prior.
 
     Where a column is constant within clusters, the prior alone would give larger components
     taller spikes, and the largest would swallow the rest. A common floor evens them out.

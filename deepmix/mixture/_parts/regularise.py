@@ -1,8 +1,11 @@
-"""What ``reg_covar`` adds to the variances."""
+"""The resolution of each column, and what ``reg_covar`` adds to the variances."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+from deepmix._gaussians import Gaussians
 
 RELATIVE = 1e-6
 
@@ -14,17 +17,54 @@ def column_resolution(X: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(smallest), smallest, 0.0)
 
 
+def resolution_of(model: Gaussians) -> np.ndarray:
+    """For a model that has seen no rows. Given parameters have a spread in every column."""
+    return 1e-3 * _deviations(model, np.arange(model.n_features))
+
+
+class Woken(NamedTuple):
+    resolution: np.ndarray
+    factors: np.ndarray  # The model should become that of ``factors * x + shifts``.
+    shifts: np.ndarray
+
+
+def wake_columns(model: Gaussians, resolution: np.ndarray, X: np.ndarray) -> Woken | None:
+    """What follows if a column that was constant has other values in ``X``."""
+    asleep = np.flatnonzero(resolution == 0)
+    values, noise = model.means[model.weights.argmax(), asleep], _deviations(model, asleep)
+    X = np.vstack(
+        [values, np.where(np.abs(X[:, asleep] - values) > 1e-6 * noise, X[:, asleep], values)]
+    )
+    found = column_resolution(X)
+    if not found.any():
+        return None
+    woken = Woken(resolution.copy(), np.ones(len(resolution)), np.zeros(len(resolution)))
+    factors = np.where(found > 0, X.std(axis=0) / noise, 1.0)
+    woken.resolution[asleep], woken.factors[asleep] = found, factors
+    woken.shifts[asleep] = np.where(found > 0, X.mean(axis=0) - factors * values, 0.0)
+    return woken
+
+
+def _deviations(model: Gaussians, columns: np.ndarray) -> np.ndarray:
+    heaviest = model.weights.argmax(keepdims=True)
+    return np.sqrt([model.covariances(heaviest, column[None]).item() for column in columns])
+
+
 @dataclass(frozen=True)
 class Regulariser:
     setting: float | str  # reg_covar
     resolution: np.ndarray  # (d,), from column_resolution
-    rounding: float = 0.0  # the share of the rounding's variance that "auto" adds too
+    rounding: float = 0.0  # the share of the rounding's variance that "auto" takes as a floor
+
+    @property
+    def floor(self) -> np.ndarray:
+        """The least variance that the rows of a component are taken to have in each column."""
+        return self.rounding * isinstance(self.setting, str) * self.resolution**2 / 12
 
     def amount(self, weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """What to add to each column's variance, given those of the components."""
         if isinstance(self.setting, str):
-            rounding = self.rounding * self.resolution**2 / 12
-            return self._relative(weights, means, variances) + rounding
+            return self._relative(weights, means, variances)
         return np.full(len(self.resolution), float(self.setting))
 
     def _relative(
