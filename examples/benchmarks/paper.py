@@ -8,7 +8,8 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from common import Table, deep_model, photographs, protocol, streamed, timed, warm_up
+from bsds300 import evaluation_patches
+from common import Table, deep_model, photographs, streamed, timed, warm_up
 from PIL import Image
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, load
@@ -45,7 +46,7 @@ def by_size(train, test, out, ax, tops):
 
 
 def size(arguments, out, ax):
-    test = protocol(arguments.data).evaluation_patches()[:N_TEST]
+    test = evaluation_patches(arguments.data)[:N_TEST]
     by_size(photographs(arguments.data), test, out, ax, [1, 4, 16, 32])
 
 
@@ -87,7 +88,7 @@ def patches(arguments, out, ax):
 def assignment(arguments, out, ax):
     """From one start, for 20 seconds each."""
     images = photographs(arguments.data)
-    test = protocol(arguments.data).evaluation_patches()[:5000].astype(np.float32)
+    test = evaluation_patches(arguments.data)[:5000].astype(np.float32)
     X = sample_patches(images, 150_000, augment=True, random_state=0).astype(np.float32)
     table = Table("assignment", "iterations", "seconds", "test nats", path=out)
     for name, settings in {
@@ -109,7 +110,7 @@ def assignment(arguments, out, ax):
 
 def models(arguments, out, ax):
     """The draw of test patches alone moves a score by about 0.3 nats against a published one."""
-    images, test = photographs(arguments.data), protocol(arguments.data).evaluation_patches()
+    images, test = photographs(arguments.data), evaluation_patches(arguments.data)
     ours = {
         "GMM, 64": streamed(GaussianMixture(64), images, n_patches=4_000_000),
         "Student-t, 64": streamed(StudentMixture(64), images, n_patches=4_000_000),

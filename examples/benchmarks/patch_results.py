@@ -13,7 +13,8 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from common import Table, deep_model, photographs, protocol, split, streamed, timed, warm_up
+from bsds300 import draw, evaluation_patches
+from common import Table, deep_model, photographs, split, streamed, timed, warm_up
 from scipy.stats import ks_2samp, multivariate_normal
 
 from deepmix import DeepGaussianMixture, GaussianMixture, save
@@ -37,7 +38,7 @@ class Bench:
             self.X = np.vstack([sample_patches(image, 500, random_state=0) for image in others])
             self.owners = np.repeat(np.arange(len(others)), 500)
         else:
-            self.X = protocol(arguments.data).evaluation_patches()
+            self.X = evaluation_patches(arguments.data)
             self.owners = owners_of_test_patches(photographs(arguments.data, "test"))
         warm_up(self.images)
         self.table = Table("model", "parameters", "training, s", "nats", "standard error")
@@ -96,7 +97,7 @@ def sampler(data):
     """Both samplers should draw from one law."""
     folder = Path(data) / "bsds300" / "train"
     theirs, ours = (
-        protocol(data).draw(folder, 1000, 1),
+        draw(folder, 1000, 1),
         sample_patches(folder, 200_000, random_state=0),
     )
     gaussian = multivariate_normal(theirs.mean(axis=0), np.cov(theirs.T))
