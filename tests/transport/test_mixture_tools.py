@@ -178,7 +178,7 @@ def test_the_barycenter_of_gaussians_agrees_with_pot(gaussians):
 
 @given(seeds, st.sampled_from([0, 0.3, 1]))
 def test_two_mixtures_are_joined_by_a_geodesic(gaussians, seed, share):
-    p, q = gaussians(seed, 3), gaussians(seed + 1, 4)
+    p, q = gaussians(seed, 1 + seed % 3), gaussians(seed + 1, 1 + seed % 4)
     between, whole = mixture_barycenter([p, q], [1 - share, share]), compare_mixtures(p, q).distance
     assert compare_mixtures(p, between).distance == pytest.approx(share * whole, abs=1e-8)
     assert compare_mixtures(between, q).distance == pytest.approx((1 - share) * whole, abs=1e-8)

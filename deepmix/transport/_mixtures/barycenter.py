@@ -168,7 +168,7 @@ class _Barycenter:
         for part in row_slices(n, len(among) * d * d, 1 << 18):
             roots = np.concatenate([self.roots[m][members[part, c]] for c, m in enumerate(among)])
             size = len(roots) // len(among)
-            averaging = sparse.csr_array(sparse.kron(shares[None], sparse.eye_array(size)))
+            averaging = sparse.hstack([share * sparse.eye_array(size) for share in shares], "csr")
             centres.roots[part], costs[part] = _average_roots(roots[:size], roots, averaging, rough)
         return centres, costs + ((means - centres.means[:, None]) ** 2).sum(axis=2) @ shares
 
