@@ -1,10 +1,10 @@
 """Power and false alarms of drift tests, when one class of a real table shifts.
 
-    python examples/benchmarks/drift.py TABLES_FOLDER [--trials 40] [--shift 1]
+    python examples/benchmarks/drift.py TABLES_FOLDER [NAME ...] [--trials 30] [--shift 1]
 
-Each table is a CSV file whose last column is the class. A trial draws two batches of its rows, and
-either leaves them alone or shifts the largest class of the second in a random direction. Columns
-are standardised, and the shift is a length in those units. Every test has a level of 5%.
+Each table is NAME.csv, with at least 500 rows and the class in its last column. A trial draws two
+batches, and either leaves them alone or shifts the largest class of the second in a random
+direction. Columns are standardised, and the shift is a length in those units. Each test is at 5%.
 """
 
 import argparse
@@ -21,7 +21,6 @@ from sklearn.exceptions import ConvergenceWarning
 from deepmix import GaussianMixture
 from deepmix.transport import compare_mixtures, js_divergence
 
-TABLES = ["olive", "vehicle", "vowel", "wdbc", "satellite", "letter"]
 TESTS = ["MW2", "JS", "MMD", "KS"]
 BATCH, COMPONENTS, SHUFFLES = 250, 3, 19
 
@@ -66,19 +65,16 @@ def rates(path, n_trials, shift):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", type=Path)
-    parser.add_argument("--trials", type=int, default=40)
+    parser.add_argument("names", nargs="*", default=["olive", "vehicle", "vowel"])
+    parser.add_argument("--trials", type=int, default=30)
     parser.add_argument("--shift", type=float, default=1.0)
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)  # Each refit takes three steps on purpose.
+    print("Each cell is power / false alarms.\n")
     print("| table | class's share | " + " | ".join(TESTS) + " |\n" + "|---" * 6 + "|")
-    false_alarms = []
-    for name in TABLES:
+    for name in options.names:
         share, false, power = rates(options.tables / f"{name}.csv", options.trials, options.shift)
-        false_alarms.append(false)
-        print(
-            f"| {name} | {share:.0%} | " + " | ".join(f"{rate:.0%}" for rate in power) + " |",
-            flush=True,
+        cells = " | ".join(
+            f"{hit:.0%} / {miss:.0%}" for hit, miss in zip(power, false, strict=True)
         )
-    print(
-        "| false alarms | | " + " | ".join(f"{r:.1%}" for r in np.mean(false_alarms, axis=0)) + " |"
-    )
+        print(f"| {name} | {share:.0%} | {cells} |", flush=True)

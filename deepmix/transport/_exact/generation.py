@@ -74,8 +74,24 @@ def _solve_small(a: Floats, b: Floats, cost: Floats, mass: float) -> Solution | 
     count, n_pivots = unless_compiled(small.solve, cost.size)(
         np.concatenate((a, b)), read_only(cost), np.float64(mass), rows, columns, amounts, duals
     )
-    shipments = Shipments(rows[:count], columns[:count], amounts[:count])
-    return Solution(shipments, duals[:n], duals[n:], n_pivots) if count else None
+    if count:
+        shipments = Shipments(rows[:count], columns[:count], amounts[:count])
+        return Solution(shipments, duals[:n], duals[n:], n_pivots)
+    return None if a.all() and b.all() else _solve_small_with_gaps(a, b, cost, mass)
+
+
+def _solve_small_with_gaps(a: Floats, b: Floats, cost: Floats, mass: float) -> Solution | None:
+    """Solve for the bins that have weight, and give the empty ones the largest potentials."""
+    rows, columns = a.nonzero()[0], b.nonzero()[0]
+    used = cost[:, columns]
+    if not cost.max() < 1e280 or not (part := _solve_small(a[rows], b[columns], used[rows], mass)):
+        return None
+    f = (used - part.g).min(axis=1)
+    f[rows] = part.f
+    g = (cost - f[:, None]).min(axis=0)
+    g[columns] = part.g
+    i, j, amounts = part.shipments
+    return Solution(Shipments(rows[i], columns[j], amounts), f, g, part.n_pivots)
 
 
 class _Problem:
