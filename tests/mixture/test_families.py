@@ -128,9 +128,9 @@ def test_synonyms(overlapping, family, word):
     + [(StudentMixture, name) for name in ["tied_spherical", "VEI", "EVE", "VEV"]],
 )
 class TestEachType:
-    def test_weights_equal_repeated_rows(self, overlapping, estimator, name):
-        X, weights = overlapping(300, 3, 2), np.random.default_rng(0).integers(4, size=300)
-        a = estimator(2, covariance_type=name, warm_start=True, tol=0.01, random_state=0).fit(X)
+    def test_weights_equal_repeated_rows(self, clusters, estimator, name):
+        X, weights = clusters[0][:300], np.random.default_rng(0).integers(4, size=300)
+        a = estimator(3, covariance_type=name, warm_start=True, tol=0.01, random_state=0).fit(X)
         b = pickle.loads(pickle.dumps(a))
         a.fit(X, sample_weight=weights), b.fit(np.repeat(X, weights, axis=0))
         assert_allclose(a.score_samples(X), b.score_samples(X), atol=1e-6)

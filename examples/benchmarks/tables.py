@@ -1,0 +1,202 @@
+"""The search, the classifier and the outlier detector on real tables, beside their peers; and the
+cost of the factor and Bayesian mixtures.
+
+    python examples/benchmarks/tables.py DATA PART [TABLE ...]
+
+DATA/tables holds CSV files whose last column is the class. Every part runs on one thread, and its
+times are CPU times. The part "mclust" needs R with the package mclust.
+"""
+
+import argparse
+import subprocess
+import time
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import Table, clustered
+from sklearn import mixture
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.ensemble import IsolationForest
+from sklearn.metrics import adjusted_rand_score, log_loss, roc_auc_score
+from sklearn.model_selection import StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+import deepmix
+
+SMALL = ["iris", "wine13", "banknote", "thyroid", "glass", "wdbc", "olive", "vehicle", "vowel"]
+LARGE = ["digits", "satellite", "letter", "shuttle"]
+
+# Past 20 columns, EVE and VVE take mclust minutes, and are left out of its search but not of ours.
+MCLUST = """
+suppressMessages(library(mclust))
+table <- read.csv(commandArgs(TRUE)[1])
+X <- as.matrix(table[, -ncol(table)]); y <- table[, ncol(table)]; k <- length(unique(y))
+names <- setdiff(mclust.options("emModelNames"), if (ncol(X) > 20) c("EVE", "VVE"))
+spent <- system.time(all <- mclustBIC(X, 1:max(9, k + 1), names, verbose = FALSE))
+told <- summary(all, X, G = k); free <- summary(all, X)
+cat(adjustedRandIndex(y, told$classification), adjustedRandIndex(y, free$classification),
+    spent[["user.self"]] + spent[["sys.self"]])
+"""
+
+
+def read(path):
+    frame = pd.read_csv(path)
+    return frame.iloc[:, :-1].to_numpy(float), np.unique(frame.iloc[:, -1], return_inverse=True)[1]
+
+
+def spent(function, *args):
+    began = time.process_time()
+    result = function(*args)
+    return time.process_time() - began, result
+
+
+def report(header, rows, total=None):
+    """Print ``(name, numbers, *text)`` rows and their mean. The columns in ``total`` are summed."""
+    table, numbers = Table("table", *header), []
+    for name, values, *text in rows:
+        numbers.append(values)
+        table.add(name, *(f"{value:.3f}" for value in values), *text)
+    means = np.mean(numbers, axis=0)
+    means[total or []] *= len(numbers)
+    table.add("all", *(f"{value:.3f}" for value in means), *[""] * (len(header) - len(means)))
+
+
+def choice(search):
+    return f"{search.results_['model'][search.results_['rank'].argmin()]}, {search.n_components_}"
+
+
+def searched(path, seeds):
+    """Mean ARI when told the number of classes and when not, the latter's time, and the choices."""
+    X, y = read(path)
+    k, runs = int(y.max()) + 1, []
+    for seed in reversed(range(seeds)):
+        told = deepmix.MixtureSearch(k, random_state=seed).fit(X)
+        free = deepmix.MixtureSearch(range(1, max(9, k + 1) + 1), random_state=seed)
+        seconds = spent(free.fit, X)[0]
+        runs.append([*(adjusted_rand_score(y, m.predict(X)) for m in (told, free)), seconds])
+    return list(np.mean(runs, axis=0)), choice(told), choice(free)
+
+
+def warm_up(paths):
+    for path in paths:
+        deepmix.MixtureSearch(3, random_state=0).fit(read(path)[0])
+
+
+def search(paths):
+    warm_up(paths[-3:])
+    rows = ((path.stem, *searched(path, seeds=3)) for path in paths)
+    report(["ARI, told", "ARI, not told", "seconds", "told", "not told"], rows, total=[2])
+
+
+def mclust(paths):
+    def row(path):
+        command = ["Rscript", "-e", MCLUST.strip(), str(path)]
+        theirs = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+        return path.stem, [*searched(path, seeds=1)[0], *map(float, theirs)]
+
+    warm_up(paths[-3:])
+    names = ["ARI, told", "ARI, not told", "seconds"]
+    report([*names, *(f"mclust: {name}" for name in names)], map(row, paths), total=[2, 5])
+
+
+def told(paths):
+    def row(path):
+        X, y = read(path)
+        flat = deepmix.GaussianMixture(int(y.max()) + 1, random_state=0).fit(X)
+        seconds, found = spent(deepmix.MixtureSearch(flat.n_components, random_state=0).fit, X)
+        scores = [adjusted_rand_score(y, model.predict(X)) for model in (found, flat)]
+        return path.stem, [*scores, seconds], choice(found)
+
+    report(["ARI", "GaussianMixture", "seconds", "choice"], map(row, paths))
+
+
+def classifier(paths):
+    """Five stratified folds; of a table of over 1,000 rows, only the first."""
+
+    def row(path):
+        (X, y), runs = read(path), []
+        folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))
+        for train, test in folds[: 5 if len(X) <= 1000 else 1]:
+            seconds, ours = spent(deepmix.MixtureClassifier(random_state=0).fit, X[train], y[train])
+            # Without a little shrinkage, QDA refuses a class whose covariance is singular.
+            quadratic = QuadraticDiscriminantAnalysis(solver="eigen", shrinkage=1e-3, tol=0)
+            peers = LinearDiscriminantAnalysis(), make_pipeline(StandardScaler(), quadratic)
+            models = [ours, *(peer.fit(X[train], y[train]) for peer in peers)]
+            losses = [
+                log_loss(y[test], m.predict_proba(X[test]), labels=m.classes_) for m in models
+            ]
+            runs.append([*(m.score(X[test], y[test]) for m in models), *losses, seconds])
+        return path.stem, np.mean(runs, axis=0)
+
+    warnings.filterwarnings("ignore", "Variables are collinear")
+    report(["accuracy", "LDA", "QDA", "log loss", "LDA", "QDA", "seconds"], map(row, paths))
+
+
+def outliers(paths):
+    """Train on half of the commonest class, at most 10,000 rows, and test on all other rows."""
+
+    def row(path):
+        X, y = read(path)
+        usual = y == np.bincount(y).argmax()
+        train = np.random.default_rng(0).permutation(np.flatnonzero(usual))
+        train = train[: min(len(train) // 2, 10_000)]
+        rows, usual = np.delete(X, train, axis=0), np.delete(usual, train)
+        models = deepmix.MixtureOutlierDetector(random_state=0), IsolationForest(random_state=0)
+        margins = [model.fit(X[train]).decision_function(rows) for model in models]
+        areas = [roc_auc_score(usual, margin) for margin in margins]
+        return path.stem, areas + [
+            (m[part] < 0).mean() for part in (usual, ~usual) for m in margins
+        ]
+
+    report(["AUROC", "forest", "false alarms", "forest", "found", "forest"], map(row, paths))
+
+
+def factor(paths):
+    table = Table("columns", "seconds", "iterations", "peak MB, beside the rows", "ARI")
+    rng, labels = np.random.default_rng(0), np.arange(1000) % 4
+    for d in [2500, 2500, 5000, 10_000]:  # The first loads the kernels.
+        X = rng.standard_normal((1000, d))
+        for label in range(4):
+            X[labels == label] += rng.normal(size=(250, 5)) @ rng.normal(size=(5, d)) / 2
+            X[labels == label] += rng.normal(size=d)
+        tracemalloc.start()
+        seconds, model = spent(deepmix.FactorMixture(4, 5, random_state=0).fit, X)
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        score = adjusted_rand_score(labels, model.predict(X))
+        table.add(d, f"{seconds:.1f}", model.n_iter_, f"{peak:.0f}", f"{score:.2f}")
+
+
+def bayesian(paths):
+    """Three more iterations of a warm fit, from the same start."""
+    table = Table("components", "seconds an iteration", "scikit-learn", "ratio", "gap in the bound")
+    for k in [8, 32]:
+        X, results = clustered(100_000, 63, k), []
+        for cls in (deepmix.BayesianGaussianMixture, mixture.BayesianGaussianMixture):
+            model = cls(n_components=k, max_iter=2, tol=0, warm_start=True, random_state=0)
+            model.fit(X[:10_000]).set_params(max_iter=3)
+            results.append((spent(model.fit, X)[0] / 3, model.lower_bound_))
+        (ours, a), (theirs, b) = results
+        table.add(
+            k, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", f"{abs(a / b - 1):.0e}"
+        )
+
+
+PARTS = {search: SMALL, mclust: SMALL, told: LARGE, classifier: SMALL + LARGE}
+PARTS |= {outliers: SMALL + LARGE, factor: [], bayesian: []}
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in PARTS}
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n\n")[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("tables", nargs="*")
+    args = parser.parse_args()
+    part = parts[args.part]
+    with threadpool_limits(1):
+        part([args.data / "tables" / f"{name}.csv" for name in args.tables or PARTS[part]])
