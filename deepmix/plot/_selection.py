@@ -1,5 +1,6 @@
 """The course of a search, and the clusters that it found."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ _LABELS = {
 _MARKERS = "osD^vP*X<>"
 _SHOWN_COLUMNS, _MAX_COLUMNS = 4, 10
 _MAX_POINTS = 5000
+_LABEL_WIDTH = 14
 _SURE = 0.9  # A row whose likeliest label has a lower probability is ringed.
 
 
@@ -56,17 +58,18 @@ def criterion(search: Any, *, n_models: int = 8, ax: Axes | None = None) -> Axes
     names, sizes, values = results["model"], results["n_components"], results[name]
     sound = np.isin(results["status"], ["converged", "stopped"])
     order = [i for i in np.argsort(results["rank"]) if sound[i]]
-    ax, named = axes_or_new(ax), []
+    ax, named, all_sizes = axes_or_new(ax), [], np.unique(sizes)
     for place, model in enumerate(dict.fromkeys(names[order])):
         rows = np.flatnonzero(sound & (names == model))
-        rows = rows[np.argsort(sizes[rows])]
+        heights = np.full(len(all_sizes), np.nan)  # A line breaks at a size that it skipped.
+        heights[np.searchsorted(all_sizes, sizes[rows])] = values[rows]
         if place >= n_models:
-            ax.plot(sizes[rows], values[rows], color="0.85", lw=0.8, marker=".", ms=3, zorder=1)
+            ax.plot(all_sizes, heights, color="0.85", lw=0.8, marker=".", ms=3, zorder=1)
             continue
         colour, marker = f"C{place % 10}", _MARKERS[place % len(_MARKERS)]
         done = rows[results["status"][rows] == "converged"]
         style: Any = {"color": colour, "marker": marker, "ms": 5, "zorder": 3 - place / n_models}
-        ax.plot(sizes[rows], values[rows], mfc="white", lw=1.2, label=model, **style)
+        ax.plot(all_sizes, heights, mfc="white", lw=1.2, label=textwrap.fill(model, 40), **style)
         ax.plot(sizes[done], values[done], ls="", **style)
         named += list(values[rows])
     ax.scatter(sizes[order[0]], values[order[0]], s=220, fc="none", ec="black", zorder=4)
@@ -109,6 +112,7 @@ def pairs(
     labels, doubts = posteriors.argmax(axis=1), 1 - posteriors.max(axis=1)
     names = list(gaussians.names) or [f"column {i}" for i in range(rows.shape[1])]
     chosen = _telling(rows, labels) if columns is None else _find(columns, names)
+    names = [textwrap.fill(name, _LABEL_WIDTH) for name in names]
     if fig is None:
         from matplotlib import pyplot
 

@@ -7,7 +7,6 @@ comes after EM, so one fit serves every amount. Held-out labels choose the amoun
 
 import copy
 import math
-import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import count
@@ -15,16 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
 
 from deepmix.mixture import FactorMixture, GaussianMixture
-from deepmix.mixture.internal import mixture_of
+from deepmix.mixture.internal import Start, Table, Trial, mixture_of
+from deepmix.selection._starts import Starts
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 3000  # rows, past which no more folds are used
 _MAX_FULL = 128  # columns, past which the components are factor analysers
 _FACTORS = (1, 4, 16)
 _ROWS_EACH = 12  # the least for a component
+_TOL = 0.02  # nats a row. Further iterations change few labels.
 _CHOICES = {
     "pooling": (0.0, 0.25, 1.0, 4.0, 16.0, 1e9),
     "diagonal": (0.001, 0.03, 0.1, 0.3, 0.7),
@@ -120,10 +120,10 @@ def _fit(table: Labelled, level: int, seed: int) -> Fitted:
             X = np.where(unseen, _borrowed(table.X, len(X), seed), X)
         if len(X) == 1:
             X, weights = np.repeat(X, 2, axis=0), np.repeat(weights / 2, 2)
-        model = FactorMixture(k, q) if q else GaussianMixture(k)
-        with warnings.catch_warnings():  # Smoothing mends a collapse, and an early stop is no harm.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            model.set_params(tol=0.01, random_state=seed).fit(X, sample_weight=weights)
+        model = (FactorMixture(k, q) if q else GaussianMixture(k)).set_params(tol=_TOL)
+        rows = Table(model, X, weights, k, seed)
+        shares = Starts(rows).k_means(k, softened=False) if k > 1 else np.ones((1, len(rows.X)))
+        Trial(model, Start(rows, shares), rounded=True).advance(model.max_iter)
         mixtures.append(model)
     return Fitted(mixtures, np.bincount(table.codes, table.weights))
 

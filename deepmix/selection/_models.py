@@ -17,7 +17,7 @@ _TIED = ("EEE", "VEE")
 _ONE_ROTATION = ("EVE", "VVE")
 _FREE = ("EEV", "VEV", "EVV", "VVV")
 _FAMILIES = _DIAGONAL + _TIED + _ONE_ROTATION + _FREE
-_MAX_ROTATED, _MAX_FULL = 40, 128  # columns, past which those families take too long
+_MAX_ROTATED, _MAX_FULL = 20, 128  # columns, past which those families take too long
 _FACTORS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _DEEP_ROWS = 2000  # below which depth is not tried
 

@@ -31,7 +31,7 @@ import deepmix
 SMALL = ["iris", "wine13", "banknote", "thyroid", "glass", "wdbc", "olive", "vehicle", "vowel"]
 LARGE = ["digits", "satellite", "letter", "shuttle"]
 
-# Past 20 columns, EVE and VVE take mclust minutes, and are left out of its search but not of ours.
+# Past 20 columns, EVE and VVE take mclust minutes. Both searches leave them out.
 MCLUST = """
 suppressMessages(library(mclust))
 table <- read.csv(commandArgs(TRUE)[1])
@@ -159,7 +159,7 @@ def outliers(paths):
 def factor(paths):
     table = Table("columns", "seconds", "iterations", "peak MB, beside the rows", "ARI")
     rng, labels = np.random.default_rng(0), np.arange(1000) % 4
-    for d in [2500, 2500, 5000, 10_000]:  # The first loads the kernels.
+    for d in [200, 2500, 5000, 10_000]:  # The first also loads the kernels.
         X = rng.standard_normal((1000, d))
         for label in range(4):
             X[labels == label] += rng.normal(size=(250, 5)) @ rng.normal(size=(5, d)) / 2
@@ -173,14 +173,15 @@ def factor(paths):
 
 
 def bayesian(paths):
-    """Three more iterations of a warm fit, from the same start."""
+    """From the same start, a warm fit of three iterations less one of a single iteration."""
     table = Table("components", "seconds an iteration", "scikit-learn", "ratio", "gap in the bound")
-    for k in [8, 32]:
+    for k in [16]:
         X, results = clustered(100_000, 63, k), []
         for cls in (deepmix.BayesianGaussianMixture, mixture.BayesianGaussianMixture):
             model = cls(n_components=k, max_iter=2, tol=0, warm_start=True, random_state=0)
-            model.fit(X[:10_000]).set_params(max_iter=3)
-            results.append((spent(model.fit, X)[0] / 3, model.lower_bound_))
+            model.fit(X[:10_000])
+            short, long = (spent(model.set_params(max_iter=n).fit, X)[0] for n in (1, 3))
+            results.append(((long - short) / 2, model.lower_bound_))
         (ours, a), (theirs, b) = results
         table.add(
             k, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", f"{abs(a / b - 1):.0e}"

@@ -195,7 +195,8 @@ class TestPlots:
         results, ax = iris[1].results_, plot.criterion(iris[1], n_models=3)
         names = [text.get_text() for text in ax.get_legend().get_texts()]
         assert len(names) == 3 and names[0] == "VEV"
-        assert_array_equal(ax.lines[0].get_ydata(), results["bic"][results["model"] == "VEV"])
+        heights = ax.lines[0].get_ydata()
+        assert_array_equal(heights[~np.isnan(heights)], results["bic"][results["model"] == "VEV"])
         assert_allclose(ax.collections[0].get_offsets(), [[2, results["bic"].min()]])
         with pytest.raises(ValueError, match="Give a MixtureSearch"):
             plot.criterion(iris[1].best_estimator_)
@@ -205,7 +206,7 @@ class TestPlots:
         model = GaussianMixture(3, random_state=0).fit(frame)
         grid = plot.pairs(model, frame, columns=["petal width (cm)", 0])
         unsure = frame[model.predict_proba(frame).max(axis=1) < 0.9].to_numpy()
-        assert len(unsure) and grid[1, 0].get_xlabel() == "petal width (cm)"
+        assert len(unsure) and grid[1, 0].get_xlabel() == "petal width\n(cm)"
         assert_array_equal(grid[1, 0].collections[1].get_offsets(), unsure[:, [3, 0]])
         with pytest.raises(ValueError, match="different columns"):
             plot.pairs(model, frame, columns=[0, -4])

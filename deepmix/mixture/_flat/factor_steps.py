@@ -13,13 +13,15 @@ from deepmix.mixture._flat.e_step import GaussianJob
 from deepmix.mixture._flat.factors import FactorJob, Factors, FactorStatistics
 from deepmix.mixture._flat.start import Starter
 from deepmix.mixture._flat.steps import Given, has_rows
-from deepmix.mixture._parts.components import Components
+from deepmix.mixture._parts.components import Components, free_type
 from deepmix.mixture._parts.covariance import SINGULAR, Spherical
-from deepmix.mixture._parts.partition import without_gaps
+from deepmix.mixture._parts.mending import best_partition
+from deepmix.mixture._parts.partition import k_means, standardise
 from deepmix.mixture._parts.prior import CovariancePrior
-from deepmix.mixture._parts.regularise import Regulariser
+from deepmix.mixture._parts.regularise import Regulariser, column_resolution
 
 _SPARE_AXES, _POWER_STEPS = 8, 3  # of the randomised search for principal axes
+_MAX_AXES = 32  # in which a wide table is partitioned
 _LEAST_SHARE = 0.02  # of a variance, that a start leaves to the noise or gives to a factor
 
 
@@ -38,10 +40,38 @@ class FactorSteps(Steps[Factors]):
     weight_seen: float  # of a stream, among all of whose rows the prior counts once
 
     def start(self) -> Factors:
-        plain = self.starter.start(Given())
-        X, weights = without_gaps(self.starter.sample, k := len(plain.weights))
-        labels = GaussianJob(plain, False, "labels")(Block(X, None, True, None))
-        return self._around(plain, X, (labels == np.arange(k)[:, None]) * weights)
+        starter, (X, weights) = self.starter, self.starter.filled
+        if starter.method != "auto":
+            plain = starter.start(Given())
+            labels = GaussianJob(plain, False, "labels")(Block(X, None, True, None))
+            return self._from_labels(plain, labels)
+        wide = starter.k > 1 and X.shape[1] > 2 * _MAX_AXES
+        partitions = self._wide_partitions() if wide else [starter.partition()]
+        starts = [self._from_labels(starter.from_labels(labels), labels) for labels in partitions]
+        if len(starts) == 1:
+            return starts[0]
+        sample = Rows(X, weights)
+        return max(
+            starts,
+            key=lambda s: sample.total(partial(FactorJob, s, "statistics"))[0].log_likelihood,
+        )
+
+    def _wide_partitions(self) -> list[np.ndarray]:
+        """Among the principal components, more partitions can be tried for less."""
+        (X, weights), k, rng = self.starter.filled, self.starter.k, self.starter.rng
+        centre, scale = standardise(X, weights)
+        Z = (X - centre) / scale
+        axes = _principal_loadings(Z, weights, min(_MAX_AXES, k * (self.n_factors + 1)), rng)
+        Z, generator = (
+            Z @ (axes / np.linalg.norm(axes, axis=0)),
+            np.random.default_rng(rng.randint(2**31)),
+        )
+        own = best_partition(Z, weights, k, column_resolution(Z), free_type(False), generator)
+        return [own, k_means(Z, weights, k, generator)]
+
+    def _from_labels(self, plain: Components, labels: np.ndarray) -> Factors:
+        X, weights = self.starter.filled
+        return self._around(plain, X, (labels == np.arange(self.starter.k)[:, None]) * weights)
 
     def _around(self, plain: Components, X: np.ndarray, shares: np.ndarray) -> Factors:
         """The principal axes of each part of the rows, which ``shares (k, n)`` divides."""
