@@ -42,6 +42,11 @@ class Gaussians:
         """From covariances ``(k, d, d)``, or their diagonals ``(k, d)``."""
         return cls(weights, means, partial(_select, covariances), covariances.ndim == 2, **rest)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """``covariances`` may be a local function, so a pickle holds its values."""
+        values = self.covariances(slice(None), slice(None))
+        return vars(self) | {"covariances": partial(_select, values)}
+
     @property
     def n_features(self) -> int:
         return int(self.means.shape[1])

@@ -1,5 +1,6 @@
 """Divergences, maps, barycentres and merging."""
 
+import pickle
 from itertools import product
 
 import numpy as np
@@ -110,6 +111,7 @@ def test_every_tool_reads_a_deep_model_as_its_flat_twin(layered):
     with np.errstate(over="ignore"):  # POT's ratios of densities
         expected = ot.gmm.gmm_ot_apply_map(X, *arrays(flat_p, flat_q), plan=deep.plan)
     assert_allclose(deep.transform(X), expected, atol=1e-6)
+    assert np.array_equal(pickle.loads(pickle.dumps(deep)).transform(X), deep.transform(X))
     assert kl_divergence(p, flat_p, n_samples=200).value == pytest.approx(0, abs=1e-9)
     assert_allclose(reduce_mixture(p, 3).means_, reduce_mixture(flat_p, 3).means_, atol=1e-9)
     assert objective(mixture_barycenter([p, q]), [p], [1]) == pytest.approx(deep.distance**2 / 4)
