@@ -1,20 +1,19 @@
 """How well `DefectDetector` finds real defects, how often it cries wolf, and how long it takes.
 
 FOLDER holds one folder for each surface, laid out as in MVTec AD: train/good, test/good,
-test/KIND and ground_truth/KIND/NAME_mask.png.
+test/KIND and ground_truth/KIND/NAME_mask.png. The times in ms are for a megapixel.
 """
 
 import argparse
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from deepmix.patches import DefectDetector, PatchDensity, read_image
+from deepmix.patches import DefectDetector, read_image
 
-PIXEL_STEP = 7  # The pixel AUROC takes one pixel in so many.
+PIXEL_STEP = 23  # The pixel AUROC takes one pixel in so many.
 
 
 def read(folder):
@@ -45,14 +44,21 @@ def standard_error(flawed, scores):
     return np.std([np.mean(b[:, None] > s) for s, b in draws])
 
 
-def accuracy(folder, seed, exposures):
+def timed(job, *arguments):
+    began = time.perf_counter()
+    return job(*arguments), time.perf_counter() - began
+
+
+def measure(folder, seed, exposures):
     train, test, truths, flawed = read(folder)
-    detector = DefectDetector(false_alarm_rate=0.1, random_state=seed).fit(train)
-    peaks, pixels = [], []
+    detector, fit_time = timed(DefectDetector(false_alarm_rate=0.1, random_state=seed).fit, train)
+    peaks, pixels, map_time = [], [], 0
     for image in test:
-        values = detector.anomaly_map(image)
+        values, seconds = timed(detector.anomaly_map, image)
         peaks.append(values.max())
         pixels.append(values.ravel()[::PIXEL_STEP].copy())
+        map_time += seconds
+    megapixels = sum(truth.size for truth in truths) / 1e6
     scores, truth = np.array(peaks), np.concatenate([t.ravel()[::PIXEL_STEP] for t in truths])
     alarms = scores > detector.threshold_
     row = {
@@ -63,25 +69,15 @@ def accuracy(folder, seed, exposures):
         "alarms": np.sum(alarms[~flawed]),
         "flawed": np.sum(flawed),
         "found": np.sum(alarms[flawed]),
+        "fit s": fit_time,
+        "map ms": 1000 * map_time / megapixels,
     }
     for gain in exposures:
-        row[f"x{gain}"] = 100 * roc_auc_score(flawed, detector.anomaly_scores(exposed(test, gain)))
-    return row
-
-
-def speed(folder):
-    train, test, *_ = read(folder)
-    detector, began = DefectDetector(random_state=0), time.perf_counter()
-    with warnings.catch_warnings(action="ignore"):  # These sets are too small for the default rate.
-        detector.fit(train)
-    row = {"fit s": time.perf_counter() - began}
-    for name, job in [
-        ("ms/Mpx", lambda: detector.anomaly_scores(test)),
-        ("maps", lambda: [detector.anomaly_map(image).max() for image in test]),
-    ]:
-        began = time.perf_counter()
-        job()
-        row[name] = 1e9 * (time.perf_counter() - began) / sum(i.shape[0] * i.shape[1] for i in test)
+        scores, seconds = timed(detector.anomaly_scores, exposed(test, gain))
+        row |= {
+            "score ms": 1000 * seconds / megapixels,
+            f"x{gain}": 100 * roc_auc_score(flawed, scores),
+        }
     return row
 
 
@@ -90,21 +86,15 @@ def main():
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--exposures", type=float, nargs="*", default=[0.8, 1.25])
-    parser.add_argument("--speed", action="store_true", help="time it instead")
     options = parser.parse_args()
     rows, folders = [], sorted(path.parents[1] for path in options.folder.glob("*/train/good"))
     for folder in folders:
-        row = speed(folder) if options.speed else accuracy(folder, options.seed, options.exposures)
+        row = measure(folder, options.seed, options.exposures)
         if not rows:
             print(" " * 12 + "".join(f"{name:>9}" for name in row))
         rows.append(list(row.values()))
         print(f"{folder.name:12}" + "".join(f"{value:9.1f}" for value in rows[-1]), flush=True)
     print(f"{'mean':12}" + "".join(f"{value:9.1f}" for value in np.mean(rows, axis=0)))
-    if options.speed:
-        PatchDensity(max_time=0.1).fit(folders[0] / "train/good")  # It compiles.
-        began = time.perf_counter()
-        PatchDensity(max_time=15).fit(folders[0] / "train/good")
-        print(f"PatchDensity(max_time=15): {time.perf_counter() - began:.1f} s")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def test_a_scratch_one_pixel_wide(detector, scratched):
 def test_other_defects(kind, detector):
     image, spot = texture(99), np.s_[36:60, 60:84]
     if kind == "at the corner":
-        image[-2:, -2:] = 1
+        image[-2:, -2:] = 0
         return assert_found(detector, image, 95, 127)
     if kind == "small blank":
         image[42:54, 66:78] = 0.5
@@ -109,6 +109,7 @@ def test_a_bright_surface_may_clip():
     detector = fitted(bright)
     image = bright(99, 1.2)
     assert detector.anomaly_scores(image) < 1.3 * detector.threshold_
+    assert_allclose(detector.anomaly_map(0.8 * image), detector.anomaly_map(image), atol=0.01)
     image[40, 50:90] -= 0.4
     assert_found(detector, image, 40, 70)
 

@@ -1,5 +1,6 @@
 """The part of a picture that is inspected, in log brightness, at every power of two."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +16,7 @@ from deepmix.patches._images import LUMA, Picture
 CELL = 4  # pixels a side, of the grid on which scores are added up
 MIN_SIDE = 16
 _DARK = 0.08  # of the mean brightness. Added before the log, it keeps dark noise from swelling.
-_GLARE = 0.97  # of white. A cell brighter than this is mostly clipped.
+_GLARE = 0.85  # of the way from the mean to the brightest. A cell past it may be clipped.
 _CLIPPED = 0.01  # the share of pixels below which clipping is not worth learning
 
 
@@ -44,7 +45,7 @@ class Surface:
             self.inside = [share == 1 for share in _pyramid(inside.astype(np.float32, order="C"))]
         self.cells = self.within(2)
         self.picture = picture
-        self.glare = float(self._log(np.array([_GLARE * picture.white], np.float32))[0])
+        self.glare = _GLARE * float(self.grey[0].max()) + (1 - _GLARE) * math.log1p(_DARK)
 
     def check_seen(self, seen: bool) -> None:
         """Refuse a mask so ragged that no view fits in it."""
@@ -59,7 +60,7 @@ class Surface:
         if (clipped if inside is None else clipped[inside]).mean() < _CLIPPED:
             return None
         pixels = np.minimum(self.pixels, ceiling)
-        return Surface(replace(self.picture, pixels=pixels, white=float(ceiling)), inside)
+        return Surface(replace(self.picture, pixels=pixels), inside)
 
     def within(self, level: int) -> np.ndarray:
         """Which pixels of a level are inside."""

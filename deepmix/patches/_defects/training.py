@@ -2,12 +2,14 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
 from deepmix._threads import count_threads, thread_map
@@ -129,8 +131,12 @@ class Training:
             raise ValueError("The pictures are too small to learn from. Give more, or larger ones.")
         fitted = thread_map(lambda job: job[1].fit(job[2]), jobs, self.n_jobs)
         folds: dict[str, list[GaussianMixture]] = {}
-        for (name, *_), density in zip(jobs, self._bar(fitted, len(jobs), "fitting"), strict=True):
-            folds.setdefault(name, []).append(density)
+        with warnings.catch_warnings():
+            # A component for a rare or flat patch rests on the floor, which is there for that.
+            # The held-out baseline measures the result, and the advice is not for a user to take.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            for job, density in zip(jobs, self._bar(fitted, len(jobs), "fitting"), strict=True):
+                folds.setdefault(job[0], []).append(density)
         return folds
 
     def _read(
