@@ -32,6 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> int:
     from deepmix._cli._report import Report, describe
+    from deepmix._threads import thread_map
     from deepmix.patches import DefectDetector
     from deepmix.patches.internal import Picture, read_mask, regions
 
@@ -42,15 +43,23 @@ def main(options: Namespace) -> int:
     if page:
         options.report.mkdir(parents=True, exist_ok=True)
         check_outputs([options.model, *paths], [options.report / "index.html"])
-    results, errors = [], []
-    for path in tqdm(paths, unit="image", delay=1.0, disable=options.quiet):
+    detector.set_params(n_jobs=1 if len(paths) > 1 else None)  # Whole pictures share cores best.
+
+    def look(path: Any) -> Any:
         try:
             picture = Picture.of(path)
-            values = detector.anomaly_map(picture, mask)
+            return picture, detector.anomaly_map(picture, mask)
         except (ValueError, OSError) as error:
+            return error
+
+    results, errors = [], []
+    bar = tqdm(paths, unit="image", delay=1.0, disable=options.quiet)
+    for path, seen in zip(bar, thread_map(look, paths, None), strict=True):
+        if isinstance(seen, Exception):
             with tqdm.external_write_mode(sys.stderr):
-                errors.append(report(error))
+                errors.append(report(seen))
             continue
+        picture, values = seen
         score = float(values.max())
         verdict = "sound" if score <= threshold else "defective"
         result = {"image": str(path), "score": score, "verdict": verdict, "label": labels.get(path)}
