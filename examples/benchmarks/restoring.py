@@ -57,18 +57,19 @@ def colour(data, prior):
 
 
 def unknown(data, prior):
-    table, truths = Table("Sigma", "Given", "Estimated"), pictures(data, "BSD68")[::6]
+    table, truths = Table("Sigma", "Given", "Estimated"), pictures(data, "BSD68")[::17]
     for sigma in (15, 25, 50):
         table.add(sigma, *(f"{denoised(truths, sigma, prior, told):.3f}" for told in (True, False)))
 
 
 def inpainting(data, prior):
-    table, truths = Table("Set12, 70% missing", "dB"), pictures(data, "Set12")
+    table, truths = Table("Set12, 70% missing", "dB", "Seconds"), pictures(data, "Set12")
     masks = [np.random.default_rng(i).random(x.shape) < 0.7 for i, x in enumerate(truths)]
     holed = [np.where(mask, 0, truth) for mask, truth in zip(masks, truths, strict=True)]
     jobs = {"inpaint": partial(inpaint, prior=prior), "biharmonic": restoration.inpaint_biharmonic}
     for name, job in jobs.items():
-        table.add(name, f"{psnr(map(job, holed, masks), truths):.2f}")
+        seconds, results = timed(partial(list, map(job, holed, masks)))
+        table.add(name, f"{psnr(results, truths):.2f}", f"{seconds:.1f}")
 
 
 def deblurring(data, prior):
@@ -77,18 +78,21 @@ def deblurring(data, prior):
     def border(errors):
         return errors[np.pad(np.zeros(np.subtract(errors.shape, 16), bool), 8, constant_values=1)]
 
-    table, truths = Table("Set12", "Method", "dB", "Outer 8 pixels"), pictures(data, "Set12")
+    table = Table("Set12", "Method", "dB", "Outer 8 pixels", "Seconds")
+    truths = pictures(data, "Set12")
     for name, kernel in KERNELS.items():
         blurred = with_noise([convolve(truth, kernel, mode="wrap") for truth in truths], 0.01)
 
         def wiener(balance, kernel=kernel, blurred=blurred):
             return [restoration.wiener(image, kernel, balance) for image in blurred]
 
-        best = max(np.geomspace(1e-3, 0.1, 15), key=lambda value: psnr(wiener(value), truths))
-        ours = [deblur(image, kernel, 0.01, prior=prior) for image in blurred]
-        for method, results in [("deblur", ours), (f"wiener at {best:.2g}", wiener(best))]:
+        best = max(np.geomspace(2e-3, 0.1, 12), key=lambda value: psnr(wiener(value), truths))
+        ours = map(partial(deblur, kernel=kernel, sigma=0.01, prior=prior), blurred)
+        jobs = {"deblur": partial(list, ours), f"wiener at {best:.2g}": partial(wiener, best)}
+        for method, job in jobs.items():
+            seconds, results = timed(job)
             scores = psnr(results, truths), psnr(results, truths, border)
-            table.add(name, method, *(f"{score:.2f}" for score in scores))
+            table.add(name, method, *(f"{score:.2f}" for score in scores), f"{seconds:.1f}")
 
 
 def speed(data, prior):
@@ -109,14 +113,14 @@ def speed(data, prior):
     table = Table("Method", "Seconds a picture", "dB")
     for name, job in jobs.items():
         job(images[0][:32, :32])
-        seconds, results = timed(lambda job=job: list(map(job, images)), 1 if name == "bm3d" else 3)
+        seconds, results = timed(lambda job=job: list(map(job, images)), 1 if name == "bm3d" else 2)
         table.add(name, f"{seconds / len(images):.2f}", f"{psnr(results, truths):.2f}")
 
 
 def memory(data, prior):
     """Run it alone: the peak is that of the whole process."""
-    tile = with_noise(pictures(data, "Kodak24", color=True)[:1], 0.1)[0]
-    image = np.tile(np.rint(tile.clip(0, 1) * 255).astype(np.uint8), (6, 8, 1))
+    tile = with_noise(pictures(data, "Kodak24")[:1], 0.1)[0]
+    image = np.tile(np.rint(tile.clip(0, 1) * 255).astype(np.uint8), (6, 8))
     seconds, _ = timed(lambda: denoise(image, prior=prior))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     Table("Picture", "Seconds", "Peak GB").add(image.shape, f"{seconds:.0f}", f"{peak:.2f}")
