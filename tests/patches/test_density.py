@@ -103,7 +103,7 @@ def test_a_map_needs_memory_for_itself_and_one_tile():
     assert each < 12 and peaks[0] + 12e6 * each < 300e6
 
 
-@pytest.mark.parametrize("estimator", [None, GaussianMixture(2), StudentMixture(2)])
+@pytest.mark.parametrize("estimator", [None, GaussianMixture(), StudentMixture()])
 def test_a_blank_square_and_a_loud_one_are_both_found(estimator):
     model, image = fitted(estimator), texture(2)
     image[10:22, 60:72] = 128
