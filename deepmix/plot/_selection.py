@@ -27,7 +27,7 @@ _LABELS = {
 _MARKERS = "osD^vP*X<>"
 _SHOWN_COLUMNS, _MAX_COLUMNS = 4, 10
 _MAX_POINTS = 5000
-_LABEL_WIDTH = 14
+_LABEL_WIDTH = 18
 _SURE = 0.9  # A row whose likeliest label has a lower probability is ringed.
 
 

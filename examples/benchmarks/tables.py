@@ -116,12 +116,13 @@ def told(paths):
 
 
 def classifier(paths):
-    """Five stratified folds; of a table of over 1,000 rows, only the first."""
+    """Three stratified folds; of a table of over 1,000 rows, the first of five."""
 
     def row(path):
         (X, y), runs = read(path), []
-        folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))
-        for train, test in folds[: 5 if len(X) <= 1000 else 1]:
+        small = len(X) <= 1000
+        folds = list(StratifiedKFold(3 if small else 5, shuffle=True, random_state=0).split(X, y))
+        for train, test in folds if small else folds[:1]:
             seconds, ours = spent(deepmix.MixtureClassifier(random_state=0).fit, X[train], y[train])
             # Without a little shrinkage, QDA refuses a class whose covariance is singular.
             quadratic = QuadraticDiscriminantAnalysis(solver="eigen", shrinkage=1e-3, tol=0)

@@ -206,7 +206,7 @@ class TestPlots:
         model = GaussianMixture(3, random_state=0).fit(frame)
         grid = plot.pairs(model, frame, columns=["petal width (cm)", 0])
         unsure = frame[model.predict_proba(frame).max(axis=1) < 0.9].to_numpy()
-        assert len(unsure) and grid[1, 0].get_xlabel() == "petal width\n(cm)"
+        assert len(unsure) and grid[1, 0].get_xlabel() == "petal width (cm)"
         assert_array_equal(grid[1, 0].collections[1].get_offsets(), unsure[:, [3, 0]])
         with pytest.raises(ValueError, match="different columns"):
             plot.pairs(model, frame, columns=[0, -4])
