@@ -45,21 +45,21 @@ class Table:
         self.rows = rows = read_rows(reader, X, weights, reset=True, resident=True)
         self.weight, self.n_rows = check_enough(rows, 1), rows.n_positive()
         self.names = getattr(reader, "feature_names_in_", None)
-        self.sample = rows.sample(sample_size(k, rows.n_features), np.random.default_rng(seed))
-        self.resolution = column_resolution(self.sample.X)
-        self.X, self.weights = without_gaps(self.sample, k)
+        sample = rows.sample(sample_size(k, rows.n_features), np.random.default_rng(seed))
+        self.resolution = column_resolution(sample.X)
+        self.X, self.weights = without_gaps(sample, k)
 
     def partition(self, k: int) -> np.ndarray:
         """Labels of the sample: those from which a mixture would start by itself."""
         kind = free_type(diagonal=False)
         return best_partition(self.X, self.weights, k, self.resolution, kind, self._generator())
 
-    def _generator(self) -> np.random.Generator:
-        return np.random.default_rng(self.rng.randint(2**31))
-
     def k_means(self, Z: np.ndarray, k: int) -> np.ndarray:
         """Labels of the sample, from these coordinates of it."""
         return k_means(Z, self.weights, k, self._generator())
+
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng(self.rng.randint(2**31))
 
 
 class Start:
@@ -119,11 +119,8 @@ class Trial:
 
     def shares(self) -> np.ndarray:
         """The posteriors ``(k, n)`` of the table's sample."""
-        return (
-            Rows(self.table.X)
-            .map(self._job("posteriors"), self.run.model.weights.shape, np.float64)
-            .T
-        )
+        job, shape = self._job("posteriors"), self.run.model.weights.shape
+        return Rows(self.table.X).map(job, shape, np.float64).T
 
     def _job(self, output: str = "joint") -> JobFactory:
         if isinstance(self.run.steps, FactorSteps):
