@@ -131,7 +131,7 @@ def test_weights_equal_repeated_rows(model):
 
 def test_a_saved_stream_ends_near_the_batch_fit(model, tmp_path):
     X = planes(4500, apart=3)[0]
-    for rows in np.split(X, 20):
+    for rows in 3 * np.split(X, 15):  # Each batch is less than one iteration of EM.
         model.partial_fit(rows)
     save(model, tmp_path / "model.npz")
     loaded = load(tmp_path / "model.npz").partial_fit(X[:99])
