@@ -18,10 +18,12 @@ from deepmix.transport import compare_mixtures
 NOISES = ["diag", "spherical", "tied_diag", "tied_spherical"]
 
 
-def planes(n=450, d=8, k=3, q=2, apart=1.5, seed=0):
+def planes(n=450, d=8, k=3, q=2, apart=1.5, seed=0, tied=False):
     rng = np.random.default_rng(seed)
     labels, loadings = np.arange(n) % k, rng.standard_normal((k, d, q))
-    X = np.einsum("ndq,nq->nd", loadings[labels], rng.standard_normal((n, q)))
+    X = np.einsum(
+        "ndq,nq->nd", loadings[0 * labels if tied else labels], rng.standard_normal((n, q))
+    )
     X += rng.standard_normal((n, d)) * rng.uniform(0.5, 1, d)
     return X + apart * rng.standard_normal((k, d))[labels], labels
 
@@ -130,8 +132,8 @@ def test_weights_equal_repeated_rows(model):
 
 
 def test_a_saved_stream_ends_near_the_batch_fit(model, tmp_path):
-    X = planes(4500, apart=3)[0]
-    for rows in 3 * np.split(X, 15):  # Each batch is less than one iteration of EM.
+    X = planes(4500, apart=3, tied=model.tied_loadings)[0]
+    for rows in np.split(X, 20):
         model.partial_fit(rows)
     save(model, tmp_path / "model.npz")
     loaded = load(tmp_path / "model.npz").partial_fit(X[:99])
