@@ -185,9 +185,9 @@ class Mixture(Saveable, Density):
         """What the first iteration of a warm fit is compared with."""
         return -np.inf
 
-    def _first_iterations(self) -> int:
-        """The iterations that a stream spends on its first batch."""
-        return 1
+    def _start_stream(self, steps: Any) -> Run:
+        """Fit the first batch."""
+        return driver.fit(steps, Limits(max_iter=1, tol=0.0), Progress())
 
     def _learn_batch(
         self,
@@ -205,7 +205,7 @@ class Mixture(Saveable, Density):
                 run = Run(adapt(steps), resumed)
                 run.learn_batch(float(step_size or default))
             else:
-                run = driver.fit(steps, Limits(self._first_iterations(), tol=0.0), Progress())
+                run = self._start_stream(steps)
             self._record(run, continues_stream=warm)
         return run
 

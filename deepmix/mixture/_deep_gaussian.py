@@ -23,7 +23,8 @@ from deepmix.mixture._deep.settings import (
     check_symmetries,
 )
 from deepmix.mixture._deep.start import Starter
-from deepmix.mixture._engine.driver import Run, Steps
+from deepmix.mixture._engine import driver
+from deepmix.mixture._engine.driver import Limits, Run, Steps
 from deepmix.mixture._engine.progress import Bar, Progress
 from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._engine.symmetry import Symmetries
@@ -37,7 +38,8 @@ from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 
 _FEW_CODES = 128  # Up to so many pairs of a path and a symmetry, "auto" assignment is soft.
 _M_STEP_TOL = 3  # Times tol: an M-step leaves smaller gains to the next, whose weights are newer.
-_LOAD = 8  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.
+_PATH_ROWS = 10  # With fewer rows a path than this, the "auto" prior on top nodes stiffens too.
+_LOAD = 6  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.
 
 
 class DeepGaussianMixture(Mixture):
@@ -67,8 +69,8 @@ class DeepGaussianMixture(Mixture):
         The layer whose nodes are the labels. By default the paths are, in C order.
     prior_strength : float or "auto", default="auto"
         The prior's weight in rows; 0 is maximum likelihood. For the top layer "auto" is as in
-        `GaussianMixture`. For the others it is ``n_features + 2``, and more in proportion where
-        there are fewer than 8 rows a parameter.
+        `GaussianMixture`, and more under 10 rows a path. For the others it is ``n_features + 2``,
+        and more where there are fewer than 6 rows a parameter.
     reg_covar : float or "auto", default="auto"
         Variance added to each column, as in `GaussianMixture`.
     max_iter : int, default=100
@@ -270,8 +272,13 @@ class DeepGaussianMixture(Mixture):
     def _progress(self) -> Progress:
         return Bar()
 
-    def _first_iterations(self) -> int:
-        return 2 + 4 * len(self._sizes())
+    def _start_stream(self, steps: Any) -> Run:
+        """More rows are to come, so the top layer commits as little as the lower ones."""
+        starter = steps.starter
+        lower = starter.strength * starter.stiffness
+        if (top := min(lower, self._weight_seen)) > starter.strength:
+            starter.strength, starter.stiffness = top, lower / top
+        return driver.fit(steps, Limits(2 + 4 * len(steps.sizes), tol=0.0), Progress())
 
     def _learn_paced(
         self,
@@ -329,6 +336,7 @@ class DeepGaussianMixture(Mixture):
             return float(self.prior_strength), 1.0
         d, sizes, seen = self.n_features_in_, self._sizes(), self._weight_seen
         top = auto_strength(free_type(diagonal=False), sizes[0], d, seen, row_weight)
+        top *= max(1.0, _PATH_ROWS * math.prod(sizes) * row_weight / seen)
         count = count_parameters(sizes, d, self.n_scales, n_symmetries)
         return top, row_weight * (d + 2) * max(1.0, _LOAD * count * row_weight / seen) / top
 

@@ -29,8 +29,7 @@ class PacedSteps(DeepSteps):
     earlier: Layers | None = None  # the model before that move
 
     def maximise(self, model: Layers, statistics: PathStatistics, step_size: float) -> Layers:
-        effort = self.effort._replace(tol=0.0)  # A stream never converges, and small gains add up.
-        moved = maximise(statistics, model, self.prior, effort, step_size, self.inertia)
+        moved = maximise(statistics, model, self.prior, self.effort, step_size, self.inertia)
         if self.earlier is None or self.earlier.sizes != model.sizes:
             return moved
         return carry_on(moved, self.earlier, model, self.momentum, self.prior)

@@ -33,6 +33,7 @@ class Starter:
     reg_covar: float | str
     seed: np.random.RandomState
     n_iter: int  # so far: each batch of a stream must draw differently
+    n_starts: int = 0
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -62,7 +63,9 @@ class Starter:
 
     def _gaussians(self, sample: Block, k: int, seed: np.random.RandomState) -> Components:
         kind, regulariser = COVARIANCE_TYPES["full"], Regulariser("auto", self.resolution)
-        return flat.Starter(sample, k, kind, regulariser, "auto", seed).start(Given())
+        # The best flat start is not always the best under more layers, so restarts vary it.
+        mend, self.n_starts = self.n_starts % 3 == 0, self.n_starts + 1
+        return flat.Starter(sample, k, kind, regulariser, "auto", seed, mend).start(Given())
 
     def _prior(self, parts: Components, n_rows: int) -> Prior:
         rounding = rounding_share(self.strength, self.top_size, self.weight)

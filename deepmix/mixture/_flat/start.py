@@ -17,6 +17,7 @@ from deepmix.mixture._parts.mending import best_partition, same_partition
 from deepmix.mixture._parts.partition import (
     label_moments,
     nearest,
+    partition,
     standardise,
     without_gaps,
 )
@@ -35,6 +36,7 @@ class Starter:
     regulariser: Regulariser
     method: str
     rng: np.random.RandomState
+    mend: bool = True  # whether "auto" goes on from k-means
 
     @cached_property
     def filled(self) -> tuple[np.ndarray, np.ndarray]:
@@ -81,6 +83,8 @@ class Starter:
             np.random.default_rng(self.rng.randint(2**31)),
             self.regulariser.resolution,
         )
+        if not self.mend:
+            return partition(*self.filled, self.k, rng)
         return best_partition(*self.filled, self.k, resolution, self.kind, rng)
 
     def from_labels(self, labels: np.ndarray) -> Components:
