@@ -16,7 +16,7 @@ _POWERS = np.arange(_BINS, dtype=np.float64)[:, None] ** np.arange(3)
 _SHORTLIST = 3  # directions to look along, of the least Gaussian ones
 # A gap's depth is sqrt(the lesser peak beside it) - 2 sqrt(its own count). Chance makes shallow
 # gaps, so those count only if two Gaussians also gain more nats over one than chance allows.
-_SHALLOW, _DEEP, _CLEAR_GAIN = 2.2, 4.8, 12.0
+_SHALLOW, _DEEP = 2.2, 4.8
 _LEAST_ROWS = 12
 _MOST_ROWS = 1200  # of a part, to choose a cut from
 _PURSUIT_ROUNDS = 6
@@ -210,5 +210,6 @@ def _gaps(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     left = np.maximum.accumulate(roots, axis=2)
     right = np.maximum.accumulate(roots[:, :, ::-1], axis=2)[:, :, ::-1]
     depths = (np.minimum(left, right) - 2 * roots).max(axis=1)
-    clear = depths > np.where(costs[:, :1] - costs > _CLEAR_GAIN, _SHALLOW, _DEEP)
+    chance = 6 + 1.5 * np.sqrt(below[0, :, -1:])  # Rows that are not Gaussian add the second term.
+    clear = depths > np.where(costs[:, :1] - costs > chance, _SHALLOW, _DEEP)
     return depths * clear, roots.sum(axis=1)
