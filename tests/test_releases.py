@@ -1,4 +1,4 @@
-"""Pickles and programs from every release keep working."""
+"""Pickles, files and programs from every release keep working."""
 
 import json
 import pickle
@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from sklearn.base import clone
+
+from deepmix import load
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASES = sorted(FIXTURES.glob("release-*"))
@@ -25,7 +27,8 @@ def test_a_pickle_gives_its_numbers_and_trains_on(path):
     with np.load(path.parent / "expected.npz") as expected:
         thing = pickle.loads(path.read_bytes())
         if path.stem in ("deep", "soft"):
-            thing.set_params(prior_strength=5.0)  # the rows that "auto" stood for in that release
+            # That release's "auto" was 5 rows here, and its M-step did not heed tol.
+            thing.set_params(prior_strength=5.0, tol=0)
         given = record.numbers(thing, expected["rows"], expected["image"])
         keys = [key for key in expected if key.startswith(f"{path.stem}.")]
         assert keys
@@ -35,6 +38,22 @@ def test_a_pickle_gives_its_numbers_and_trains_on(path):
             tolerance = 2e-3 if loose else 1e-8
             actual = given[key.partition(".")[2]]
             np.testing.assert_allclose(actual, expected[key], 1e-9, tolerance, err_msg=key)
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(FIXTURES.glob("format2/*.npz")) - {FIXTURES / "format2/expected.npz"}),
+    ids=label,
+)
+def test_files_of_format_2_still_open(path):
+    with np.load(path.parent / "expected.npz") as expected:
+        given = record.saved_numbers(load(path), expected["rows"], expected["image"])
+        tolerance = 2e-3 if path.stem == "defects" else 1e-8  # It scores in float32.
+        np.testing.assert_allclose(given, expected[path.stem], atol=tolerance)
+
+
+def test_a_flat_mixture_from_before_the_prior_goes_on_without_it():
+    assert load(FIXTURES / "format1/student.npz").get_params()["prior_strength"] == 0
 
 
 @pytest.mark.parametrize("path", PICKLES, ids=label)

@@ -20,8 +20,6 @@ from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, __vers
 from deepmix._saving._values import SAVEABLE
 from deepmix.patches import PatchDensity
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
 FIXTURES = Path(__file__).parent / "fixtures" / "format1"
 RNG = np.random.default_rng(1)
 X = RNG.standard_t(6, (300, 3)) + 8 * np.eye(3)[RNG.integers(3, size=300)]
@@ -87,6 +85,7 @@ def rewrite(name, path, change):
     np.savez(path, deepmix=np.array(json.dumps(header).encode()), **arrays)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("rows", [X, X.astype(np.float32), FRAME], ids=["f8", "f4", "frame"])
 @pytest.mark.parametrize("name", MODELS)
 def test_a_loaded_model_is_the_same_and_trains_on_identically(name, rows, path):
@@ -109,6 +108,7 @@ def test_a_model_from_parameters(path):
     assert_array_equal(model.partial_fit(X).means_, loaded.partial_fit(X).means_)
 
 
+@pytest.mark.stops_early
 def test_settings_changed_after_the_fit_stay_apart_from_it(path):
     model = GaussianMixture(3, covariance_type="diag").fit(X).set_params(covariance_type="tied")
     assert_array_equal(reloaded(model, path).score_samples(X), model.score_samples(X))
@@ -117,6 +117,7 @@ def test_settings_changed_after_the_fit_stay_apart_from_it(path):
     assert_array_equal(deep.partial_fit(X).weights_, loaded.partial_fit(X).weights_)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("estimator", [None, StudentMixture(2), MODELS["deep"]])
 def test_patch_density(estimator, path):
     seed = np.random.default_rng(0)
@@ -284,6 +285,8 @@ def test_every_field_is_needed_and_typed(name, path):
         keys = json.loads(file["deepmix"].item())["model"]["fields"]
     for key in keys:
         for spoil in (dict.pop, lambda fields, key: fields.update({key: "?"})):
+            if (name, key, spoil) == ("student", "column_steps", dict.pop):
+                continue  # The result of `condition` has seen no rows, and so lacks it.
             rewrite(name, path, lambda h, _, k=key, f=spoil: f(h["model"]["fields"], k))
             with pytest.raises(ValueError, match="damaged"):
                 load(path)

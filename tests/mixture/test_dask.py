@@ -17,7 +17,7 @@ MODELS = [
     GaussianMixture(3),
     GaussianMixture(3, covariance_type="diag", init_params="kmeans"),
     StudentMixture(3),
-    DeepGaussianMixture((3, 2, 2)),
+    DeepGaussianMixture((3, 2, 2), assignment="coordinate"),
     DeepGaussianMixture((3, 2), assignment="hard"),
     DeepGaussianMixture((3, 2), assignment="soft", n_scales=2),
 ]
@@ -43,6 +43,7 @@ def short(model):
     return clone(model).set_params(max_iter=6, tol=0, random_state=0)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 def test_equals_memory_with_uneven_chunks_and_weights(client, X, model):
     weights = np.random.default_rng(0).integers(10, size=len(X))
@@ -56,6 +57,7 @@ def test_equals_memory_with_uneven_chunks_and_weights(client, X, model):
     assert remote.score(lazy, sample_weight=weights) == pytest.approx(local.score(X, None, weights))
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("model", [MODELS[0], MODELS[3]], ids=repr)
 def test_chunks_of_unknown_size(client, X, model):
     lazy = da.from_array(X, chunks=(6000, 2))
@@ -66,6 +68,7 @@ def test_chunks_of_unknown_size(client, X, model):
     assert_allclose(remote.score_samples(lazy).compute(), expected, atol=1e-7)
 
 
+@pytest.mark.stops_early
 def test_missing_values(client, X):
     X = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
     lazy = da.from_array(X, chunks=(UNEVEN, 4))
@@ -86,6 +89,7 @@ def test_bad_input_is_named(client, X):
         GaussianMixture().fit(lazy, sample_weight=np.ones(3))
 
 
+@pytest.mark.stops_early
 def test_losing_a_worker_in_mid_fit_changes_nothing(client, X, monkeypatch):
     lazy = da.from_array(X, chunks=(4000, 4))
     expected = short(MODELS[3]).fit(lazy).score_samples(X)

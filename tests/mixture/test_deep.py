@@ -37,6 +37,7 @@ def assert_never_falls(model):
         assert after["event"] or after["objective"] >= before["objective"] - 1e-9
 
 
+@pytest.mark.stops_early
 @structures
 @pytest.mark.parametrize("n", [100, 20_000])
 def test_every_output_equals_enumeration(overlapping, enumerate_joint, structure, n):
@@ -56,6 +57,7 @@ def test_every_output_equals_enumeration(overlapping, enumerate_joint, structure
         assert_allclose(model.set_params(label_layer=layer).transform(X), expected, atol=1e-9)
 
 
+@pytest.mark.stops_early
 @structures
 def test_a_shortlist_is_a_lower_bound_that_rises_to_the_score(overlapping, structure):
     X = overlapping(3000, 3)
@@ -72,6 +74,7 @@ def test_a_shortlist_of_one_layer_takes_the_best_components(overlapping, enumera
     assert_allclose(model.score_samples(X, shortlist=4), logsumexp(best, axis=1), atol=1e-9)
 
 
+@pytest.mark.stops_early
 @structures
 def test_samples_have_the_model_s_moments(overlapping, enumerate_gaussians, structure):
     model = fit(overlapping(1000, 3), structure)
@@ -85,6 +88,7 @@ def test_samples_have_the_model_s_moments(overlapping, enumerate_gaussians, stru
     assert_allclose(shares, model.weights_.ravel(), atol=0.005)
 
 
+@pytest.mark.stops_early
 @structures
 @assignments
 @pytest.mark.parametrize("settings", [{}, {"prior_strength": 0, "reg_covar": 0.1}], ids=str)
@@ -96,6 +100,7 @@ def test_the_objective_never_falls(overlapping, structure, assignment, settings)
     assert model.n_iter_ == 24 and model.history_[-1]["objective"] > first["objective"]
 
 
+@pytest.mark.stops_early
 @given(
     seed=st.integers(0, 2**16),
     d=st.integers(1, 4),
@@ -117,6 +122,7 @@ def test_any_model_has_its_full_size_and_climbs(
     assert n_scales > 1 or model.scales_.tolist() == [1.0]
 
 
+@pytest.mark.stops_early
 @structures
 @pytest.mark.parametrize("assignment", ["soft", "hard"])
 def test_the_objective_is_the_likelihood(overlapping, enumerate_joint, structure, assignment):
@@ -128,6 +134,7 @@ def test_the_objective_is_the_likelihood(overlapping, enumerate_joint, structure
     assert model.history_[0]["objective"] == pytest.approx(expected.mean(), abs=1e-9)
 
 
+@pytest.mark.stops_early
 def test_one_soft_layer_without_a_prior_is_the_flat_mixture(overlapping):
     X = overlapping(500, 3)
     settings = {"reg_covar": 0, "tol": 0, "warm_start": True, "max_iter": 5}
@@ -136,6 +143,7 @@ def test_one_soft_layer_without_a_prior_is_the_flat_mixture(overlapping):
     assert_allclose(model.fit(X).score_samples(X), flat.score_samples(X), atol=1e-8)
 
 
+@pytest.mark.stops_early
 def test_one_hard_layer_takes_the_moments_of_its_labels(overlapping):
     X = overlapping(500, 3)
     model = fit(X, "flat", assignment="hard", prior_strength=0, reg_covar=0, warm_start=True)
@@ -145,6 +153,7 @@ def test_one_hard_layer_takes_the_moments_of_its_labels(overlapping):
     assert_allclose(flat.weights_, np.bincount(labels) / 500)
 
 
+@pytest.mark.stops_early
 def test_growth_is_marked_and_a_warm_model_can_grow(overlapping):
     X = overlapping(4000, 2)
     model = DeepGaussianMixture((40, 2), max_iter=18, tol=0, random_state=0).fit(X)
@@ -167,6 +176,7 @@ def test_dead_nodes_are_revived(clusters, assignment):
     assert len(set(model.predict(X[labels > 0]))) == 3
 
 
+@pytest.mark.stops_early
 @given(st.floats(0.05, 1), st.floats(0, 500))
 def test_a_paced_step_pools_the_batch_with_rows_of_the_model(overlapping, step, inertia):
     X, batch = np.split(overlapping(600, 3), 2)
@@ -184,6 +194,7 @@ def test_a_paced_step_pools_the_batch_with_rows_of_the_model(overlapping, step, 
         assert_allclose(new.covariances_[node], np.cov(rows.T, aweights=weights, ddof=0), atol=1e-9)
 
 
+@pytest.mark.stops_early
 @structures
 def test_great_inertia_holds_every_path_still(overlapping, structure):
     X = overlapping(1000, 3)
@@ -197,6 +208,7 @@ def test_great_inertia_holds_every_path_still(overlapping, structure):
     assert not np.allclose(after.weights, before.weights)
 
 
+@pytest.mark.stops_early
 def test_momentum_repeats_the_last_step_but_not_a_growth(overlapping):
     X = overlapping(2000, 3)
     model = fit(X, "two", assignment="soft")
@@ -212,6 +224,7 @@ def test_momentum_repeats_the_last_step_but_not_a_growth(overlapping):
     assert_array_equal(model.score_samples(X), plain.score_samples(X))
 
 
+@pytest.mark.stops_early
 @given(st.floats(1, 50))
 def test_momentum_never_folds_a_node_flat(overlapping, shrinkage):
     X = overlapping(300, 3)
@@ -223,6 +236,7 @@ def test_momentum_never_folds_a_node_flat(overlapping, shrinkage):
         assert np.linalg.eigvals(np.linalg.solve(without, A)).real.min() > 0.099
 
 
+@pytest.mark.stops_early
 def test_the_history_counts_the_time_of_m_steps(overlapping, monkeypatch):
     now, maximise = [0], steps.maximise
 
@@ -237,6 +251,7 @@ def test_the_history_counts_the_time_of_m_steps(overlapping, monkeypatch):
     assert [entry["seconds"] for entry in model.history_] == [1, 2, 3, 4]
 
 
+@pytest.mark.few_rows
 def test_a_model_too_large_degrades_gently(overlapping):
     X = overlapping(3200, 6, 2)
     train, test = X[:200], X[200:]
@@ -257,6 +272,7 @@ def test_depth_pays_where_the_data_has_it():
     assert deep.score(X[3000:]) > flat.score(X[3000:])
 
 
+@pytest.mark.stops_early
 def test_information_criteria_count_the_parameters(overlapping):
     X = overlapping(500, 3)
     model = fit(X, "all")
@@ -266,12 +282,13 @@ def test_information_criteria_count_the_parameters(overlapping):
     assert model.bic(X) == pytest.approx(count * np.log(500) - 2 * total)
 
 
-@pytest.mark.parametrize(("sizes", "d"), [((10,) * 30, 2), ((100, 100), 200)])
+@pytest.mark.parametrize(("sizes", "d"), [((10,) * 20, 2), ((100, 100), 200)])
 def test_too_many_paths_are_refused(sizes, d):
     with pytest.raises(ValueError, match="paths, and the limit"):
         DeepGaussianMixture(sizes).fit(np.zeros((100, d)))
 
 
+@pytest.mark.stops_early
 def test_verbose_shows_a_bar(clusters, capsys):
     model = DeepGaussianMixture(verbose=1, max_iter=3).fit(clusters[0])
     assert "EM" in capsys.readouterr().err

@@ -97,6 +97,7 @@ def loss_after_an_e_step(X, sizes, strength):
     return LayerLoss(statistics.moments, statistics.counts.sum(axis=0), model._layers(), prior, 1)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("sizes", [(3, 2), (2, 3, 2), (2, 2, 1, 3)])
 @pytest.mark.parametrize("strength", [0, 7])
 def test_gradients_equal_finite_differences(overlapping, sizes, strength):
@@ -112,6 +113,7 @@ def test_gradients_equal_finite_differences(overlapping, sizes, strength):
             assert gradient[place] == pytest.approx((sides[0] - sides[1]) / 2e-6, abs=1e-5)
 
 
+@pytest.mark.stops_early
 def test_the_m_step_ends_at_a_stationary_point(overlapping):
     loss = loss_after_an_e_step(overlapping(3000, 5), (4, 3, 2), 7)
     first, (best, losses) = loss(loss.prior.inverse_maps(loss.old)), descend(loss, 1000, stall=0)
@@ -119,6 +121,7 @@ def test_the_m_step_ends_at_a_stationary_point(overlapping):
     assert np.abs(best.gradients[0]).max() < 1e-3 * np.abs(first.gradients[0]).max()
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("symmetries", [None, patch_symmetries(2)])
 @pytest.mark.parametrize("n_restarts", [1, 3, 500])
 def test_coordinate_ascent_ends_where_no_coordinate_helps(

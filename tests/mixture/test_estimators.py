@@ -19,7 +19,7 @@ from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
 MODELS = [
     *(GaussianMixture(3, covariance_type=kind) for kind in ["full", "tied", "diag", "spherical"]),
     StudentMixture(3),
-    DeepGaussianMixture((3, 2)),
+    DeepGaussianMixture((3, 2), assignment="coordinate"),
     DeepGaussianMixture((3, 2), assignment="hard"),
     DeepGaussianMixture((3, 2), assignment="soft", n_scales=3),
 ]
@@ -31,16 +31,18 @@ def model(request):
 
 
 def random_start(estimator):
-    if isinstance(estimator, DeepGaussianMixture):
+    if getattr(estimator, "n_components", 2) > 1:
         reason = "A random start differs between weighted and repeated rows."
         return {"check_sample_weight_equivalence_on_dense_data": reason}
     return {}
 
 
 @parametrize_with_checks(
-    [GaussianMixture(), StudentMixture(), DeepGaussianMixture()],
+    [kind(k) for kind in (GaussianMixture, StudentMixture) for k in (1, 2)]
+    + [DeepGaussianMixture((2, 2))],
     expected_failed_checks=random_start,
 )
+@pytest.mark.few_rows
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -68,12 +70,14 @@ def test_grid_search_needs_no_scorer(clusters, estimator, grid):
     assert GridSearchCV(estimator, grid, n_jobs=2, cv=2).fit(clusters[0]).best_index_ == 2
 
 
+@pytest.mark.stops_early
 def test_results_do_not_depend_on_threads(overlapping, model):
     X = overlapping(40_000, 4)
     one, three = (clone(model).set_params(n_jobs=n, max_iter=4).fit(X) for n in (1, 3))
     assert_array_equal(one.score_samples(X), three.score_samples(X))
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("n", [400, 20_000])
 def test_whole_weights_equal_repeated_rows(overlapping, model, n):
     X, weights = overlapping(n, 3), np.random.default_rng(0).integers(4, size=n)
@@ -111,6 +115,7 @@ def test_a_stream_ends_near_the_batch_fit(overlapping, model, batch):
     assert stream.score(X) > model.fit(X).score(X) - 0.02
 
 
+@pytest.mark.stops_early
 def test_a_whole_step_is_an_em_iteration(overlapping, model):
     X = overlapping(500, 3)
     model.set_params(max_iter=3).fit(X)
@@ -127,6 +132,7 @@ def test_single_rows_keep_a_fitted_model_sound(overlapping, model):
     assert model.score(X) > before - 0.03
 
 
+@pytest.mark.stops_early
 def test_a_memory_map_is_not_copied(tmp_path, model):
     path = tmp_path / "rows.npy"
     np.save(path, np.random.default_rng(0).standard_normal((1_000_000, 10), dtype=np.float32))
@@ -161,7 +167,7 @@ def test_a_memory_map_is_not_copied(tmp_path, model):
         {"prior_strength": "strong"},
         {"symmetries": np.eye(3)},
         {"symmetries": np.ones((1, 3, 3))},
-        {"shortlist": 2},
+        {"shortlist": 0},
     ],
     ids=str,
 )

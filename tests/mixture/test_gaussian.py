@@ -26,6 +26,7 @@ def start_of(X, k, kind):
     }
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("n", "d", "k"), [(200, 1, 2), (300, 4, 3), (20_000, 5, 6), (3000, 30, 8), (5000, 40, 2)]
@@ -33,7 +34,9 @@ def start_of(X, k, kind):
 def test_follows_scikit_learn_from_the_same_start(overlapping, kind, n, d, k):
     X = overlapping(n, d, k)
     settings = {**start_of(X, k, kind), "tol": 0, "max_iter": 6, "reg_covar": 1e-5}
-    ours, theirs = GaussianMixture(**settings).fit(X), mixture.GaussianMixture(**settings).fit(X)
+    ours = GaussianMixture(**settings).fit(X)
+    with pytest.warns(ConvergenceWarning, match="did not converge"):
+        theirs = mixture.GaussianMixture(**settings).fit(X)
     for name in [*FITTED, "lower_bound_", "n_iter_"]:
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=0, atol=1e-8)
     for name in ["score_samples", "predict_proba", "predict", "score"]:
@@ -59,6 +62,7 @@ def test_these_starts_equal_those_of_scikit_learn(overlapping, method):
     assert_allclose(ours.covariances_, theirs.covariances_, atol=1e-10)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("kind", KINDS)
 def test_float32_scores_are_close_to_float64(overlapping, kind):
     X = overlapping(20_000, 12).astype(np.float32)
@@ -75,6 +79,7 @@ def test_more_starts_never_fit_worse(overlapping):
     assert bounds == sorted(bounds) and bounds[0] < bounds[-1]
 
 
+@pytest.mark.stops_early
 def test_a_warm_start_continues_the_same_iterations(overlapping):
     X = overlapping(500, 3)
     whole = GaussianMixture(4, max_iter=6, tol=0, random_state=0).fit(X)
@@ -108,7 +113,8 @@ def test_samples_have_the_moments_of_their_component(overlapping, kind):
     settings.update(
         weights_init=model.weights_, means_init=model.means_, precisions_init=model.precisions_
     )
-    again = mixture.GaussianMixture(**settings).fit(X)
+    with pytest.warns(ConvergenceWarning, match="did not converge"):
+        again = mixture.GaussianMixture(**settings).fit(X)
     assert_allclose(again.covariances_, model.covariances_, atol=0.08)
     assert_allclose(X[labels == 1].mean(axis=0), model.means_[1], atol=0.05)
 

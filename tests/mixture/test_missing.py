@@ -39,6 +39,7 @@ def by_the_book(model, X):
     return joint, filled, spread
 
 
+@pytest.mark.stops_early
 @kinds
 @pytest.mark.parametrize("d", [4, 19])
 def test_scores_imputation_and_one_iteration(overlapping, kind, d):
@@ -70,6 +71,7 @@ def test_scores_imputation_and_one_iteration(overlapping, kind, d):
     assert_allclose(model.covariances_, expected[kind], atol=1e-9)
 
 
+@pytest.mark.stops_early
 @kinds
 def test_likelihood_never_falls(overlapping, kind):
     X = punch(overlapping(20_000, 5))
