@@ -14,7 +14,13 @@ from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import Moments, diagonals, outer, per_component
 from deepmix.mixture._parts.covariance import CovarianceType
 from deepmix.mixture._parts.gaps import MAX_TURNED, Cutter
-from deepmix.mixture._parts.partition import k_means, label_moments, partition, standardise
+from deepmix.mixture._parts.partition import (
+    by_place_or_energy,
+    k_means,
+    label_moments,
+    partition,
+    standardise,
+)
 
 _MAX_PARTS = 100  # A larger mixture describes a density rather than clusters.
 _MAX_COLUMNS = 1000  # Among more, some have a gap by chance.
@@ -34,6 +40,11 @@ class Partition(NamedTuple):
     labels: np.ndarray
     border: float  # the share of the rows that lie on one
     separate: bool  # whether its parts have neither gaps within them nor crowded borders
+
+    @property
+    def merit(self) -> float:
+        """The pooled covariance can flatter parts that overlap, so separate ones get a bonus."""
+        return self.score + _LARGE_GAIN * self.separate
 
 
 def best_partition(
@@ -61,12 +72,16 @@ def best_partition(
     mender = _Mender((Z - centre) / scale, weights / weights.mean(), k, diagonal, extra)
     by_gaps = mender.cutter.cut(np.zeros(n, np.intp), None, pursued=[])
     if by_gaps.max() == k - 1 and np.bincount(by_gaps).min() > _LEAST_SHARE * n / k:
-        found = mender.reassign(by_gaps, 1)
+        found = mender.reassign(by_gaps, 4)
         if found.separate:
             return found.labels
-    first = partition(X, weights, k, rng)
+    first, lead = by_place_or_energy(X, weights, k, rng)
+    if lead > max(2, d / 10):  # The rows differ mainly in spread, and have no gaps to find.
+        return first
     plain = mender.reassign(_compact(first), 2)
     best = mender.search(plain, by_gaps, mending)
+    if best.labels.max() < k - 1:
+        best = mender.reassign(mender.fill(best.labels, mending), 4)
     crisp = best.separate or best.border < plain.border / 4
     chance = 0 if crisp else k * d * (2 if diagonal else (d + 3) / 2) / 4
     chance *= 1 if best.border < 0.9 * plain.border else 2
@@ -103,13 +118,21 @@ class _Mender:
         for attempt in range(_ATTEMPTS):
             if best.separate:
                 break
-            whiten, before = self._whiten(self._moments(labels)[1]), best.score
-            white = self.Z * whiten if self.diagonal else self.Z @ whiten
+            white, before = self._whitened(labels), best.score
             best = self._challenge(best, _compact(k_means(white, self.weights, self.k, rng, 2)))
             if best.score < before + _LARGE_GAIN and (attempt or best.border > _MAX_BORDER / 2):
                 break
             labels = best.labels
         return best
+
+    def fill(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Halve the part that spreads most, until there are ``k``."""
+        white, labels = self._whitened(labels), labels.copy()
+        for new in range(int(labels.max()) + 1, self.k):
+            spreads = label_moments(white, self.weights, labels, new, diagonal=True)
+            rows = np.flatnonzero(labels == spreads.scatter.sum(axis=1).argmax())
+            labels[rows[k_means(white[rows], self.weights[rows], 2, rng, 2) == 1]] = new
+        return _compact(labels)
 
     def _challenge(self, best: Partition, labels: np.ndarray) -> Partition:
         """Labels are worth mending if they are ahead, or the clusters look separate."""
@@ -120,7 +143,7 @@ class _Mender:
             other = self._mend(other)
         else:
             other = other._replace(separate=False)
-        return other if other.score > best.score else best
+        return other if other.merit > best.merit else best
 
     def _mend(self, best: Partition) -> Partition:
         for _ in range(_ROUNDS):
@@ -136,7 +159,7 @@ class _Mender:
                 return best
             mended = self.reassign(self._merge(self.reassign(finer, 1).labels), 2)
             gain = mended.score - best.score
-            if gain < 1e-6:
+            if mended.merit < best.merit + 1e-6:
                 return best._replace(
                     separate=best.separate and same_partition(best.labels, mended.labels)
                 )
@@ -226,6 +249,10 @@ class _Mender:
         pooled = moments.scatter.sum(axis=0, keepdims=True) / len(self.Z)
         diagonals(pooled)[...] = diagonals(pooled) * (1 + 1e-6) + 1e-28
         return moments, pooled[0]
+
+    def _whitened(self, labels: np.ndarray) -> np.ndarray:
+        whiten = self._whiten(self._moments(labels)[1])
+        return self.Z * whiten if self.diagonal else self.Z @ whiten
 
     def _whiten(self, pooled: np.ndarray) -> np.ndarray:
         return pooled**-0.5 if self.diagonal else np.linalg.inv(np.linalg.cholesky(pooled).T)

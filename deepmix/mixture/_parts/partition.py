@@ -49,20 +49,28 @@ def nearest(Z: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 
 def partition(X: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
-    """Labels that do not depend on the columns' units.
+    """Labels that do not depend on the columns' units."""
+    return by_place_or_energy(X, weights, k, rng)[0]
+
+
+def by_place_or_energy(
+    X: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """The more likely of two partitions, and the nats a row by which the second leads.
 
     k-means suits rows that differ in place, and quantiles of energy suit rows that differ in
-    spread, such as image patches. The more likely partition wins.
+    spread, such as image patches.
     """
     if k == 1:
-        return np.zeros(len(X), np.intp)
+        return np.zeros(len(X), np.intp), 0.0
     centre, scale = standardise(X, weights)
     Z = (X - centre) / scale
     by_place = k_means(Z, weights, k, rng)
     order = np.argsort(np.einsum("ij,ij->i", Z, Z), kind="stable")
     by_energy = np.empty(len(Z), np.intp)
     by_energy[order] = np.arange(len(Z)) * k // len(Z)
-    return max((by_place, by_energy), key=lambda labels: _spherical_fit(Z, weights, labels, k))
+    lead = _spherical_fit(Z, weights, by_energy, k) - _spherical_fit(Z, weights, by_place, k)
+    return by_energy if lead > 0 else by_place, lead / len(Z)
 
 
 def label_moments(
