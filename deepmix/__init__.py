@@ -31,7 +31,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command starts without scikit-learn."""
-    if name in ("selection", "mixture", "patches"):
+    if name in ("mixture", "patches", "restore", "selection", "transport"):
         return import_module(f"deepmix.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'deepmix' has no attribute {name!r}")

@@ -125,6 +125,10 @@ class DeepGaussianMixture(Mixture):
     """
 
     history_: list[dict[str, Any]]
+    _prior_centre: np.ndarray
+    _prior_root: np.ndarray
+    _noise: np.ndarray
+    _noise_setting: float | str  # the reg_covar that gave it
 
     _saved = DEEP_FIELDS
     _optional = ("feature_names",)

@@ -37,6 +37,7 @@ class FlatMixture(Mixture):
     lower_bound_: float
     lower_bounds_: list[float]
     _covariance_type: str  # as fitted
+    _prior_root: np.ndarray  # absent without a prior
 
     _steps_class: ClassVar[type[GaussianSteps]] = GaussianSteps
     _saved = FLAT_FIELDS
@@ -107,7 +108,8 @@ class FlatMixture(Mixture):
         sample = rows.sample(size, np.random.default_rng(seed))
         if resumed is None:
             self._resolution = column_resolution(sample.X)
-            vars(self).pop("_prior_root", None)
+            if hasattr(self, "_prior_root"):
+                del self._prior_root
         strength = self._strength(rows.row_weight)
         rounding = rounding_share(strength, k, self._weight_seen)
         regulariser = Regulariser(self.reg_covar, self._resolution, rounding)

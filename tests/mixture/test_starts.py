@@ -57,6 +57,21 @@ def test_few_columns_matter(name, n_noise):
     assert ari(name, X * 10 ** rng.uniform(-3, 3, 1 + n_noise), LABELS) > 0.99
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_filling_gaps_for_the_start_makes_no_false_cluster(seed):
+    X, labels = make_blobs(600, 16, centers=4, random_state=seed)
+    X[np.random.default_rng(seed).random(X.shape) < 0.35] = np.nan
+    assert ari("full", X, labels) > 0.99
+
+
+def test_few_columns_matter_and_few_rows_are_whole():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([ROW[:, 0], rng.standard_normal((600, 20))])
+    X[rng.random(X.shape) < 0.1] = np.nan
+    found, seen = GaussianMixture(3, random_state=0).fit_predict(X), ~np.isnan(X[:, 0])
+    assert adjusted_rand_score(LABELS[seen], found[seen]) > 0.99
+
+
 @pytest.mark.parametrize("name", ["full", "tied", "student", "deep"])
 @pytest.mark.parametrize("k", [2, 7])
 def test_long_parallel_clusters(name, k):

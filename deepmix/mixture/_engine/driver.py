@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from deepmix.mixture._engine.progress import Progress
+from deepmix.mixture._engine.rows import Rows
 
 Model = TypeVar("Model")
 Sizes = tuple[int, ...]
@@ -29,6 +30,7 @@ class Expected(NamedTuple):
 class Steps(ABC, Generic[Model]):
     """How one kind of model learns from one set of rows. A ``Model`` is never changed in place."""
 
+    rows: Rows
     settling = 0  # Iterations after a change of structure, whose first gains are small.
 
     @abstractmethod

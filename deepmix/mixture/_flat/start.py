@@ -19,13 +19,13 @@ from deepmix.mixture._parts.partition import (
     nearest,
     partition,
     standardise,
+    with_drawn_values,
     without_gaps,
 )
 from deepmix.mixture._parts.prior import auto_strength, rounding_share
 from deepmix.mixture._parts.regularise import Regulariser
 
 METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
-_TRIAL_ITERATIONS = 30  # to choose between starts from given means
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,19 @@ class Starter:
             np.random.default_rng(self.rng.randint(2**31)),
             self.regulariser.resolution,
         )
-        if not self.mend:
-            return partition(*self.filled, self.k, rng)
-        return best_partition(*self.filled, self.k, resolution, self.kind, rng)
+        (X, weights), k = self.filled, self.k
+        if not self.mend or k == 1:
+            return partition(X, weights, k, rng)
+        if self.sample.complete or len(X) < len(self.sample.X):
+            return best_partition(X, weights, k, resolution, self.kind, rng)
+        # Any filling makes false clusters, which mending would find. So the real model chooses.
+        drawn = with_drawn_values(self.sample.X, rng)
+        rivals = (
+            partition(X, weights, k, rng),
+            best_partition(drawn, weights, k, resolution, self.kind, rng),
+        )
+        rows = Rows(self.sample.X, weights, allow_nan=True)
+        return max(rivals, key=lambda labels: self._objective(self.from_labels(labels), rows, 5))
 
     def from_labels(self, labels: np.ndarray) -> Components:
         return self._components(self._label_moments(labels), None, Given())
@@ -111,17 +121,18 @@ class Starter:
         whole = by_distance.pooled()
         wide = Moments(np.repeat(whole.weights, k) / k, means, np.repeat(whole.scatter, k, 0) / k)
         starts.append(self._components(wide, means, given))
-        objectives = np.array([self._objective(start) for start in starts])
+        objectives = np.array([self._objective(start, Rows(X, weights), 30) for start in starts])
         return starts[int(np.argmax(objectives > objectives.max() - 1e-3))]
 
-    def _objective(self, start: Components) -> float:
+    def _objective(self, start: Components, rows: Rows, max_iter: int) -> float:
+        """What a short run reaches."""
         X, weights = self.filled
         strength = auto_strength(self.kind, self.k, X.shape[1], weights.sum(), weights.mean())
         regulariser = Regulariser(
             "auto", self.regulariser.resolution, rounding_share(strength, self.k, weights.sum())
         )
-        run = Run(GaussianSteps(Rows(X, weights), regulariser, None, strength=strength), start)
-        run.fit(_TRIAL_ITERATIONS, 1e-3, Progress())
+        run = Run(GaussianSteps(rows, regulariser, None, strength=strength), start)
+        run.fit(max_iter, 1e-3, Progress())
         return run.objective
 
     def _label_moments(self, labels: np.ndarray) -> Moments:

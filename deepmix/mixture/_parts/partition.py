@@ -24,9 +24,17 @@ def without_gaps(sample: Block, k: int) -> tuple[np.ndarray, np.ndarray]:
             f"{len(X)} rows drawn to start the fit. Drop those columns."
         )
     complete = ~missing.any(axis=1)
-    if complete.sum() >= max(len(X) / 4, k * (X.shape[1] + 2)):
+    if complete.sum() >= max(min(len(X) / 4, 100 * k), k * (X.shape[1] + 2)):
         return X[complete], weights[complete]
     return np.where(missing, np.nanmean(X, axis=0), X), weights
+
+
+def with_drawn_values(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each NaN becomes another value of its column, which keeps that column's gaps."""
+    X = X.copy()
+    for column, gaps in zip(X.T, np.isnan(X.T), strict=True):
+        column[gaps] = rng.choice(column[~gaps], gaps.sum())
+    return X
 
 
 def standardise(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

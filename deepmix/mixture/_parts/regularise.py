@@ -46,7 +46,7 @@ def wake_columns(model: Gaussians, resolution: np.ndarray, X: np.ndarray) -> Wok
 
 
 def _deviations(model: Gaussians, columns: np.ndarray) -> np.ndarray:
-    heaviest = model.weights.argmax(keepdims=True)
+    heaviest = np.array([model.weights.argmax()])
     return np.sqrt([model.covariances(heaviest, column[None]).item() for column in columns])
 
 
