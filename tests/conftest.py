@@ -1,8 +1,12 @@
+import signal
+
 import matplotlib
 import pytest
 from hypothesis import settings
 
 matplotlib.use("Agg")
+# A shell starts background jobs with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -14,8 +14,6 @@ from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, plot
 from deepmix.patches import PatchDensity
 from deepmix.transport import compare_mixtures, emd_points
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
 RNG = np.random.default_rng(0)
 X = RNG.standard_t(3, (2000, 3)) @ [[2, 0, 1.5], [0, 1, 0], [0, 0, 0.5]] + [5, 0, -5]
 IMAGE = RNG.integers(256, size=(20, 31), dtype=np.uint8)
@@ -62,6 +60,7 @@ def test_without_axes_a_new_figure_shows_every_component():
     assert ax.get_xlim()[0] < -2 and ax.get_xlim()[1] > 52 and ax.get_ylim()[0] < -32
 
 
+@pytest.mark.stops_early
 def test_training_curves(ax):
     flat = GaussianMixture(2, random_state=0).fit(X)
     assert_array_equal(plot.training_curve(flat, ax=ax).lines[0].get_ydata(), flat.lower_bounds_)

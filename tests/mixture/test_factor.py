@@ -54,7 +54,9 @@ def random_start(estimator):
     return {"check_sample_weight_equivalence_on_dense_data": reason}
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # on its tiny tables
+@pytest.mark.few_rows
+@pytest.mark.stops_early
+@pytest.mark.filterwarnings("ignore:.*sit on single values")  # of the checks' tiny tables
 @parametrize_with_checks([FactorMixture(2, max_iter=5)], expected_failed_checks=random_start)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -188,6 +188,7 @@ def test_progress_shows_only_when_asked(grey, verbose, capsys):
     assert ("denoising" in capsys.readouterr().err) == bool(verbose)
 
 
+@pytest.mark.few_rows
 @pytest.mark.parametrize(
     "estimator, size, color",
     [

@@ -18,7 +18,8 @@ def lone_row(estimator):
     return {"check_sample_weight_equivalence_on_dense_data": reason}
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # on its tiny tables
+@pytest.mark.few_rows
+@pytest.mark.filterwarnings("ignore:.*sit on single values")  # of the checks' tiny tables
 @parametrize_with_checks([MixtureClassifier(GaussianMixture())], expected_failed_checks=lone_row)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

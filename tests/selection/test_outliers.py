@@ -9,7 +9,8 @@ from deepmix import GaussianMixture, MixtureOutlierDetector, load, save
 X = make_blobs(600, centers=10 * np.eye(4)[:3], random_state=0)[0]
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # on its tiny tables
+@pytest.mark.few_rows
+@pytest.mark.filterwarnings("ignore:.*sit on single values")  # of the checks' tiny tables
 @parametrize_with_checks([MixtureOutlierDetector(GaussianMixture(), contamination=0.05)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -40,7 +40,8 @@ def random_start(estimator):
     return {"check_sample_weight_equivalence_on_dense_data": reason}
 
 
-@parametrize_with_checks([search(2, models=["EEI"])], expected_failed_checks=random_start)
+# On the checks' tiny tables, every mixture of two components may collapse.
+@parametrize_with_checks([search([1, 2], models=["EEI"])], expected_failed_checks=random_start)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
