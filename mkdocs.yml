@@ -19,19 +19,28 @@ validation:
     omitted_files: warn
 nav:
   - index.md
-  - Mixtures:
+  - gallery.md
+  - Tables:
       - guide.md
-      - model.md
+      - which-model.md
+      - selection.md
       - scikit-learn.md
       - large-data.md
-  - images.md
-  - transport.md
-  - words.md
+      - model.md
+  - Pictures:
+      - images.md
+      - defects.md
+      - restoring.md
+  - Transport:
+      - comparing.md
+      - transport.md
+      - words.md
   - saving.md
   - plots.md
   - command-line.md
   - Figures:
       - benchmarks.md
+      - benchmarks-tables.md
       - benchmarks-transport.md
   - limits.md
   - api.md
