@@ -20,6 +20,7 @@ _SHALLOW, _DEEP = 2.2, 4.8
 _LEAST_ROWS = 12
 _MOST_ROWS = 1200  # of a part, to choose a cut from
 _PURSUIT_ROUNDS = 6
+_VAIN_PURSUITS = 8  # They are slow, so after so many there are no more.
 _LEAST_PURSUED = 100  # Rows, and 8 a column: in fewer, some direction has a gap by chance.
 
 
@@ -34,6 +35,7 @@ class Cutter:
     def __init__(self, Z: np.ndarray, most: int) -> None:
         self.columns, self.most = np.ascontiguousarray(Z.T), most
         self._whole: set[tuple[int, bool]] = set()  # the parts that have shown no gap
+        self._patience = _VAIN_PURSUITS
 
     def cut(self, labels: np.ndarray, whiten: np.ndarray | None, pursued: list[int]) -> np.ndarray:
         """``Z @ whiten`` makes a typical part round, if one is known. Where one of the ``pursued``
@@ -50,10 +52,16 @@ class Cutter:
                 break
             some = [members[part][:: -(-len(members[part]) // _MOST_ROWS)] for part in parts]
             tables = [self.columns.take(rows, axis=1) for rows in some]
-            cuts, waiting = _find_cuts(tables, whiten, [waiting[part] for part in parts]), {}
+            cuts, waiting = (
+                _find_cuts(
+                    tables, whiten, [waiting[part] and self._patience > 0 for part in parts]
+                ),
+                {},
+            )
             for part, cut in zip(parts, cuts, strict=True):
                 if cut is None:
                     self._whole.add(keys[part])
+                    self._patience -= keys[part][1]
                 if cut is None or count >= self.most:
                     continue
                 sides = np.searchsorted(
