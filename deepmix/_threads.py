@@ -73,13 +73,27 @@ def count_threads(n_jobs: int | None) -> int:
         return max(before for before, _ in _limits.values()) if _limits else _blas_threads()
 
 
+@contextmanager
+def _plain_interrupts() -> Iterator[None]:
+    """numba wraps a Ctrl-C that arrives while a kernel hands back its arrays in SystemErrors."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise
+
+
 def thread_map(
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
 ) -> Generator[Result, None, None]:
     """Yield ``function(item)`` in order, with only a few results in hand at a time."""
     items = list(items)
     threads = min(count_threads(n_jobs), len(items)) if len(items) > 1 else 1
-    with single_threaded_blas():
+    with single_threaded_blas(), _plain_interrupts():
         if threads <= 1:
             yield from map(function, items)
             return

@@ -158,3 +158,17 @@ def test_help_does_not_wait_for_scikit_learn():
     """
     out = python(code)
     assert "--stride" in out and out.endswith("False")
+
+
+def test_ctrl_c_inside_a_kernel_is_still_a_keyboard_interrupt():
+    from deepmix._threads import thread_map
+
+    def kernel(cause):
+        inner = SystemError()
+        inner.__cause__ = cause
+        raise SystemError from inner
+
+    with pytest.raises(KeyboardInterrupt):
+        list(thread_map(kernel, [KeyboardInterrupt()], 1))
+    with pytest.raises(SystemError):
+        list(thread_map(kernel, [ValueError()], 1))

@@ -14,7 +14,7 @@ from deepmix._gaussians import Gaussians
 from deepmix._state import Fields
 from deepmix.mixture._base import STREAM_HISTORY, Mixture
 from deepmix.mixture._deep.layers import Layers, count_parameters
-from deepmix.mixture._deep.prior import Prior
+from deepmix.mixture._deep.prior import Prior, auto_strengths
 from deepmix.mixture._deep.settings import (
     MAX_SCALES,
     MAX_VALUES,
@@ -30,16 +30,13 @@ from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._parts.collapse import Collapse, find_collapse
-from deepmix.mixture._parts.components import free_type
 from deepmix.mixture._parts.conditioning import Known, condition
-from deepmix.mixture._parts.prior import auto_strength, rounding_share
+from deepmix.mixture._parts.prior import rounding_share
 from deepmix.mixture._parts.regularise import RELATIVE, Regulariser
 from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 
 _FEW_CODES = 128  # Up to so many pairs of a path and a symmetry, "auto" assignment is soft.
 _M_STEP_TOL = 3  # Times tol: an M-step leaves smaller gains to the next, whose weights are newer.
-_PATH_ROWS = 10  # With fewer rows a path than this, the "auto" prior on top nodes stiffens too.
-_LOAD = 6  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.
 
 
 class DeepGaussianMixture(Mixture):
@@ -313,7 +310,12 @@ class DeepGaussianMixture(Mixture):
         check_paths(sizes, d)
         symmetries = check_symmetries(self.symmetries, d)
         check_paths(sizes, d, len(symmetries))
-        strength, stiffness = self._strengths(len(symmetries), rows.row_weight)
+        strength, stiffness = self.prior_strength, 1.0
+        if isinstance(strength, str):
+            count = count_parameters(sizes, d, self.n_scales, len(symmetries))
+            strength, stiffness = auto_strengths(
+                sizes, d, count, self._weight_seen, rows.row_weight
+            )
         if resumed is not None:
             noise, rounding = self._noise, rounding_share(strength, sizes[0], self._weight_seen)
             regulariser = Regulariser(self.reg_covar, self._resolution, rounding)
@@ -333,16 +335,6 @@ class DeepGaussianMixture(Mixture):
         search = Search(assignment, self.n_restarts, self.shortlist)
         effort = Effort(self.m_step_max_iter, _M_STEP_TOL * self.tol, self.n_jobs)
         return DeepSteps(rows, sizes, search, effort, starter, prior)
-
-    def _strengths(self, n_symmetries: int, row_weight: float) -> tuple[float, float]:
-        """The prior's strength on the top nodes, and how many times that on the lower ones."""
-        if not isinstance(self.prior_strength, str):
-            return float(self.prior_strength), 1.0
-        d, sizes, seen = self.n_features_in_, self._sizes(), self._weight_seen
-        top = auto_strength(free_type(diagonal=False), sizes[0], d, seen, row_weight)
-        top *= max(1.0, _PATH_ROWS * math.prod(sizes) * row_weight / seen)
-        count = count_parameters(sizes, d, self.n_scales, n_symmetries)
-        return top, row_weight * (d + 2) * max(1.0, _LOAD * count * row_weight / seen) / top
 
     def _rescaled(self, resumed: Layers, factors: np.ndarray, shifts: np.ndarray) -> Layers:
         if not resumed.symmetries.trivial:

@@ -4,14 +4,18 @@ The top covariances have the prior of every mixture. The inverse map of each low
 towards the identity, and all weights towards uniform.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from deepmix.mixture._deep.layers import Layers
-from deepmix.mixture._parts.prior import CovariancePrior
+from deepmix.mixture._parts.components import free_type
+from deepmix.mixture._parts.prior import CovariancePrior, auto_strength
 
+_PATH_ROWS = 10  # With fewer rows a path than this, the "auto" prior on top nodes stiffens too.
+_LOAD = 6  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.
 SCALE_SHARE = 0.05  # of a pseudo-count: most scales are rightly unused by any one node.
 
 
@@ -78,3 +82,13 @@ class Prior(CovariancePrior):
         ]:
             total -= count * float(np.log(weights * weights.shape[-1]).sum())
         return total
+
+
+def auto_strengths(
+    sizes: tuple[int, ...], d: int, n_parameters: int, weight: float, row_weight: float
+) -> tuple[float, float]:
+    """The ``strength`` and the ``stiffness`` for rows of this total weight."""
+    n_rows = weight / row_weight
+    top = auto_strength(free_type(diagonal=False), sizes[0], d, weight, row_weight)
+    top *= max(1.0, _PATH_ROWS * math.prod(sizes) / n_rows)
+    return top, row_weight * (d + 2) * max(1.0, _LOAD * n_parameters / n_rows) / top
