@@ -74,7 +74,7 @@ def best_partition(
     if by_gaps.max() == k - 1 and np.bincount(by_gaps).min() > _LEAST_SHARE * n / k:
         found = mender.reassign(by_gaps, 4)
         if found.separate:
-            return mender.polish(found) if not shared else found.labels
+            return found.labels
     first, lead = by_place_or_energy(X, weights, k, rng)
     if lead > max(2, d / 10):  # The rows differ mainly in spread, and have no gaps to find.
         return first
@@ -88,9 +88,7 @@ def best_partition(
     gains = (best.score - plain.score) * n > max(_LEAST_GAIN, chance)
     agrees = best.separate and same_partition(first, best.labels, share=0.9)
     whole = np.bincount(best.labels, minlength=k).min() >= _LEAST_ROWS
-    if not ((gains or agrees) and whole):
-        return first
-    return mender.polish(best) if best.separate and not shared else best.labels
+    return best.labels if (gains or agrees) and whole else first
 
 
 def same_partition(a: np.ndarray, b: np.ndarray, share: float = 0.98) -> bool:
@@ -126,15 +124,6 @@ class _Mender:
                 break
             labels = best.labels
         return best
-
-    def polish(self, separate: Partition) -> np.ndarray:
-        """Separate parts need little help from the pooled shape, which can leave a row astray."""
-        least = np.bincount(separate.labels).min()
-        if not 1.5 * self.extra < least < 20 * self.extra:
-            return separate.labels
-        self.extra = 1
-        polished = self.reassign(separate.labels, 3)
-        return polished.labels if polished.separate else separate.labels
 
     def fill(self, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Halve the part that spreads most, until there are ``k``."""
