@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from deepmix.mixture._deep import path_kernels as kernels
-from deepmix.mixture._deep.layers import Layers
+from deepmix.mixture._deep.layers import Layers, chunks
 from deepmix.mixture._deep.paths import Paths, dense_rows
 from deepmix.mixture._deep.search import best_of, coordinate_ascent, shortlist
 from deepmix.mixture._engine.moments import Additive, Moments, listed_moments
@@ -131,19 +130,18 @@ class Expectation(_PathJob):
     def _assign(self, X: np.ndarray, warm: np.ndarray | None) -> tuple[_Entries, np.ndarray]:
         assignment, n_restarts, size = self.search
         floor = _SOFT_FLOOR if size is None else _SHORTLIST_FLOOR
-        margin = -np.log(floor) if assignment == "soft" else 0.0
         if self.climbs:
             trial = coordinate_ascent(self.paths, X, n_restarts, warm)
         elif size is None:
-            trial = self.paths.all(X, margin)
+            trial = self.paths.all(X, -np.log(floor) if assignment == "soft" else 0.0)
         else:
-            trial = shortlist(self.paths, X, size, margin)
+            trial = shortlist(self.paths, X, size)
         if assignment != "soft":
             codes, distances, joint = (values[0] for values in best_of(trial))
             return _Entries(np.arange(len(X)), codes, distances, np.ones(len(X))), joint
-        posteriors, scores = softmax(trial.joint)
+        posteriors, scores = softmax(trial.joint, may_round=size is not None)
         kept = np.divmod(np.flatnonzero(posteriors > min(floor, 0.5 / len(posteriors))), len(X))
-        rows, weights = kept[1], posteriors[kept]
+        rows, weights = kept[1], posteriors[kept].astype(np.float64)
         weights /= np.bincount(rows, weights)[rows]
         return _Entries(rows, trial.codes[kept], trial.distances[kept], weights), scores
 
@@ -152,8 +150,8 @@ class Expectation(_PathJob):
         rows, codes, distances, weights = entries
         if block.weights is not None:
             weights = weights * block.weights[rows]
-        factors, scale_counts, scale_distances = kernels.scale_posteriors(
-            distances.astype(np.float64), paths.tops[codes], weights, paths.slopes, paths.intercepts
+        factors, scale_counts, scale_distances = scale_posteriors(
+            paths, distances, paths.tops[codes], weights
         )
         symmetry, chosen = np.divmod(codes, paths.count)
         if not symmetries.trivial:  # Turn back only the rows that each symmetry explains.
@@ -167,6 +165,21 @@ class Expectation(_PathJob):
         return PathStatistics(moments, counts, scale_counts, scale_distances, objective)
 
 
+def scale_posteriors(
+    paths: Paths, distances: np.ndarray, tops: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each entry's expected ``1 / scale^2``, and the summed weights and distances by scale."""
+    factors, counts = np.empty(len(tops)), np.zeros(paths.intercepts.shape)
+    sums = np.zeros(len(paths.slopes))
+    for part in chunks(len(tops), len(paths.slopes)):
+        shares = paths.over_scales(distances[part], tops[part])[0]
+        factors[part] = -2 * paths.slopes @ shares
+        shares *= weights[part]
+        counts += np.column_stack([np.bincount(tops[part], each, len(counts)) for each in shares])
+        sums += shares @ distances[part]
+    return factors, counts, sums
+
+
 class Scoring(_PathJob, Scorer):
     def __init__(
         self,
@@ -175,18 +188,20 @@ class Scoring(_PathJob, Scorer):
         output: str,
         label_layer: int | None,
         size: int | None,
+        reach: float = np.inf,
     ) -> None:
         self.paths, self.output = Paths(model, in_float32), output
-        self.label_layer, self.size = label_layer, size
+        self.label_layer, self.size, self.reach = label_layer, size, reach
         self.block_rows = (
             dense_rows(len(self.paths.offsets)) if size is None else _search_rows(self.paths, size)
         )
 
     def joint(self, block: Block) -> np.ndarray:
-        return logsumexp(self._by_label(self._code_joint(block, np.inf)), axis=(0, 2))
+        joint = self._code_joint(block, np.inf).astype(np.float64, copy=False)
+        return logsumexp(self._by_label(joint), axis=(0, 2))
 
     def scores(self, block: Block) -> np.ndarray:
-        return softmax(self._code_joint(block), normalise=False)[1]
+        return softmax(self._code_joint(block), normalise=False, may_round=True)[1]
 
     def posteriors(self, block: Block) -> np.ndarray:
         return self._by_label(softmax(self._code_joint(block))[0]).sum(axis=(0, 2)).T
@@ -217,4 +232,4 @@ class Scoring(_PathJob, Scorer):
         margin = margin or (_FLOAT32_MARGIN if self.paths.in_float32 else _FLOAT64_MARGIN)
         if self.size is None:
             return self.paths.all(block.X, margin).joint
-        return shortlist(self.paths, block.X, self.size, margin).joint
+        return shortlist(self.paths, block.X, self.size, self.reach).joint

@@ -5,132 +5,95 @@ slopes[j] * m)`` over the scales. Its largest term, the *rough* value, is cheap 
 within ``log(n_scales)``.
 """
 
+from typing import Any
+
 import numpy as np
 
 from deepmix._compile import kernel
-from deepmix.mixture._engine.kernels import exponentiate, larger
+from deepmix.mixture._engine.vectors import (
+    above,
+    exp,
+    filled,
+    item,
+    lanes,
+    load,
+    load_part,
+    log,
+    lowest_bit,
+    maximum,
+    multiply,
+    scratch,
+    store,
+    store_part,
+    total,
+)
 
-_TILE = 192
+_TILE = 192  # items of a sweep at a time
 
 
-@kernel(inline="always")
-def _over_scales(m: float, slopes: np.ndarray, intercepts: np.ndarray, top: int) -> float:
-    largest = -np.inf
+@kernel
+def _rough(m: Any, slopes: np.ndarray, intercepts: np.ndarray, top: int) -> Any:
+    largest = filled(m, -np.inf)
     for s in range(len(slopes)):
-        largest = max(largest, intercepts[top, s] + slopes[s] * m)
-    total = 0.0
-    for s in range(len(slopes)):
-        gap = intercepts[top, s] + slopes[s] * m - largest
-        if gap > -37.0:
-            total += np.exp(gap)
-    return largest + np.log(total)
+        largest = maximum(item(intercepts, top * len(slopes) + s) + item(slopes, s) * m, largest)
+    return largest
 
 
-@kernel(fastmath={"contract"})
-def _rough(
-    m: np.ndarray, offset: float, slopes: np.ndarray, intercepts: np.ndarray, out: np.ndarray
+@kernel
+def _over_scales(
+    values: np.ndarray, count: int, slopes: np.ndarray, intercepts: np.ndarray, top: int
 ) -> None:
-    cast, last = out.dtype.type, len(slopes) - 1
-    slope, intercept = cast(slopes[last]), cast(intercepts[last] + offset)
-    for j in range(len(out)):
-        out[j] = intercept + slope * m[j]
-    for s in range(0, last, 4):  # Four scales to each load and store.
-        t, u, v = min(s + 1, last), min(s + 2, last), min(s + 3, last)
-        a0, a1, a2, a3 = cast(slopes[s]), cast(slopes[t]), cast(slopes[u]), cast(slopes[v])
-        b0, b1 = cast(intercepts[s] + offset), cast(intercepts[t] + offset)
-        b2, b3 = cast(intercepts[u] + offset), cast(intercepts[v] + offset)
-        for j in range(len(out)):
-            x = m[j]
-            best = larger(larger(b0 + a0 * x, b1 + a1 * x), larger(b2 + a2 * x, b3 + a3 * x))
-            out[j] = larger(best, out[j])
+    """From distances to log-densities, in place. ``values`` has room for whole vectors."""
+    for at in range(0, count, lanes(values)):
+        m, sums = load(values, at), filled(values, 0.0)
+        largest = _rough(m, slopes, intercepts, top)
+        if len(slopes) > 1:
+            for s in range(len(slopes)):
+                term = item(intercepts, top * len(slopes) + s) + item(slopes, s) * m
+                sums = sums + exp(term - largest, -40.0)
+            largest = largest + log(sums)
+        store(values, at, largest)
 
 
 @kernel
 def dense_joint(
     distances: np.ndarray,
     offsets: np.ndarray,
-    tops: np.ndarray,
+    n_lower: int,
     slopes: np.ndarray,
     intercepts: np.ndarray,
     margin: float,
 ) -> np.ndarray:
     """Joint log-densities ``(c, n)``; rough where they are ``margin`` below the row's best."""
-    count, n = distances.shape
-    joint, best, rough = np.empty((count, n)), np.full(n, -np.inf), np.empty(n, distances.dtype)
+    (count, n), width, n_paths = distances.shape, lanes(distances), len(intercepts) * n_lower
+    joint, best = np.empty_like(distances), scratch(n + width, distances)
+    best[:n], best[n:] = -np.inf, np.inf
     for c in range(count):
-        _rough(distances[c], offsets[c], slopes, intercepts[tops[c]], rough)
-        row = joint[c]
-        for j in range(n):
-            row[j] = rough[j]
-            best[j] = larger(rough[j], best[j])
+        top = c % n_paths // n_lower
+        for row in range(0, n, width):
+            m = load_part(distances, c * n + row, n - row)
+            rough = _rough(m, slopes, intercepts, top) + offsets[c]
+            store_part(joint, c * n + row, rough, n - row)
+            store(best, row, maximum(rough, load(best, row)))
     if len(slopes) == 1:
         return joint
-    near, m = np.empty(n + 1, np.uint32), np.empty(n + 1)
-    largest, terms, sums = np.empty(n), np.empty(n), np.empty(n)
-    for c in range(count):  # Gather the entries that matter, so that their sums vectorise.
-        row, source, found = joint[c], distances[c], 0
-        for j in range(n):
-            near[found], m[found] = j, source[j]
-            found += (row[j] >= best[j] - margin) & (row[j] > -np.inf)
-        if not found:
-            continue
-        _rough(m, offsets[c], slopes, intercepts[tops[c]], largest[:found])
+    # Gather the entries that matter under each top node, so that their sums fill vectors.
+    room, flat = count // len(intercepts) * n + width, joint.reshape(-1)
+    places, values, shifts = np.empty(room, np.uint64), scratch(room, joint), np.empty(room)
+    for top in range(len(intercepts)):
+        found = np.uint64(0)
+        for first in range(top * n_lower, count, n_paths):
+            for c in range(first, first + n_lower):
+                for row in range(0, n, width):
+                    near = above(load_part(joint, c * n + row, n - row), load(best, row) - margin)
+                    while near:
+                        at = c * n + row + lowest_bit(near)
+                        places[found], values[found] = at, item(distances, at)
+                        shifts[found] = item(offsets, c)
+                        found, near = found + np.uint64(1), near & (near - 1)
+        _over_scales(values, np.int64(found), slopes, intercepts, top)
         for j in range(found):
-            sums[j] = 0.0
-        for s in range(len(slopes)):
-            slope, intercept = slopes[s], intercepts[tops[c], s] + offsets[c]
-            for j in range(found):
-                terms[j] = intercept + slope * m[j]
-            exponentiate(terms[:found], largest, sums, -40.0)
-        for j in range(found):
-            row[near[j]] = largest[j] + np.log(sums[j])
-    return joint
-
-
-@kernel(fastmath={"contract"})
-def listed_joint(
-    distances: np.ndarray,
-    codes: np.ndarray,
-    period: int,
-    offsets: np.ndarray,
-    tops: np.ndarray,
-    slopes: np.ndarray,
-    intercepts: np.ndarray,
-    margin: float,
-) -> np.ndarray:
-    """As ``dense_joint``, where each row has candidates of its own.
-
-    A row's candidates ``c`` and ``c + period`` must lie under one top node.
-    """
-    count, n = distances.shape
-    joint, best = np.empty((count, n)), np.full(n, -np.inf)
-    gathered = np.empty((len(slopes), _TILE))
-    for start in range(0, n, _TILE):
-        stop = min(n, start + _TILE)
-        for first in range(period):
-            for j in range(stop - start):
-                top = tops[codes[first, start + j]]
-                for s in range(len(slopes)):
-                    gathered[s, j] = intercepts[top, s]
-            for c in range(first, count, period):
-                row, m = joint[c, start:stop], distances[c, start:stop]
-                for j in range(len(row)):
-                    row[j] = -np.inf
-                for s in range(len(slopes)):
-                    slope, intercept = slopes[s], gathered[s]
-                    for j in range(len(row)):
-                        row[j] = larger(intercept[j] + slope * m[j], row[j])
-                listed, leading = codes[c, start:stop], best[start:stop]
-                for j in range(len(row)):
-                    row[j] += offsets[listed[j]]
-                    leading[j] = larger(row[j], leading[j])
-    if len(slopes) > 1:
-        for c in range(count):
-            for j in range(n):
-                if joint[c, j] >= best[j] - margin:
-                    code = codes[c, j]
-                    value = _over_scales(distances[c, j], slopes, intercepts, tops[code])
-                    joint[c, j] = offsets[code] + value
+            flat[places[j]] = shifts[j] + values[j]
     return joint
 
 
@@ -141,110 +104,86 @@ def rank(
     slopes: np.ndarray,
     intercepts: np.ndarray,
     size: int,
-) -> np.ndarray:
-    """The ``size`` best of ``distances (n_symmetries * N_0, n)`` by rough value, best first."""
-    count, n = distances.shape
-    rough = np.empty_like(distances)
-    # The least of the maxima of ``size`` groups is a bar that few candidates pass.
-    maxima = np.full((size, n), -np.inf, distances.dtype)
-    for c in range(count):
-        row, group = rough[c], maxima[(c + c // len(intercepts)) % size]
-        _rough(distances[c], offsets[c], slopes, intercepts[c % len(intercepts)], row)
-        for j in range(n):
-            group[j] = larger(row[j], group[j])
-    bar = np.full(n, np.inf, distances.dtype)
-    for g in range(size):
-        for j in range(n):
-            bar[j] = min(bar[j], maxima[g, j])
-    chosen, values = np.empty((n, size), np.int64), np.empty((n, size), distances.dtype)
-    filled, passed = np.zeros(n, np.int64), np.empty(n + 1, np.uint32)
-    for c in range(count):
-        row, found = rough[c], np.uint64(0)
-        for j in range(n):
-            passed[found] = j
-            found += np.uint64(not row[j] < bar[j])
-        for j in passed[:found]:
-            value, at = row[j], min(filled[j], size - 1)
-            while at > 0 and values[j, at - 1] < value:
-                values[j, at], chosen[j, at] = values[j, at - 1], chosen[j, at - 1]
-                at -= 1
-            values[j, at], chosen[j, at] = value, c
-            filled[j] += 1
-            if filled[j] >= size and values[j, size - 1] > bar[j]:
-                bar[j] = values[j, size - 1]
-    return chosen
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's ``size`` best of ``distances (n_symmetries * N_0, n)``, and their rough values.
+
+    Both are ``(n, size)``, best first.
+    """
+    (count, n), width, least = distances.shape, lanes(distances), np.finfo(distances.dtype).min
+    chosen, values = np.zeros((n, size), np.int64), np.full((n, size), -np.inf, distances.dtype)
+    rough, maxima = scratch(count * width, distances), scratch(size * width, distances)
+    bar = scratch(width, distances)
+    for row in range(0, n, width):
+        maxima[:] = -np.inf
+        top = group = 0
+        for c in range(count):
+            m = load_part(distances, c * n + row, n - row)
+            value = maximum(_rough(m, slopes, intercepts, top) + offsets[c], least)
+            store(rough, c * width, value)
+            store(maxima, group * width, maximum(value, load(maxima, group * width)))
+            top = top + 1 if top + 1 < len(intercepts) else 0
+            group = group + 1 if group + 1 < size else 0
+        # The least of the maxima of ``size`` groups is a bar that few candidates pass.
+        for j in range(width):
+            lowest = maxima[j::width].min()
+            bar[j] = lowest - 1e-6 * abs(lowest) - 1e-6 if row + j < n else np.inf
+        for c in range(count):
+            passed = above(load(rough, c * width), load(bar, 0))
+            while passed:
+                j, passed = lowest_bit(passed), passed & (passed - 1)
+                i, at, new = row + j, size - 1, item(rough, c * width + j)
+                while at > 0 and values[i, at - 1] < new:
+                    values[i, at], chosen[i, at] = values[i, at - 1], chosen[i, at - 1]
+                    at -= 1
+                values[i, at], chosen[i, at] = new, c
+                if values[i, size - 1] > bar[j]:
+                    bar[j] = values[i, size - 1]
+    return chosen, values
 
 
-@kernel(fastmath={"contract"})
+@kernel
 def sweep(
     Y: np.ndarray,
     sources: np.ndarray,
     order: np.ndarray,
     starts: np.ndarray,
     stride: int,
-    count: int,
-    whiten: np.ndarray,
-    shifts: np.ndarray,
-) -> np.ndarray:
-    """Distances ``(count, items)`` from rows ``Y[sources]`` to paths ``p + stride * range(count)``.
-
-    ``order[starts[p]:starts[p + 1]]`` are the items whose first path is ``p``.
-    """
-    d, stack = Y.shape[1], 4 if stride == 1 else 1  # Neighbouring paths share a matrix product.
-    out = np.empty((count, len(sources)))
-    tile, buffer = np.empty((_TILE, d), Y.dtype), np.empty(stack * _TILE * d, Y.dtype)
-    total = np.empty(_TILE, Y.dtype)
-    for first in range(len(starts) - 1):
-        for start in range(starts[first], starts[first + 1], _TILE):
-            items = order[start : min(start + _TILE, starts[first + 1])]
-            n = len(items)
-            for j in range(n):
-                source, target = Y[sources[items[j]]], tile[j]
-                for i in range(d):
-                    target[i] = source[i]
-            for c in range(0, count, stack):
-                path, m = first + c * stride, min(stack, count - c)
-                white = buffer[: m * d * n].reshape(m * d, n)
-                np.dot(whiten[path : path + m].reshape(m * d, d), tile[:n].T, white)
-                for p in range(m):
-                    for j in range(n):
-                        total[j] = 0
-                    for i in range(d):
-                        shift, row = shifts[path + p, i], white[p * d + i]
-                        for j in range(n):
-                            gap = row[j] - shift
-                            total[j] += gap * gap
-                    for j in range(n):
-                        out[c + p, items[j]] = total[j]
-    return out
-
-
-@kernel
-def scale_posteriors(
-    distances: np.ndarray,
-    tops: np.ndarray,
-    weights: np.ndarray,
+    maps: np.ndarray,
+    offsets: np.ndarray,
     slopes: np.ndarray,
     intercepts: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each entry's expected ``1 / scale^2``, and the summed weights and distances by scale."""
-    factors, shares = np.empty(len(distances)), np.empty(len(slopes))
-    counts, sums = np.zeros(intercepts.shape), np.zeros(len(slopes))
-    for at in range(len(distances)):
-        m, top, largest = distances[at], tops[at], -np.inf
-        for s in range(len(slopes)):
-            shares[s] = intercepts[top, s] + slopes[s] * m
-            largest = max(largest, shares[s])
-        total = 0.0
-        for s in range(len(slopes)):
-            gap = shares[s] - largest
-            shares[s] = 1.0 if gap == 0 else np.exp(gap) if gap > -37.0 else 0.0
-            total += shares[s]
-        factor = 0.0
-        for s in range(len(slopes)):
-            share = shares[s] / total
-            factor -= 2 * slopes[s] * share
-            counts[top, s] += weights[at] * share
-            sums[s] += weights[at] * share * m
-        factors[at] = factor
-    return factors, counts, sums
+    distances: np.ndarray,
+    joint: np.ndarray,
+) -> None:
+    """Fill the last two, ``(items, count)``, for the paths ``p + stride * range(count)``.
+
+    ``order[starts[p]:starts[p + 1]]`` are the items whose first path is ``p``. Item ``i`` is row
+    ``Y[sources[i]]``, which ``maps[path]`` takes to white noise. ``offsets`` are the paths' own,
+    with no symmetry's.
+    """
+    (n_paths, depth, pitch), width = maps.shape, lanes(Y)
+    tile, white = scratch(_TILE * depth + width, Y), scratch(12 * width, Y)
+    values, n_lower = scratch(_TILE, Y), n_paths // len(intercepts)
+    for first in range(n_paths):
+        for start in range(starts[first], starts[first + 1], _TILE):
+            n = min(_TILE, starts[first + 1] - start)
+            for j in range(n):
+                source = sources[order[start + j]] * depth
+                for i in range(0, depth, width):
+                    store(tile, j * depth + i, load_part(Y, source + i, Y.size - source - i))
+            for c in range(joint.shape[1]):
+                path = first + c * stride
+                values[:n] = 0
+                for i in range(0, pitch, width):
+                    b = (path * depth * pitch + i, pitch)
+                    for j in range(0, n, 12):
+                        m, a = min(12, n - j), (j * depth, depth, 1)
+                        multiply(tile, a, maps, b, white, (0, width), m, depth, False)
+                        for r in range(m):
+                            gaps = load(white, r * width)
+                            values[np.uint64(j + r)] += total(gaps * gaps)
+                for j in range(n):
+                    distances[np.uint64(item(order, start + j)), c] = values[j]
+                _over_scales(values, n, slopes, intercepts, path // n_lower)
+                for j in range(n):
+                    joint[np.uint64(item(order, start + j)), c] = values[j] + item(offsets, path)

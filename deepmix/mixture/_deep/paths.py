@@ -4,15 +4,15 @@ A *code* names a symmetry and a path: ``symmetry * n_paths + path``. Scales are 
 """
 
 from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from deepmix.mixture._deep import path_kernels as kernels
 from deepmix.mixture._deep.layers import Layers, chunks
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import group_by
-from deepmix.mixture._engine.posteriors import log_of
+from deepmix.mixture._engine.posteriors import is_small, log_of, softmax
 
 
 class Trial(NamedTuple):
@@ -45,6 +45,7 @@ class Paths:
             offsets -= self.noise_costs
         stretches = np.linalg.slogdet(model.symmetries.matrices)[1]
         self._symmetry_offsets = log_of(model.symmetry_weights) - stretches
+        self._path_offsets = offsets
         self.offsets = (self._symmetry_offsets[:, None] + offsets).ravel()
         self.tops = np.arange(len(self.offsets)) % self.count // self.n_lower
         self.slopes = -0.5 / model.scales**2
@@ -53,75 +54,97 @@ class Paths:
     def all(self, X: np.ndarray, margin: float) -> Trial:
         """Every code. Values within ``margin`` of a row's best are exact, the rest lower bounds."""
         distances = self._quadratics(X).reshape(-1, len(X))
-        joint = kernels.dense_joint(distances, *self._tables(margin))
-        codes = np.broadcast_to(np.arange(len(joint))[:, None], joint.shape)
-        return Trial(codes, distances, joint)
+        codes = np.broadcast_to(np.arange(len(distances))[:, None], distances.shape)
+        if is_small(len(X), len(distances), max(len(self.slopes), X.shape[1])):
+            joint = self.over_scales(distances.ravel(), self.tops.repeat(len(X)))[1]
+            return Trial(codes, distances, joint.reshape(codes.shape) + self.offsets[:, None])
+        from deepmix.mixture._deep.path_kernels import dense_joint
 
-    def listed(self, codes: np.ndarray, distances: np.ndarray, margin: float, period: int) -> Trial:
-        """Each row's own candidates, whose top nodes repeat with that ``period``."""
-        joint = kernels.listed_joint(distances, codes, period, *self._tables(margin))
-        return Trial(codes, distances, joint)
+        tables = self.offsets, self.n_lower, self.slopes, self.intercepts
+        margin += np.log(len(self.slopes))
+        return Trial(codes, distances, dense_joint(distances, *tables, margin))
+
+    def over_scales(self, distances: np.ndarray, tops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For distances under these top nodes: the scales' posteriors, and the log of their sum."""
+        terms = self.intercepts.T.take(tops, axis=1) + self.slopes[:, None] * distances
+        return (np.ones_like(terms), terms[0]) if len(terms) == 1 else softmax(terms, floor=-40.0)
 
     def rank(self, X: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first codes ``(size, n)`` under each row's best summaries, and the distances to them.
+        """The first codes under each row's best summaries, and rough values of those; ``(size, n)``.
 
         A summary is one Gaussian for a top node and a symmetry, with the moments of its paths.
         """
+        from deepmix.mixture._deep.path_kernels import rank
+
         quadratics, offsets = self._summaries
         size, at_once = min(size, len(offsets)), dense_rows(len(offsets))
-        chosen, distances = np.empty((size, len(X)), np.int64), np.empty((size, len(X)))
+        chosen, values = np.empty((size, len(X)), np.int64), np.empty((size, len(X)))
         for start in range(0, len(X), at_once):
             span = slice(start, start + at_once)
             every = quadratics(X[span]).reshape(len(offsets), -1)
-            chosen[:, span] = kernels.rank(every, offsets, self.slopes, self.intercepts, size).T
-            distances[:, span] = np.take_along_axis(every, chosen[:, span], axis=0)
-        return chosen * self.n_lower, distances
+            found = rank(every, offsets, self.slopes, self.intercepts, size)
+            chosen[:, span], values[:, span] = (array.T for array in found)
+        return chosen * self.n_lower, values
 
     def copies(self, X: np.ndarray) -> np.ndarray:
-        """What ``sweep`` reads: the centred rows before each symmetry, ``(n_symmetries, n, d)``."""
-        centre, whiten, _ = self._maps
-        symmetries = self.model.symmetries
-        if symmetries.trivial:
-            return (X - centre).astype(whiten.dtype, copy=False)[None]
-        Y = np.empty((len(symmetries), *X.shape), whiten.dtype)
-        for out, matrix, inverse in zip(Y, symmetries.matrices, symmetries.inverses, strict=True):
-            np.matmul((X - matrix @ centre).astype(Y.dtype), inverse.T.astype(Y.dtype), out=out)
-        return Y
+        """What ``sweep`` reads, ``(n, n_symmetries, d + 1)``: the centred rows before each
+        symmetry, and then a 1."""
+        centre, undo, maps = self._maps
+        Y = np.ones((len(X), X.shape[1] + 1), maps.dtype)
+        np.subtract(X, centre, out=Y[:, :-1])
+        return (Y if self.model.symmetries.trivial else Y @ undo).reshape(len(X), -1, Y.shape[1])
 
     def sweep(
-        self, Y: np.ndarray, rows: np.ndarray, firsts: np.ndarray, stride: int, count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Codes ``firsts + stride * range(count)`` and their distances, ``(count, len(rows))``."""
-        _, whiten, shifts = self._maps
+        self,
+        Y: np.ndarray,
+        rows: np.ndarray,
+        firsts: np.ndarray,
+        stride: int,
+        count: int,
+        wanted: np.ndarray | None = None,
+    ) -> Trial:
+        """The codes ``firsts + stride * range(count)`` for these rows. Those that are not
+        ``wanted`` get a density of 0."""
+        from deepmix.mixture._deep.path_kernels import sweep
+
         symmetry, paths = np.divmod(firsts, self.count)
-        sources, flat = symmetry * Y.shape[1] + rows, Y.reshape(-1, Y.shape[2])
-        order, starts = group_by(paths, self.count)
-        distances = kernels.sweep(flat, sources, order, starts, stride, count, whiten, shifts)
-        return firsts + stride * np.arange(count)[:, None], distances
-
-    def _tables(self, margin: float) -> tuple:
-        margin += np.log(len(self.slopes))
-        return self.offsets, self.tops, self.slopes, self.intercepts, margin
-
-    def _whiten(self, dtype: type[np.floating]) -> np.ndarray:
-        top, lower = (inverse.astype(dtype) for inverse in self._inverses)
-        return (top[:, None] @ lower).reshape(self.count, *top.shape[1:])
+        keys = paths if wanted is None else np.where(wanted, paths, self.count)
+        items = rows * Y.shape[1] + symmetry, *group_by(keys, self.count + 1)
+        distances = np.zeros((len(rows), count), Y.dtype)
+        joint = np.full_like(distances, -np.inf)
+        tables = self._maps[2], self._path_offsets, self.slopes, self.intercepts
+        sweep(Y, *items, stride, *tables, distances, joint)
+        joint = np.add(joint.T, self._symmetry_offsets[symmetry], dtype=Y.dtype, order="C")
+        return Trial(firsts + stride * np.arange(count)[:, None], distances.T, joint)
 
     @cached_property
     def _quadratics(self) -> Quadratics:
-        model, whiten = self.model, self._whiten(np.float64)
+        model, (top, lower) = self.model, self._inverses
+        whiten = (top[:, None] @ lower).reshape(self.count, *top.shape[1:])
         return Quadratics(self.means, whiten, model.path_roots, self.in_float32, model.symmetries)
 
     @cached_property
     def _maps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A centre, and the affine map from rows about it to each path's white space."""
-        centre, (top, lower) = np.median(self.means, axis=0), self._inverses
-        gaps = (self.means - centre).reshape(len(top), len(lower), -1, 1)
-        shifts = (top[:, None] @ (lower @ gaps)).reshape(self.count, -1)
+        """A centre, and what multiplies ``(row - centre, 1)``: to undo all symmetries, and then
+        to reach each path's white space."""
+        from deepmix.mixture._engine.vectors import padded, scratch
+
+        (top, lower), symmetries, d = self._inverses, self.model.symmetries, self.model.n_features
+        centre = symmetries.matrices.mean(axis=0) @ np.median(self.means, axis=0)
+        undo = np.zeros((d + 1, len(symmetries), d + 1))
+        undo[:d, :, :d], undo[d, :, d] = symmetries.inverses.transpose(2, 0, 1), 1
+        undo[d, :, :d] = symmetries.inverses @ centre - centre  # 0, if they are a group
+        gaps = (self.means - centre).reshape(len(top), len(lower), d, 1)
+        shifts = (top[:, None] @ (lower @ gaps))[..., 0]
         sizes = np.abs(top).max(axis=2)
-        fits = np.abs(shifts).max() < 100 and sizes.min() > 1e-12 and sizes.max() < 1e12
+        furthest = max(np.abs(shifts).max(), np.abs(top @ undo[d, :, :d].T).max())
+        fits = furthest < 100 and sizes.min() > 1e-12 and sizes.max() < 1e12
         dtype = np.float32 if self.in_float32 and fits else np.float64
-        return centre, self._whiten(dtype), shifts.astype(dtype)
+        shape = (len(top), len(lower), d + 1, padded(d, dtype))
+        maps = scratch(prod(shape), np.empty(0, dtype)).reshape(shape)
+        np.matmul(lower.mT.astype(dtype), top.mT[:, None].astype(dtype), out=maps[:, :, :d, :d])
+        maps[:, :, d, :d] = -shifts
+        return centre, undo.reshape(d + 1, -1).astype(dtype), maps.reshape(-1, *shape[2:])
 
     @cached_property
     def _summaries(self) -> tuple[Quadratics, np.ndarray]:
@@ -147,5 +170,5 @@ class Paths:
 
 def dense_rows(n_codes: int) -> int:
     """Rows to score against all codes at once."""
-    least = 192 if n_codes <= 2**16 else 96 if n_codes <= 2**17 else 48
-    return int(np.clip(2**18 // n_codes, least, 8192))
+    least = 256 if n_codes <= 2**15 else 128 if n_codes <= 2**17 else 64
+    return int(np.clip(2**18 // n_codes // 64 * 64, least, 8192))

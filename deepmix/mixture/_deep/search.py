@@ -5,14 +5,12 @@ import numpy as np
 from deepmix.mixture._deep.paths import Paths, Trial
 
 
-def shortlist(paths: Paths, X: np.ndarray, size: int, margin: float) -> Trial:
-    """Every path under each row's ``size`` best summaries."""
-    codes, distances = paths.rank(X, size)
-    period = len(codes)
-    if paths.n_lower > 1:  # Otherwise the summaries are the paths.
-        rows = np.tile(np.arange(len(X)), period)
-        codes, distances = paths.sweep(paths.copies(X), rows, codes.ravel(), 1, paths.n_lower)
-    return paths.listed(codes.reshape(-1, len(X)), distances.reshape(-1, len(X)), margin, period)
+def shortlist(paths: Paths, X: np.ndarray, size: int, reach: float = np.inf) -> Trial:
+    """Every path under each row's ``size`` best summaries, as far as ``reach`` nats from the best."""
+    firsts, values = paths.rank(X, size)
+    rows, wanted = np.tile(np.arange(len(X)), len(firsts)), values >= values[0] - reach
+    trial = paths.sweep(paths.copies(X), rows, firsts.ravel(), 1, paths.n_lower, wanted.ravel())
+    return Trial(*(array.reshape(-1, len(X)) for array in trial))
 
 
 def coordinate_ascent(
@@ -37,7 +35,7 @@ def coordinate_ascent(
     found = Trial(*(values.reshape(-1, n) for values in climbers.state))
     settled = np.full(n, len(lower))
     if warm is not None:
-        kept = paths.listed(*paths.sweep(Y, rows, warm.astype(np.int64), 1, 1), 0.0, 1)
+        kept = paths.sweep(Y, rows, warm.astype(np.int64), 1, 1)
         found = Trial(*(np.concatenate(pair) for pair in zip(kept, found, strict=True)))
         settled[kept.joint[0] > found.joint[1:].max(axis=0)] = 0
     best = best_of(found)
@@ -81,10 +79,9 @@ class _Climbers:
         paths, sizes = self.paths, self.paths.model.sizes
         rows, codes = self.rows[active], self.state.codes[active]
         if coordinate == _SYMMETRY:
-            variants = codes % paths.count + paths.count * np.arange(len(self.Y))[:, None]
-            swept = paths.sweep(self.Y, np.tile(rows, len(self.Y)), variants.ravel(), 1, 1)
-            return paths.listed(variants, swept[1].reshape(variants.shape), 0.0, 1)
+            n_copies = len(paths.model.symmetries)
+            variants = codes % paths.count + paths.count * np.arange(n_copies)[:, None]
+            swept = paths.sweep(self.Y, np.tile(rows, n_copies), variants.ravel(), 1, 1)
+            return Trial(*(values.reshape(variants.shape) for values in swept))
         stride, count = int(np.prod(sizes[coordinate + 1 :])), sizes[coordinate]
-        firsts = codes - codes // stride % count * stride
-        swept = paths.sweep(self.Y, rows, firsts, stride, count)
-        return paths.listed(*swept, 0.0, 1 if coordinate else count)
+        return paths.sweep(self.Y, rows, codes - codes // stride % count * stride, stride, count)

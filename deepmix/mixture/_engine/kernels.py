@@ -1,70 +1,53 @@
-"""Compiled loops of the block engine. Rows run along the last axis, so that loops vectorise."""
+"""Compiled posteriors and moments."""
+
+from typing import Any
 
 import numpy as np
 
 from deepmix._compile import kernel
+from deepmix.mixture._engine.vectors import (
+    above,
+    count_bits,
+    exp,
+    filled,
+    item,
+    lanes,
+    load,
+    load_part,
+    log,
+    lowest_bit,
+    maximum,
+    multiply,
+    scratch,
+    store,
+    store_part,
+    total,
+)
 
-_ROUND = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
-_LN2_HIGH = 0.693145751953125  # log 2 in two parts, the first with few bits
-_LN2_LOW = 1.4286068203094173e-06
-GROUP_TILE = 256
-
-
-@kernel(inline="always")
-def larger(a: float, b: float) -> float:
-    """Adding zero stops ``x[j] = larger(y, x[j])`` from becoming a masked store, slow on AMD."""
-    return (a if a > b else b) + np.float32(0.0)  # type: ignore[return-value]
-
-
-@kernel(fastmath={"contract"})
-def exponentiate(values: np.ndarray, top: np.ndarray, sums: np.ndarray, floor: float) -> None:
-    """``exp(values - top)`` to rounding, 0 below ``floor``. A call to libm would not vectorise."""
-    for j in range(len(values)):
-        gap = values[j] - top[j]
-        x = gap if gap > floor else floor
-        shifted = x * 1.4426950408889634 + _ROUND
-        k = shifted - _ROUND
-        r = x - k * _LN2_HIGH - k * _LN2_LOW
-        r2 = r * r
-        r4 = r2 * r2
-        low = (1 + r) + r2 * (1 / 2 + r * (1 / 6))
-        middle = (1 / 24 + r * (1 / 120)) + r2 * (1 / 720 + r * (1 / 5040))
-        high = (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800))
-        series = low + r4 * (middle + r4 * (high + r4 * (1 / 479001600)))
-        power = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
-        value = series * power if gap > floor else 0.0
-        values[j] = value
-        sums[j] += value
+_TILE = 128  # rows of a group that are gathered at a time
 
 
-@kernel(fastmath={"contract"})
+@kernel
 def softmax(
     values: np.ndarray, slope: float, offsets: np.ndarray, floor: float, normalise: bool
 ) -> np.ndarray:
     """Turn ``offsets + slope * values`` into posteriors in place; return the log of each total."""
-    k, n = values.shape
-    log_totals = np.empty(n)
-    tile = max(256, 4096 // k)
-    for start in range(0, n, tile):
-        stop = min(n, start + tile)
-        top = np.full(stop - start, -1.7e308)
-        sums = np.zeros(stop - start)
+    (k, n), width = values.shape, lanes(values)
+    log_totals, panel = np.empty(n, values.dtype), scratch(k * width, values)
+    for row in range(0, n, width):
+        top, sums = filled(values, np.finfo(values.dtype).min), filled(values, 0.0)
         for c in range(k):
-            row, offset = values[c, start:stop], offsets[c]
-            for j in range(len(row)):
-                value = offset + slope * row[j]
-                row[j] = value
-                top[j] = larger(value, top[j])
+            joint = item(offsets, c) + slope * load_part(values, c * n + row, n - row)
+            top = maximum(joint, top)
+            store(panel, c * width, joint)
         for c in range(k):
-            exponentiate(values[c, start:stop], top, sums, floor)
-        for j in range(len(sums)):
-            log_totals[start + j] = top[j] + np.log(sums[j])
-            sums[j] = 1 / sums[j]
-        if normalise:
-            for c in range(k):
-                row = values[c, start:stop]
-                for j in range(len(row)):
-                    row[j] *= sums[j]
+            shares = exp(load(panel, c * width) - top, floor)
+            sums = sums + shares
+            store(panel, c * width, shares)
+        store_part(log_totals, row, top + log(sums), n - row)
+        sums = 1.0 / sums
+        for c in range(k if normalise else 0):
+            store_part(values, c * n + row, load(panel, c * width) * sums, n - row)
     return log_totals
 
 
@@ -91,38 +74,19 @@ def products(Z: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray
             row[j] = a[j] * b[j]
 
 
-@kernel(fastmath={"contract"})
-def signed_sums(
-    parts: np.ndarray, signs: np.ndarray, targets: np.ndarray, out: np.ndarray, start: int
-) -> None:
-    """``out[targets[h], :, start:] = sum_c signs[h, c] * parts[c]``."""
-    count, k, n = parts.shape
-    for i in range(k):
-        for h in range(count):
-            row, first = out[targets[h], i, start : start + n], parts[0, i]
-            for j in range(n):
-                row[j] = first[j]
-            for c in range(1, count):
-                sign, part = signs[h, c], parts[c, i]
-                for j in range(n):
-                    row[j] += sign * part[j]
-
-
-@kernel(fastmath={"reassoc"})
+@kernel
 def count_relevant(weights: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
     """For each component: ``share`` of its total weight, and how many rows weigh more."""
-    cuts = np.empty(len(weights))
-    counts = np.empty(len(weights), np.int64)
-    for c in range(len(weights)):
-        row = weights[c]
-        total = 0.0
-        for j in range(len(row)):
-            total += row[j]
-        cut = share * total
-        count = 0
-        for j in range(len(row)):
-            count += row[j] > cut
-        cuts[c], counts[c] = cut, count
+    k, n = weights.shape
+    cuts, counts = np.empty(k, weights.dtype), np.empty(k, np.int64)
+    for c in range(k):
+        sums, count = filled(weights, 0.0), 0
+        for row in range(0, n, lanes(weights)):
+            sums = sums + load_part(weights, c * n + row, n - row)
+        cut = cuts[c] = share * total(sums)
+        for row in range(0, n, lanes(weights)):
+            count += count_bits(above(load_part(weights, c * n + row, n - row), cut))
+        counts[c] = count
     return cuts, counts
 
 
@@ -131,18 +95,20 @@ def list_relevant(
     weights: np.ndarray, cuts: np.ndarray, starts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows above each cut, and their weights, for components with room in ``starts``."""
-    rows = np.empty(starts[-1] + 1, np.int64)
-    kept = np.empty(starts[-1] + 1)
-    for c in range(len(weights)):
-        at, row, cut = starts[c], weights[c], cuts[c]
-        if starts[c + 1] > at:
-            for j in range(len(row)):
-                rows[at], kept[at] = j, row[j]
-                at += row[j] > cut
-    return rows[:-1], kept[:-1]
+    k, n = weights.shape
+    rows, kept = np.empty(starts[-1], np.int64), np.empty(starts[-1])
+    for c in range(k):
+        at, cut = np.uint64(starts[c]), cuts[c]
+        for row in range(0, n if starts[c + 1] > starts[c] else 0, lanes(weights)):
+            found = above(load_part(weights, c * n + row, n - row), cut)
+            while found:
+                j = row + lowest_bit(found)
+                rows[at], kept[at] = j, item(weights, c * n + j)
+                at, found = at + np.uint64(1), found & (found - 1)
+    return rows, kept
 
 
-@kernel(fastmath={"contract"})
+@kernel
 def grouped_moments(
     X: np.ndarray,
     rows: np.ndarray,
@@ -152,39 +118,52 @@ def grouped_moments(
     means: np.ndarray,
     scatter: np.ndarray,
 ) -> None:
-    """Two-pass moments of each group of rows. A last axis of 1 in ``scatter`` is its diagonal."""
-    d = X.shape[1]
-    tile = np.empty((GROUP_TILE, d))
-    square = np.empty(scatter.shape[1:])
+    """Two-pass moments of each group of rows. A last axis of 1 in ``scatter`` is its diagonal.
+
+    Lanes past the end of a row read the next one, and their results are left out.
+    """
+    d, width, diagonal = X.shape[1], lanes(X), scatter.shape[2] == 1
+    pitch = 0 if diagonal else -(-d // width) * width
+    tile, square = scratch(_TILE * pitch, X), scratch(d * pitch, X)
     for g in range(len(starts) - 1):
-        first, last = starts[g], starts[g + 1]
-        if first == last:
-            continue
-        origin, mean, total = X[rows[first]], np.zeros(d), 0.0
+        first, last, weight = starts[g], starts[g + 1], 0.0
         for at in range(first, last):
-            x, weight = X[rows[at]], weights[at]
-            total += weight
-            for i in range(d):
-                mean[i] += weight * (x[i] - origin[i])
+            weight += item(weights, at)
+        if not weight > 0:
+            continue
+        totals[g] = weight
+        for i in range(0, d, width):
+            origin, sums = _strip(X, rows, first, i), filled(X, 0.0)
+            for at in range(first, last):
+                sums = sums + item(weights, at) * (_strip(X, rows, at, i) - origin)
+            mean, sums = origin + sums / weight, filled(X, 0.0)
+            store_part(means, g * d + i, mean, d - i)
+            if diagonal:
+                for at in range(first, last):
+                    gap = _strip(X, rows, at, i) - mean
+                    sums = sums + item(weights, at) * gap * gap
+                store_part(scatter, g * d + i, sums, d - i)
+        if diagonal:
+            continue
+        for start in range(first, last, _TILE):
+            count = min(_TILE, last - start)
+            for i in range(0, d, width):
+                mean = load_part(means, g * d + i, d - i)
+                for j in range(count):
+                    root = np.sqrt(item(weights, start + j))
+                    store(tile, j * pitch + i, root * (_strip(X, rows, start + j, i) - mean))
+            for i in range(0, d, width):  # The upper triangle, in strips of columns.
+                strip, m = (i, pitch), min(d, i + width)
+                multiply(tile, (0, 1, pitch), tile, strip, square, strip, m, count, start > first)
         for i in range(d):
-            mean[i] = origin[i] + (mean[i] / total if total > 0 else 0.0)
-            means[g, i] = mean[i]
-        totals[g] = total
-        target = scatter[g].reshape(-1)
-        for i in range(len(target)):
-            target[i] = 0.0
-        for start in range(first, last, GROUP_TILE):
-            piece = tile[: min(GROUP_TILE, last - start)]
-            for j in range(len(piece)):
-                x, root, row = X[rows[start + j]], np.sqrt(weights[start + j]), piece[j]
-                for i in range(d):
-                    row[i] = root * (x[i] - mean[i])
-            if scatter.shape[2] == 1:
-                for j in range(len(piece)):
-                    row = piece[j]
-                    for i in range(d):
-                        target[i] += row[i] * row[i]
-            else:
-                flat = np.dot(piece.T, piece, square).reshape(-1)
-                for i in range(len(target)):
-                    target[i] += flat[i]
+            row, corner = scatter[g, i], i - i % width
+            for j in range(corner):
+                row[j] = item(square, j * pitch + i)
+            for j in range(corner, d):
+                row[np.uint64(j)] = item(square, i * pitch + j)
+
+
+@kernel(inline="always")
+def _strip(X: np.ndarray, rows: np.ndarray, at: int, column: int) -> Any:
+    start = item(rows, at) * X.shape[1] + column
+    return load_part(X, start, X.size - start)

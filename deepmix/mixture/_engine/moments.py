@@ -5,10 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from deepmix.mixture._engine.distances import MAX_PRODUCTS, product_pairs, tile_rows
+from deepmix.mixture._engine.distances import MAX_PRODUCTS
 from deepmix.mixture._engine.posteriors import is_small
+from deepmix.mixture._engine.products import product_pairs
 
-_NEGLIGIBLE = 1e-14  # A row with less than this share of a component's weight is left out.
+# A row with less than this share of a component's weight is left out, by the weights' bytes.
+_NEGLIGIBLE = {8: 1e-14, 4: 1e-9}
 _MAX_CANCELLATION = 1e5
 
 
@@ -89,14 +91,16 @@ def weighted_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Mome
     (n, d), k = X.shape, len(weights)
     if is_small(n, k, d):
         return _plain_moments(X, weights, diagonal)
-    from deepmix.mixture._engine import kernels
+    from deepmix.mixture._engine import kernels, vectors
 
-    cuts, counts = kernels.count_relevant(weights, _NEGLIGIBLE)
+    X, weights = np.ascontiguousarray(X), np.ascontiguousarray(weights)
+    cuts, counts = kernels.count_relevant(weights, _NEGLIGIBLE[weights.itemsize])
     moments = Moments.zeros(k, d, diagonal)
     # Costs in multiply-adds of a large matrix product.
     n_products = 2 * d + 1 if diagonal else (d + 1) * (d + 2) // 2
-    gathered = counts * (60 + 20 * d + (0 if diagonal else 1.2 * d * d))
-    gathered += (counts > 0) * (10 * n + 5000)  # To find a component's rows, and to start on them.
+    width, lanes = vectors.padded(d, X.dtype), vectors.padded(1, X.dtype)
+    gathered = counts * (40 + 5 * width + (0 if diagonal else (d + 6) * (width + lanes) / 2))
+    gathered += (counts > 0) * (2 * n + 5000)  # To find a component's rows, and to start on them.
     shared = np.flatnonzero(gathered > n * n_products)
     cheaper = gathered[shared].sum() > n * n_products * (len(shared) + 10)
     if cheaper and (diagonal or n_products <= MAX_PRODUCTS):
@@ -117,6 +121,8 @@ def listed_moments(
     X: np.ndarray, rows: np.ndarray, components: np.ndarray, weights: np.ndarray, k: int
 ) -> Moments:
     """Full moments from a list in which row ``rows[i]`` gives ``weights[i]`` to a component."""
+    if is_small(len(rows), k, X.shape[1]):
+        return _plain_moments(X[rows], (components == np.arange(k)[:, None]) * weights, False)
     moments = Moments.zeros(k, X.shape[1], diagonal=False)
     order, starts = group_by(components, k)
     _fill(moments, X, rows[order], weights[order], starts)
@@ -158,7 +164,7 @@ def _product_moments(
     some = np.sort(X[:: max(1, n // 32)], axis=0)
     centre = some[len(some) // 2]
     left, right = product_pairs(d, diagonal)
-    tile = tile_rows(len(left))
+    tile = max(96, 2**16 // len(left) // 48 * 48)  # Its products stay in cache.
     sums, buffer = np.zeros((len(left), k)), np.empty(len(left) * tile)
     for start in range(0, n, tile):
         Z = kernels.centred_columns(X[start : start + tile], centre)

@@ -15,17 +15,23 @@ def softmax(
     *,
     floor: float = EXACT_FLOOR,
     normalise: bool = True,
+    may_round: bool = False,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Posteriors ``(k, n)`` and log-densities ``(n,)`` from ``offsets + slope * values``.
 
-    ``values`` is overwritten. Without ``normalise`` only the log-densities are of use.
+    ``values`` is overwritten. Without ``normalise`` only the log-densities are of use. With
+    ``may_round``, float32 values may give float32 posteriors.
     """
-    values = np.ascontiguousarray(values, dtype=np.float64)
+    compiled = values.size >= _SMALL // 4
+    dtype = values.dtype if may_round and compiled else np.float64
+    values = np.ascontiguousarray(values, dtype=dtype)
     offsets = np.zeros(len(values)) if offsets is None else offsets
-    if values.size >= _SMALL // 4:
+    if compiled:
         from deepmix.mixture._engine import kernels
 
-        return values, kernels.softmax(values, slope, offsets, floor, normalise)
+        shift = offsets.max()  # It would cost float32 its digits.
+        totals = kernels.softmax(values, slope, offsets - shift, floor, normalise)
+        return values, np.add(totals, shift, dtype=np.float64)
     values *= slope
     values += offsets[:, None]
     top = np.maximum(values.max(axis=0), -1.7e308)

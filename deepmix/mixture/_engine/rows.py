@@ -6,6 +6,7 @@ parameters and not the tables derived from them.
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -195,7 +196,9 @@ class Rows:
 
 def _cut(span: slice, count: int) -> list[slice]:
     start, n = span.start, span.stop - span.start
-    return [slice(start + n * i // count, start + n * (i + 1) // count) for i in range(count)]
+    step = 64 if n >= 128 * count else 1  # Kernels are quickest on whole vectors of rows.
+    edges = [start + n * i // count // step * step for i in range(count)] + [span.stop]
+    return [slice(*pair) for pair in pairwise(edges)]
 
 
 def _with_bar(results: Iterator[tuple[slice, Any]], n_rows: int) -> Iterator[tuple[slice, Any]]:

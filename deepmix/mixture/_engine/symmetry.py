@@ -13,12 +13,14 @@ class Flips(NamedTuple):
 
     The inverse of symmetry ``cosets[c, h]`` is that of ``cosets[c, 0]``, followed by a change of
     sign ``signs[h, parity[i]]`` in each coordinate ``i`` of ``basis @ x``.
+    With a ``swap``, that signed permutation takes the first coset's coordinates to the second's.
     """
 
     basis: np.ndarray  # (d, d)
     parity: np.ndarray  # (d,)
     cosets: np.ndarray  # (n_symmetries / n_flips, n_flips)
     signs: np.ndarray  # (n_flips, n_flips)
+    swap: np.ndarray | None = None  # (d, d)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,12 @@ class Symmetries:
             bases.append(np.linalg.svd(projector)[2][:rank] if len(group) > 1 else projector)
             parity += [index] * rank
         firsts = np.unique(moves.min(axis=0))
-        return Flips(np.concatenate(bases), np.array(parity), moves[:, firsts].T.copy(), signs)
+        flips = Flips(np.concatenate(bases), np.array(parity), moves[:, firsts].T.copy(), signs)
+        for second in flips.cosets[1] if len(firsts) == 2 else ():
+            led = flips._replace(cosets=moves[:, [0, second]].T.copy())
+            if swapped := _with_swap(led, self.inverses[second] @ self.matrices[0]):
+                return swapped
+        return flips
 
     def _commuting_involutions(self) -> tuple[np.ndarray, np.ndarray]:
         """A group of them that permutes the inverses, and each member's permutation."""
@@ -72,6 +79,36 @@ class Symmetries:
                 group = np.concatenate([group, flip @ group])
                 moves = np.concatenate([moves, move[moves]])
         return group, moves
+
+
+def _with_swap(flips: Flips, move: np.ndarray) -> Flips | None:
+    """The flips in a basis that ``move`` permutes, if it is its own inverse and keeps parities
+    together."""
+    basis, parity = flips.basis.copy(), flips.parity
+    if not _same(move @ move, np.eye(len(move))):
+        return None
+    turned = basis @ move @ np.linalg.inv(basis)
+    for own in np.unique(parity):
+        rows = parity == own
+        other = parity[np.abs(turned[rows]).max(axis=0).argmax()]
+        if other == own:
+            block, identity = turned[np.ix_(rows, rows)], np.eye(rows.sum())
+            even, odd = (np.linalg.svd(identity + sign * block)[2] for sign in (1, -1))
+            count = round(np.trace(identity + block) / 2)
+            basis[rows] = np.vstack([even[:count], odd])[: rows.sum()] @ basis[rows]
+        elif other > own and (parity == other).sum() == rows.sum():
+            basis[parity == other] = basis[rows] @ move
+    swap = np.rint(basis @ move @ np.linalg.pinv(basis))
+    sent = parity[np.abs(swap).argmax(axis=1)]
+    before, after = (np.bitwise_xor.outer(*[np.append(each, 0)] * 2) for each in (parity, sent))
+    if not (
+        _same(swap @ basis, basis @ move)
+        and np.array_equal(swap, swap.T)
+        and (np.abs(swap).sum(axis=1) == 1).all()
+        and len(np.unique(before * len(flips.signs) + after)) == len(np.unique(before))
+    ):
+        return None
+    return flips._replace(basis=basis, swap=swap)
 
 
 def _same(a: np.ndarray, b: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import Additive, Moments, weighted_moments
-from deepmix.mixture._engine.posteriors import EXACT_FLOOR, TRAINING_FLOOR, softmax
+from deepmix.mixture._engine.posteriors import TRAINING_FLOOR, softmax
 from deepmix.mixture._engine.rows import Block, pieces_for_gaps
 from deepmix.mixture._engine.scoring import Scorer
 from deepmix.mixture._parts.components import Components
@@ -70,31 +70,31 @@ class GaussianJob(Scorer):
 
     def scores(self, block: Block) -> np.ndarray:
         rows = self._measure(block)
-        return rows.restore(self._softmax(rows, EXACT_FLOOR, normalise=False)[1])
+        return rows.restore(self._softmax(rows, normalise=False, may_round=True)[1])
 
     def posteriors(self, block: Block) -> np.ndarray:
         rows = self._measure(block)
-        return rows.restore(self._softmax(rows, EXACT_FLOOR)[0]).T
+        return rows.restore(self._softmax(rows)[0]).T
 
     def imputed(self, block: Block) -> np.ndarray:
         if block.complete:
             return block.X
         rows = self._incomplete(block)
-        return rows.restore(rows.filled(self._softmax(rows, EXACT_FLOOR)[0])).T
+        return rows.restore(rows.filled(self._softmax(rows)[0])).T
 
     def statistics(self, block: Block) -> tuple[Statistics, None]:
         rows = self._measure(block)
-        weights, scores = self._softmax(rows, TRAINING_FLOOR)
+        weights, scores = self._softmax(rows, floor=TRAINING_FLOOR, may_round=block.weights is None)
         if block.weights is not None:
             weights *= rows.arrange(block.weights)
         return self._sums(rows, weights, block.total(rows.restore(scores))), None
 
     def _softmax(
-        self, rows: "Complete | Incomplete", floor: float, normalise: bool = True
+        self, rows: "Complete | Incomplete", **options: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """Posteriors ``(k, n)`` and log-densities ``(n,)``. This may overwrite the distances."""
         energies, constant = self._energies(rows)
-        posteriors, scores = softmax(energies, -0.5, self.offsets, floor=floor, normalise=normalise)
+        posteriors, scores = softmax(energies, -0.5, self.offsets, **options)
         return posteriors, scores + constant
 
     def _energies(self, rows: "Complete | Incomplete") -> tuple[np.ndarray, Any]:
