@@ -70,7 +70,7 @@ class Paths:
         return (np.ones_like(terms), terms[0]) if len(terms) == 1 else softmax(terms, floor=-40.0)
 
     def rank(self, X: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first codes under each row's best summaries, and rough values of those; ``(size, n)``.
+        """The first codes under each row's best summaries, and their rough values: ``(size, n)``.
 
         A summary is one Gaussian for a top node and a symmetry, with the moments of its paths.
         """

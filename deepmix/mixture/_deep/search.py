@@ -6,7 +6,7 @@ from deepmix.mixture._deep.paths import Paths, Trial
 
 
 def shortlist(paths: Paths, X: np.ndarray, size: int, reach: float = np.inf) -> Trial:
-    """Every path under each row's ``size`` best summaries, as far as ``reach`` nats from the best."""
+    """Every path under each row's ``size`` best summaries, within ``reach`` nats of the best."""
     firsts, values = paths.rank(X, size)
     rows, wanted = np.tile(np.arange(len(X)), len(firsts)), values >= values[0] - reach
     trial = paths.sweep(paths.copies(X), rows, firsts.ravel(), 1, paths.n_lower, wanted.ravel())

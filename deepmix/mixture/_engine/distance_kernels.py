@@ -91,7 +91,10 @@ def by_products(
                             other = _product(Z, z, factors, 4 * term + 2)
                             feature = feature + item(mixes, term) * other
                         store(features, f * width, feature)
-                    a, place = ((chunk * k + first) * depth, depth, 1), (part * width, n_parts * width)
+                    a, place = (
+                        ((chunk * k + first) * depth, depth, 1),
+                        (part * width, n_parts * width),
+                    )
                     add = chunk > 0 and chunks[chunk - 1, 1] == part
                     multiply(coefficients, a, features, (0, width), parts, place, m, terms, add)
                 for c in range(m):
@@ -100,7 +103,9 @@ def by_products(
                         for part in range(n_parts):
                             sign = item(signs, target * n_parts + part)
                             sums = sums + sign * load(parts, (c * n_parts + part) * width)
-                        store_part(out, (cosets[coset, target] * k + first + c) * n + row, sums, n - row)
+                        store_part(
+                            out, (cosets[coset, target] * k + first + c) * n + row, sums, n - row
+                        )
     return True
 
 
@@ -130,7 +135,9 @@ def by_differences(X: np.ndarray, means: np.ndarray, whiten: np.ndarray, out: np
                     store(gaps, i * width, gap)
             for i in range(0, 0 if diagonal else d, 6):
                 m, at = min(6, d - i), (0, width)
-                multiply(whiten, ((c * d + i) * d, d, 1), gaps, at, white, at, m, ends[c, i // 6], False)
+                multiply(
+                    whiten, ((c * d + i) * d, d, 1), gaps, at, white, at, m, ends[c, i // 6], False
+                )
                 for j in range(m):
                     sums = sums + load(white, j * width) * load(white, j * width)
             store_part(out, c * n + row, sums, n - row)

@@ -1,8 +1,8 @@
 """Squared Mahalanobis distances from a block of rows to many Gaussians.
 
-A panel of rows is expanded once into its products ``z_i z_j``, ``z_i`` and 1, and one matrix product
-then scores all components. That cancels for a tight component far from the centre, so the error is
-estimated for each component, and those past the tolerance are scored from differences.
+A panel of rows is expanded once into its products ``z_i z_j``, ``z_i`` and 1, and one matrix
+product then scores all components. That cancels for a tight component far from the centre, so the
+error is estimated for each component, and those past the tolerance are scored from differences.
 """
 
 from collections.abc import Callable
@@ -51,7 +51,10 @@ class Quadratics:
         (n, d), chosen = X.shape, np.arange(len(self.means))[some]
         copies = len(self.symmetries) if self.symmetries else 1
         if is_small(n, len(chosen) * copies, d):
-            gaps, whiten = self._undone(X).mT[:, None] - self.means[some, :, None], self.whiten[some]
+            gaps, whiten = (
+                self._undone(X).mT[:, None] - self.means[some, :, None],
+                self.whiten[some],
+            )
             gaps = whiten[:, :, None] * gaps if self.diagonal else whiten @ gaps
             return np.einsum("skin,skin->skn", gaps, gaps)
         from deepmix.mixture._engine.distance_kernels import by_products
@@ -63,7 +66,9 @@ class Quadratics:
             if len(chosen) < len(self.means):
                 coefficients, inaccurate = coefficients.take(chosen, axis=1), inaccurate[chosen]
             out = np.empty((copies, len(chosen), n), coefficients.dtype)
-            if not inaccurate.all() and by_products(X, centre, frames, *terms[:5], coefficients, out):
+            if not inaccurate.all() and by_products(
+                X, centre, frames, *terms[:5], coefficients, out
+            ):
                 if inaccurate.any():
                     out[:, inaccurate] = self._by_differences(X, chosen[inaccurate])
                 return out
@@ -84,7 +89,7 @@ class Quadratics:
 
     @cached_property
     def _contiguous(self) -> tuple[np.ndarray, np.ndarray]:
-        means, whiten = (np.require(a, np.float64, "CW") for a in (self.means, self.whiten))
+        means, whiten = (np.require(a, np.float64, ["C", "W"]) for a in (self.means, self.whiten))
         return means, whiten.reshape(*means.shape, -1)
 
     @cached_property

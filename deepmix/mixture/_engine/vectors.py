@@ -12,21 +12,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import config, types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from deepmix._compile import kernel
 
 
-def _has_avx512() -> bool:
-    features = config.CPU_FEATURES
-    return "+avx512f" in (binding.get_host_cpu_features().flatten() if features is None else features)
-
-
 # Six vectors of sums and one more must fit in the registers.
-BYTES = 256 if _has_avx512() else 64
+BYTES = 256 if "+avx512f" in binding.get_host_cpu_features().flatten() else 64
 _FUSE = ("contract",)
+intrinsic: Any = extending.intrinsic  # Its hints keep the first argument, which callers leave out.
 
 
 def padded(count: int, dtype: Any) -> int:
@@ -100,7 +96,9 @@ def _define(function: Callable[..., Any], build: Callable[[Any, Any, Any], Any])
     @lower_builtin(function, types.Number, _Vector)
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
-        return build(builder, *(_as_vector(context, builder, *p, signature.return_type) for p in pairs))
+        return build(
+            builder, *(_as_vector(context, builder, *p, signature.return_type) for p in pairs)
+        )
 
 
 def maximum(a: Any, b: Any) -> Any:
@@ -174,7 +172,9 @@ def load_part(typing: Any, array: Any, at: Any, count: Any) -> Any:
         with builder.if_then(short, likely=False):
             builder.store(_same(vector.floats, 0.0), spare)
             cgutils.raw_memcpy(builder, spare, address, args[2], BYTES // vector.lanes)
-        return builder.load(builder.select(short, spare, builder.bitcast(address, spare.type)), align=4)
+        return builder.load(
+            builder.select(short, spare, builder.bitcast(address, spare.type)), align=4
+        )
 
     return vector(array, at, types.intp), build
 
@@ -253,15 +253,18 @@ _LN2_LOW = 1.4286068203094173e-06
 
 @intrinsic
 def exp(typing: Any, vector: Any, floor: Any) -> Any:
-    """``exp`` of values up to 0, to rounding. It is 0 from ``floor`` down, and before subnormals."""
+    """``exp`` of values up to 0, to rounding. It is 0 from ``floor`` down, never subnormal."""
     floats, integers = vector.floats, vector.integers
-    digits, bias, terms, least = (23, 127, 8, -80.0) if vector.dtype.bitwidth == 32 else (52, 1023, 13, -700.0)
+    digits, bias, terms, least = (
+        (23, 127, 8, -80.0) if vector.dtype.bitwidth == 32 else (52, 1023, 13, -700.0)
+    )
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bound = _as_vector(context, builder, args[1], floor, vector)
         bound = _larger(builder, bound, _same(floats, least))
         x = _larger(builder, args[0], bound)
-        rounding = _same(floats, 1.5 * 2.0**digits + bias)  # It leaves 2^k's exponent in the low bits.
+        # Adding this leaves the exponent of 2^k in the low bits.
+        rounding = _same(floats, 1.5 * 2.0**digits + bias)
         shifted = _fused(builder, x, _same(floats, 1 / math.log(2)), rounding)
         k = builder.fsub(shifted, rounding)
         for part in (_LN2_HIGH, _LN2_LOW):
@@ -283,7 +286,11 @@ def log(typing: Any, vector: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # x = m 2^k with m within a factor sqrt(2) of 1, and log m = 2 artanh((m - 1) / (m + 1)).
-        bits, shift, one = builder.bitcast(args[0], integers), _same(integers, digits), _same(floats, 1.0)
+        bits, shift, one = (
+            builder.bitcast(args[0], integers),
+            _same(integers, digits),
+            _same(floats, 1.0),
+        )
         k = builder.ashr(builder.sub(bits, _same(integers, root)), shift)
         m = builder.bitcast(builder.sub(bits, builder.shl(k, shift)), floats)
         s = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
