@@ -10,6 +10,12 @@ from deepmix import GaussianMixture
 kinds = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 
 
+@pytest.fixture(autouse=True, params=["numpy", "kernels"])
+def both_ways(request, monkeypatch):
+    if request.param == "kernels":
+        monkeypatch.setattr("deepmix.mixture._parts.missing._SMALL", 0)
+
+
 def punch(X, share=0.25):
     X = np.where(np.random.default_rng(1).random(X.shape) < share, np.nan, X)
     X[0] = np.nan

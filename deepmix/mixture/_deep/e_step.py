@@ -135,7 +135,7 @@ class Expectation(_PathJob):
         elif size is None:
             trial = self.paths.all(X, -np.log(floor) if assignment == "soft" else 0.0)
         else:
-            trial = shortlist(self.paths, X, size)
+            trial = shortlist(self.paths, X, self.paths.rank(X, size))
         if assignment != "soft":
             codes, distances, joint = (values[0] for values in best_of(trial))
             return _Entries(np.arange(len(X)), codes, distances, np.ones(len(X))), joint
@@ -188,10 +188,9 @@ class Scoring(_PathJob, Scorer):
         output: str,
         label_layer: int | None,
         size: int | None,
-        reach: float = np.inf,
     ) -> None:
         self.paths, self.output = Paths(model, in_float32), output
-        self.label_layer, self.size, self.reach = label_layer, size, reach
+        self.label_layer, self.size = label_layer, size
         self.block_rows = (
             dense_rows(len(self.paths.offsets)) if size is None else _search_rows(self.paths, size)
         )
@@ -232,4 +231,4 @@ class Scoring(_PathJob, Scorer):
         margin = margin or (_FLOAT32_MARGIN if self.paths.in_float32 else _FLOAT64_MARGIN)
         if self.size is None:
             return self.paths.all(block.X, margin).joint
-        return shortlist(self.paths, block.X, self.size, self.reach).joint
+        return shortlist(self.paths, block.X, self.paths.rank(block.X, self.size)).joint

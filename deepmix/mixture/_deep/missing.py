@@ -14,7 +14,7 @@ from deepmix.mixture._engine.moments import Moments
 from deepmix.mixture._engine.posteriors import log_of, softmax
 from deepmix.mixture._parts.components import Components
 from deepmix.mixture._parts.covariance import COVARIANCE_TYPES
-from deepmix.mixture._parts.missing import Incomplete
+from deepmix.mixture._parts.missing import measure_incomplete
 
 _PIECE_VALUES = 2**21
 
@@ -45,7 +45,7 @@ class IncompletePaths:
     """``joint`` is ``log p(observed values, code)``, in the order of ``rows``."""
 
     def __init__(self, X: np.ndarray, paths: Paths, gaussians: Components) -> None:
-        self.paths, self.rows = paths, Incomplete(X, gaussians)
+        self.paths, self.rows = paths, measure_incomplete(X, gaussians)
         model, rows = paths.model, self.rows
         terms = paths.slopes[:, None, None] * rows.distances
         terms += log_of(model.scale_weights).T[:, paths.tops, None]

@@ -69,22 +69,26 @@ class Paths:
         terms = self.intercepts.T.take(tops, axis=1) + self.slopes[:, None] * distances
         return (np.ones_like(terms), terms[0]) if len(terms) == 1 else softmax(terms, floor=-40.0)
 
-    def rank(self, X: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    def rank(
+        self, X: np.ndarray, size: int, nodes: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The first codes under each row's best summaries, and their rough values: ``(size, n)``.
 
-        A summary is one Gaussian for a top node and a symmetry, with the moments of its paths.
+        Only those of the top ``nodes`` take part, if any are given.
         """
         from deepmix.mixture._deep.path_kernels import rank
 
-        quadratics, offsets = self._summaries
-        size, at_once = min(size, len(offsets)), dense_rows(len(offsets))
+        quadratics, offsets = self.summaries
+        nodes = np.arange(offsets.shape[1]) if nodes is None else nodes
+        places = (offsets.shape[1] * np.arange(len(offsets))[:, None] + nodes).ravel()
+        tables = offsets.ravel()[places], self.slopes, self.intercepts[nodes]
+        size, at_once = min(size, len(places)), dense_rows(len(places))
         chosen, values = np.empty((size, len(X)), np.int64), np.empty((size, len(X)))
         for start in range(0, len(X), at_once):
             span = slice(start, start + at_once)
-            every = quadratics(X[span]).reshape(len(offsets), -1)
-            found = rank(every, offsets, self.slopes, self.intercepts, size)
+            found = rank(quadratics(X[span], nodes).reshape(len(places), -1), *tables, size)
             chosen[:, span], values[:, span] = (array.T for array in found)
-        return chosen * self.n_lower, values
+        return places[chosen] * self.n_lower, values
 
     def copies(self, X: np.ndarray) -> np.ndarray:
         """What ``sweep`` reads, ``(n, n_symmetries, d + 1)``: the centred rows before each
@@ -147,7 +151,9 @@ class Paths:
         return centre, undo.reshape(d + 1, -1).astype(dtype), maps.reshape(-1, *shape[2:])
 
     @cached_property
-    def _summaries(self) -> tuple[Quadratics, np.ndarray]:
+    def summaries(self) -> tuple[Quadratics, np.ndarray]:
+        """One Gaussian for each top node, with the moments of its paths; and the log-densities at
+        their centres, ``(n_symmetries, N_0)``, up to a constant."""
         model, d = self.model, self.model.n_features
         weights, lower = model.node_weights(0), model.lower_maps()[0]
         shares = model.weights.reshape(len(weights), -1) / weights[:, None]
@@ -165,7 +171,7 @@ class Paths:
         offsets = np.log(weights) - np.log(np.einsum("nii->ni", roots)).sum(axis=1)
         whiten = np.linalg.inv(roots.mT).mT
         quadratics = Quadratics(means, whiten, lambda: roots, self.in_float32, model.symmetries)
-        return quadratics, (self._symmetry_offsets[:, None] + offsets).ravel()
+        return quadratics, self._symmetry_offsets[:, None] + offsets
 
 
 def dense_rows(n_codes: int) -> int:

@@ -5,9 +5,11 @@ import numpy as np
 from deepmix.mixture._deep.paths import Paths, Trial
 
 
-def shortlist(paths: Paths, X: np.ndarray, size: int, reach: float = np.inf) -> Trial:
-    """Every path under each row's ``size`` best summaries, within ``reach`` nats of the best."""
-    firsts, values = paths.rank(X, size)
+def shortlist(
+    paths: Paths, X: np.ndarray, ranked: tuple[np.ndarray, np.ndarray], reach: float = np.inf
+) -> Trial:
+    """Every path under each row's ``ranked`` summaries, within ``reach`` nats of the best."""
+    firsts, values = ranked
     rows, wanted = np.tile(np.arange(len(X)), len(firsts)), values >= values[0] - reach
     trial = paths.sweep(paths.copies(X), rows, firsts.ravel(), 1, paths.n_lower, wanted.ravel())
     return Trial(*(array.reshape(-1, len(X)) for array in trial))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepmix.mixture._engine.posteriors import is_small
+from deepmix.mixture._engine.posteriors import cached_parts, is_small
 from deepmix.mixture._engine.products import Terms, plain_terms, product_pairs, terms_of
 from deepmix.mixture._engine.symmetry import Flips, Symmetries
 
@@ -51,19 +51,14 @@ class Quadratics:
         (n, d), chosen = X.shape, np.arange(len(self.means))[some]
         copies = len(self.symmetries) if self.symmetries else 1
         if is_small(n, len(chosen) * copies, d):
-            gaps, whiten = (
-                self._undone(X).mT[:, None] - self.means[some, :, None],
-                self.whiten[some],
-            )
-            gaps = whiten[:, :, None] * gaps if self.diagonal else whiten @ gaps
-            return np.einsum("skin,skin->skn", gaps, gaps)
+            return self._plain(X, chosen)
         from deepmix.mixture._engine.distance_kernels import by_products
 
         X = np.ascontiguousarray(X)
         expandable = d <= 2**10 if self.diagonal else d * d // 2 <= MAX_PRODUCTS
         if expandable and len(self.means) * copies >= 6:
             centre, frames, terms, coefficients, inaccurate = self._expansion
-            if len(chosen) < len(self.means):
+            if not np.array_equal(chosen, np.arange(len(self.means))):
                 coefficients, inaccurate = coefficients.take(chosen, axis=1), inaccurate[chosen]
             out = np.empty((copies, len(chosen), n), coefficients.dtype)
             if not inaccurate.all() and by_products(
@@ -73,6 +68,15 @@ class Quadratics:
                     out[:, inaccurate] = self._by_differences(X, chosen[inaccurate])
                 return out
         return self._by_differences(X, some)
+
+    def _plain(self, X: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        columns = np.ascontiguousarray(self._undone(X).mT)[:, None]
+        out = np.empty((len(columns), len(chosen), len(X)))
+        for part in cached_parts(len(chosen), columns.size):
+            gaps, whiten = columns - self.means[chosen[part], :, None], self.whiten[chosen[part]]
+            gaps = whiten[:, :, None] * gaps if self.diagonal else whiten @ gaps
+            np.einsum("skin,skin->skn", gaps, gaps, out=out[:, part])
+        return out
 
     def _undone(self, X: np.ndarray) -> np.ndarray:
         return self.symmetries.undo(X) if self.symmetries else X[None]

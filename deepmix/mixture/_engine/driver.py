@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from deepmix.mixture._engine.leaps import Chart, Leaps
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Rows
 
@@ -17,6 +18,10 @@ Model = TypeVar("Model")
 Sizes = tuple[int, ...]
 
 _MAX_REVIVALS = 4  # in each stage of growth
+# EM is accelerated once a gain is over this share of the one before, and under so many nats a row.
+_SLOW, _NEAR = 0.2, 0.05
+_WINDOW = 3  # Accelerated gains are uneven, so this many are judged together.
+_NOTHING = 1e-3  # of the tolerance
 
 
 class Expected(NamedTuple):
@@ -44,6 +49,10 @@ class Steps(ABC, Generic[Model]):
     @abstractmethod
     def maximise(self, model: Model, statistics: Any, step_size: float) -> Model:
         """The M-step. Below 1, ``step_size`` is the batch's share against the model so far."""
+
+    def chart(self) -> Chart | None:
+        """What lets the driver accelerate EM, if this kind of model allows it."""
+        return None
 
     def stages(self, model: Model) -> list[Sizes]:
         """The sizes that a model grows through, from its own to its full ones."""
@@ -96,6 +105,8 @@ class Run(Generic[Model]):
         self._event: str | None = None  # what changed since the last iteration
         self._earlier: Model | None = None  # the model before the last M-step
         self._carried: Any = None
+        self._leaps: Leaps | None = None  # once EM has slowed down
+        self._leap: Model | None = None  # what the next E-step tries first
 
     def fit(self, max_iter: int, tol: float, progress: Progress) -> None:
         """Grow to full size and converge. Growth takes at most half of the iterations."""
@@ -128,7 +139,16 @@ class Run(Generic[Model]):
                 revived = steps.revive(self.model, expected.statistics, batch=False)
                 if self._adopt(revived, "revived"):
                     revivals, settled_from = revivals + 1, done + steps.settling
-            if done > settled_from and _has_stalled(gain, earlier_gain, tol):
+            stalled = _has_stalled(gain, earlier_gain, tol)
+            if tol > 0 and self._leaps is None and _SLOW * earlier_gain < gain < _NEAR:
+                chart = steps.chart()
+                self._leaps = chart and Leaps(chart)
+            if self._leaps is not None:
+                self._leap = self._leaps.propose(self._earlier, self.model)
+                recent = self.objective - self.iterations[-_WINDOW - 1 :][0].objective
+                arrived = abs(recent) + self._leaps.to_come < tol or gain < _NOTHING * tol
+                stalled = arrived or (stalled and done == budget)
+            if done > settled_from and stalled:
                 better = None if restarted else steps.escape(self.model, expected)
                 self.converged = better is None
                 if self.converged or done == budget:
@@ -136,8 +156,19 @@ class Run(Generic[Model]):
                 restarted = self._adopt(better, "restarted")
             del expected  # It is large, and the next pass is about to make another.
 
+    def _expect(self) -> Expected:
+        """The E-step: at the proposed leap if that gains, and else at the last M-step's model."""
+        leap, self._leap = self._leap, None
+        if self._leaps is not None and leap is not None:
+            expected = self.steps.expect(leap, self._carried)
+            if expected.objective > self.objective:
+                self.model = leap
+                return expected
+            self._leaps.failed()
+        return self.steps.expect(self.model, self._carried)
+
     def _iterate(self, step_size: float) -> Expected:
-        expected = self.steps.expect(self.model, self._carried)
+        expected = self._expect()
         if self._earlier is not None and expected.objective < self.objective:
             safe = self.steps.retreat(self.model, self._earlier)
             if safe is not None:
@@ -157,6 +188,7 @@ class Run(Generic[Model]):
         """Go on from a model that no M-step gave, if there is one."""
         if model is not None:
             self.model, self._event, self._earlier, self._carried = model, event, None, None
+            self._leaps = self._leap = None
         return model is not None
 
 
@@ -186,4 +218,4 @@ def default_step_size(batch: float, seen: float, window: float) -> float:
 
 def _has_stalled(gain: float, earlier_gain: float, tol: float) -> bool:
     """Small gains that still rise are those of a fit that is leaving a plateau."""
-    return gain < tol and (gain <= earlier_gain or gain < 1e-3 * tol)
+    return gain < tol and (gain <= earlier_gain or gain < _NOTHING * tol)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from deepmix.mixture._engine.distances import MAX_PRODUCTS
-from deepmix.mixture._engine.posteriors import is_small
+from deepmix.mixture._engine.posteriors import cached_parts, is_small
 from deepmix.mixture._engine.products import product_pairs
 
 # A row with less than this share of a component's weight is left out, by the weights' bytes.
@@ -145,13 +145,19 @@ def _fill(
 
 
 def _plain_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Moments:
-    totals = weights.sum(axis=1)
-    origin = X[0]
-    means = origin + weights @ (X - origin) / np.where(totals > 0, totals, 1.0)[:, None]
-    gaps = np.ascontiguousarray(X.T) - means[:, :, None]
-    gaps *= np.sqrt(weights)[:, None, :]
-    scatter = np.einsum("kin,kin->ki", gaps, gaps) if diagonal else gaps @ gaps.mT
-    return Moments(totals, means, scatter)
+    moments, columns = Moments.zeros(len(weights), X.shape[1], diagonal), np.ascontiguousarray(X.T)
+    totals = weights.sum(axis=1, out=moments.weights)
+    shifts = weights @ (columns - columns[:, :1]).T / np.where(totals > 0, totals, 1.0)[:, None]
+    means = np.add(X[0], shifts, out=moments.means)
+    for part in cached_parts(len(weights), X.size):
+        gaps = columns - means[part, :, None]
+        pulls = gaps * weights[part, None]
+        moments.scatter[part] = (
+            np.einsum("kin,kin->ki", gaps, pulls) if diagonal else gaps @ pulls.mT
+        )
+    if not diagonal:
+        moments.scatter[...] = (moments.scatter + moments.scatter.mT) / 2
+    return moments
 
 
 def _product_moments(

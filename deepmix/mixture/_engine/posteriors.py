@@ -48,6 +48,12 @@ def is_small(n_rows: int, n_components: int, n_features: int) -> bool:
     return n_rows * n_components * n_features < _SMALL
 
 
+def cached_parts(count: int, values_each: int) -> list[slice]:
+    """Components in parts whose arrays stay in cache, and need no fresh pages of memory."""
+    step = max(1, 2**14 // max(values_each, 1))
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
 def log_of(weights: np.ndarray) -> np.ndarray:
     """The logarithm, with no warning for a weight of zero."""
     return np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)

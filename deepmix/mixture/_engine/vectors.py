@@ -18,7 +18,6 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from deepmix._compile import kernel
 
-
 # Six vectors of sums and one more must fit in the registers.
 BYTES = 256 if "+avx512f" in binding.get_host_cpu_features().flatten() else 64
 _FUSE = ("contract",)

@@ -1,7 +1,7 @@
 """The E-step and the scoring of a flat Gaussian mixture, on blocks of rows."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from deepmix.mixture._engine.posteriors import TRAINING_FLOOR, softmax
 from deepmix.mixture._engine.rows import Block, pieces_for_gaps
 from deepmix.mixture._engine.scoring import Scorer
 from deepmix.mixture._parts.components import Components
-
-if TYPE_CHECKING:
-    from deepmix.mixture._parts.missing import Incomplete
+from deepmix.mixture._parts.missing import Incomplete, measure_incomplete
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,8 @@ class GaussianJob(Scorer):
         least = max(1024, 100 * d if model.kind.diagonal else 2 * d * d)
         most = min(16_384, 2**33 // (k * d * (1 if model.kind.diagonal else d)))  # for Ctrl-C
         self.block_rows = max(256, min(most, max(2**18 // k, min(least, 2**22 // k))))
+        # Less work than this would not pay for a thread, or a kernel.
+        self.block_rows = max(self.block_rows, 2**18 // (k * d))
 
     def n_pieces(self, X: np.ndarray) -> int:
         return pieces_for_gaps(X, len(self.offsets)) if not self.model.kind.diagonal else 1
@@ -79,7 +79,7 @@ class GaussianJob(Scorer):
     def imputed(self, block: Block) -> np.ndarray:
         if block.complete:
             return block.X
-        rows = self._incomplete(block)
+        rows = measure_incomplete(block.X, self.model)
         return rows.restore(rows.filled(self._softmax(rows)[0])).T
 
     def statistics(self, block: Block) -> tuple[Statistics, None]:
@@ -90,27 +90,22 @@ class GaussianJob(Scorer):
         return self._sums(rows, weights, block.total(rows.restore(scores))), None
 
     def _softmax(
-        self, rows: "Complete | Incomplete", **options: Any
+        self, rows: Complete | Incomplete, **options: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """Posteriors ``(k, n)`` and log-densities ``(n,)``. This may overwrite the distances."""
         energies, constant = self._energies(rows)
         posteriors, scores = softmax(energies, -0.5, self.offsets, **options)
         return posteriors, scores + constant
 
-    def _energies(self, rows: "Complete | Incomplete") -> tuple[np.ndarray, Any]:
+    def _energies(self, rows: Complete | Incomplete) -> tuple[np.ndarray, Any]:
         """The joint log-densities are ``offsets - energies / 2``, plus a constant for each row."""
         return rows.marginal(rows.distances), -rows.n_observed / 2 * np.log(2 * np.pi)
 
-    def _sums(self, rows: "Complete | Incomplete", weights: np.ndarray, total: float) -> Statistics:
+    def _sums(self, rows: Complete | Incomplete, weights: np.ndarray, total: float) -> Statistics:
         moments = rows.moments(weights)
         return Statistics(moments, moments.weights, total)
 
-    def _measure(self, block: Block) -> "Complete | Incomplete":
+    def _measure(self, block: Block) -> Complete | Incomplete:
         if not block.complete:
-            return self._incomplete(block)
+            return measure_incomplete(block.X, self.model)
         return Complete(block.X, self.quadratics(block.X)[0], self.model.kind.diagonal)
-
-    def _incomplete(self, block: Block) -> "Incomplete":
-        from deepmix.mixture._parts.missing import Incomplete
-
-        return Incomplete(block.X, self.model)

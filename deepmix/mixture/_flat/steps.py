@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from deepmix.mixture._engine.driver import Expected, Steps
+from deepmix.mixture._engine.leaps import Chart
 from deepmix.mixture._engine.moments import Moments, diagonals, per_component
 from deepmix.mixture._engine.rows import Rows
+from deepmix.mixture._flat.chart import GaussianChart
 from deepmix.mixture._flat.e_step import GaussianJob, Statistics
 from deepmix.mixture._parts.components import Components
 from deepmix.mixture._parts.prior import CovariancePrior, typical_root
@@ -76,6 +78,9 @@ class GaussianSteps(Steps[Components]):
         if step_size < 1:
             statistics += self._expected_of(model, batch * (1 - step_size) / step_size)
         return self._update(model, statistics, step_size * noise, step_size * self.strength)
+
+    def chart(self) -> Chart | None:
+        return GaussianChart(self.fixed, self.regulariser)
 
     def escape(self, model: Components, expected: Expected) -> Components | None:
         """Our own start, if it clearly beats a fit that has stalled close to a single Gaussian."""

@@ -1,18 +1,17 @@
 """Student-t components: Gaussians whose precision each row multiplies by a gamma *factor*."""
 
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
 from deepmix.mixture._engine.moments import Moments, per_component
+from deepmix.mixture._flat.chart import GaussianChart
 from deepmix.mixture._flat.e_step import Complete, GaussianJob, Statistics
 from deepmix.mixture._flat.steps import GaussianSteps, has_rows
 from deepmix.mixture._parts.components import Components
-
-if TYPE_CHECKING:
-    from deepmix.mixture._parts.missing import Incomplete
+from deepmix.mixture._parts.missing import Incomplete
 
 DOF_RANGE = (0.1, 1000.0)
 _STARTING_DOF = 10.0
@@ -45,13 +44,13 @@ class StudentStatistics(Statistics):
 class StudentJob(GaussianJob):
     model: StudentComponents
 
-    def _energies(self, rows: "Complete | Incomplete") -> tuple[np.ndarray, Any]:
+    def _energies(self, rows: Complete | Incomplete) -> tuple[np.ndarray, Any]:
         dof, d = self.model.dof[:, None], rows.n_observed
         energies = (dof + d) * np.log1p(rows.distances / dof)
         energies += d * np.log(dof * np.pi) + 2 * (gammaln(dof / 2) - gammaln((dof + d) / 2))
         return rows.marginal(energies), 0.0
 
-    def _sums(self, rows: "Complete | Incomplete", weights: np.ndarray, total: float) -> Statistics:
+    def _sums(self, rows: Complete | Incomplete, weights: np.ndarray, total: float) -> Statistics:
         dof = self.model.dof[:, None]
         shapes, rates = (dof + rows.n_observed) / 2, (dof + np.maximum(rows.distances, 0)) / 2
         logs = np.einsum("kn,kn->k", weights, digamma(shapes) - np.log(rates))
@@ -59,11 +58,32 @@ class StudentJob(GaussianJob):
         return StudentStatistics(moments, weights.sum(axis=1), total, logs)
 
 
+class StudentChart(GaussianChart):
+    """The logs of the degrees of freedom come last."""
+
+    def vector(self, model: Any) -> np.ndarray:
+        return np.append(super().vector(model), np.log(model.dof))
+
+    def gradient(self, model: Any, moved: Any) -> np.ndarray:
+        half = model.dof / 2
+        information = moved.weights * (half**2 * zeta(2, half) - half)
+        return np.append(super().gradient(model, moved), information * np.log(moved.dof / 2 / half))
+
+    def model(self, vector: np.ndarray, near: Any) -> StudentComponents | None:
+        rest, logs = np.split(vector, [-len(near.dof)])
+        dof = np.exp(np.clip(logs, *np.log(DOF_RANGE))).clip(near.dof / 2, near.dof * 2)
+        gaussians = super().model(rest, near)
+        return gaussians and StudentComponents.around(gaussians, dof)
+
+
 class StudentSteps(GaussianSteps):
     """The factors' mean is left free, and then folded into the covariance (Liu, Rubin and Wu,
     1998). That converges much sooner than plain EM, and has the same fixed points."""
 
     job = StudentJob
+
+    def chart(self) -> StudentChart:
+        return StudentChart(self.fixed, self.regulariser)
 
     def from_gaussians(self, start: Components) -> StudentComponents:
         return StudentComponents.around(start, np.full(len(start.weights), _STARTING_DOF))

@@ -3,14 +3,81 @@
 import numpy as np
 
 from deepmix.mixture._engine.moments import Moments, diagonals, outer
-from deepmix.mixture._parts import missing_kernels as kernels
 from deepmix.mixture._parts.components import Components
+
+_SMALL = 2**16  # entries of a matrix for each row and component. Below it, no kernel is loaded.
+
+
+def measure_incomplete(X: np.ndarray, model: Components) -> "Incomplete":
+    small = X.size * model.means.size < _SMALL
+    return (Incomplete if small else _Grouped)(X, model)
 
 
 class Incomplete:
-    """A block's rows grouped by their pattern of NaN. Arguments and results are in that order."""
+    """Rows measured one by one. Arguments and results follow an order of the class's own.
+
+    Given the observed values, the missing ones ``M`` of a Gaussian with precision ``P`` have
+    covariance ``inv(P[M, M])``. Filling in their conditional means leaves the Mahalanobis distance
+    of the observed values.
+    """
+
+    distances: np.ndarray  # (k, n)
 
     def __init__(self, X: np.ndarray, model: Components) -> None:
+        (n, d), missing, self._diagonal = X.shape, np.isnan(X), model.kind.diagonal
+        self.order, self.n_observed = np.arange(n), d - missing.sum(axis=1)
+        whiten = model.whiten()[:, :, None] * np.eye(d) if self._diagonal else model.whiten()
+        precisions, self._holed = whiten.mT @ whiten, np.flatnonzero(self.n_observed < d)
+        block = missing[self._holed, :, None] & missing[self._holed, None, :]
+        padded = np.where(block, precisions[:, None], np.eye(d))
+        self._spreads = np.linalg.inv(padded) * block
+        gaps = np.where(missing, 0.0, X - model.means[:, None])
+        pulls = gaps[:, self._holed] @ precisions
+        gaps[:, self._holed] -= (self._spreads @ pulls[..., None])[..., 0]
+        self._filled = np.where(missing, model.means[:, None] + gaps, X)
+        self._X, self.distances = X, ((gaps @ whiten.mT) ** 2).sum(axis=2)
+        self._log_dets = np.zeros_like(self.distances)
+        self._log_dets[:, self._holed] = np.linalg.slogdet(padded)[1]
+
+    def marginal(self, energies: np.ndarray) -> np.ndarray:
+        """Add, in place, what turns each log-determinant into that of the observed columns."""
+        energies += self._log_dets
+        return energies
+
+    def arrange(self, values: np.ndarray) -> np.ndarray:
+        """From the block's own order to this one."""
+        return values[self.order]
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        """Put the last axis back in the block's own order."""
+        out = np.empty_like(values)
+        out[..., self.order] = values
+        return out
+
+    def moments(self, posteriors: np.ndarray, factors: np.ndarray | None = None) -> Moments:
+        """Expected moments, where each row multiplies the precision by its ``factors``."""
+        weights = posteriors if factors is None else posteriors * factors
+        totals, origins = weights.sum(axis=1), weights.argmax(axis=1)[:, None, None]
+        origins = np.take_along_axis(self._filled, origins, axis=1)
+        shares = weights / np.where(totals > 0, totals, 1.0)[:, None]
+        means = origins + shares[:, None] @ (self._filled - origins)
+        gaps = (self._filled - means) * np.sqrt(weights)[:, :, None]
+        scatter = np.einsum("kn,knij->kij", posteriors[:, self._holed], self._spreads)
+        scatter = gaps.mT @ gaps + (scatter + scatter.mT) / 2
+        return Moments(totals, means[:, 0], diagonals(scatter) if self._diagonal else scatter)
+
+    def filled(self, posteriors: np.ndarray) -> np.ndarray:
+        """The rows ``(d, n)`` with each NaN replaced by its conditional mean."""
+        means = np.einsum("kn,kni->ni", posteriors, self._filled)
+        return np.where(np.isnan(self._X), means, self._X).T
+
+
+class _Grouped(Incomplete):
+    """Rows sorted by their pattern of NaN, for kernels that invert each pattern's block once."""
+
+    def __init__(self, X: np.ndarray, model: Components) -> None:
+        from deepmix.mixture._parts import missing_kernels as kernels
+
         missing = np.isnan(X)
         n, d = X.shape
         padded = np.zeros((n, -(-d // 16) * 16), bool)
@@ -43,23 +110,7 @@ class Incomplete:
             *self._rows, self._means, self._whiten, self._precisions, self._fills
         )
 
-    def marginal(self, energies: np.ndarray) -> np.ndarray:
-        """Add, in place, what turns each log-determinant into that of the observed columns."""
-        energies += self._log_dets
-        return energies
-
-    def arrange(self, values: np.ndarray) -> np.ndarray:
-        """From the block's own order to this one."""
-        return values[self.order]
-
-    def restore(self, values: np.ndarray) -> np.ndarray:
-        """Put the last axis back in the block's own order."""
-        out = np.empty_like(values)
-        out[..., self.order] = values
-        return out
-
     def moments(self, posteriors: np.ndarray, factors: np.ndarray | None = None) -> Moments:
-        """Expected moments, where each row multiplies the precision by its ``factors``."""
         weights = posteriors if factors is None else posteriors * factors
         moments, accurate = self._moments_about(self._means, weights, posteriors)
         return moments if accurate else self._moments_about(moments.means, weights, posteriors)[0]
@@ -67,6 +118,8 @@ class Incomplete:
     def _moments_about(
         self, centres: np.ndarray, weights: np.ndarray, shares: np.ndarray
     ) -> tuple[Moments, bool]:
+        from deepmix.mixture._parts import missing_kernels as kernels
+
         sums, raw = kernels.moments(
             *self._rows, self._means, self._precisions, self._fills, weights, shares, centres
         )
@@ -79,7 +132,6 @@ class Incomplete:
         return Moments(totals, centres + shifts, scatter), accurate
 
     def filled(self, posteriors: np.ndarray) -> np.ndarray:
-        """The rows ``(d, n)`` with each NaN replaced by its conditional mean."""
         Z, seen, starts, columns, column_starts = self._rows
         Z = np.where(seen > 0, Z, self._means.T @ posteriors)
         if not self._diagonal:

@@ -1,8 +1,6 @@
 """Compiled loops for rows with missing values, sorted so that equal patterns are neighbours.
 
-Given the observed values, the missing ones ``M`` of a Gaussian with precision ``P`` have covariance
-``inv(P[M, M])``, so each pattern needs only that small block. Filling in their conditional means
-leaves the Mahalanobis distance of the observed values. Diagonal models pass ``(d, 1)`` matrices.
+`Incomplete` has the method. Diagonal models pass ``(d, 1)`` matrices.
 """
 
 import numpy as np
