@@ -7,22 +7,21 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin, clone
 from sklearn.utils.validation import check_is_fitted
-from tqdm.auto import tqdm
 
 from deepmix._checks import check_amount, check_integer
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix.mixture import DeepGaussianMixture
-from deepmix.mixture.internal import Budget, train_on_stream
+from deepmix.mixture.internal import Budget, bulk_scorer, is_approximated, train_on_stream
 from deepmix.patches._calibration import N_QUANTILES, anomaly_scores, calibrate
 from deepmix.patches._default_model import check_time, default_estimator, patch_model
 from deepmix.patches._geometry import Geometry
 from deepmix.patches._images import Picture
 from deepmix.patches._levels import Levels
+from deepmix.patches._maps import map_scores
 from deepmix.patches._sampling import generator
 
 _SAMPLE = 100_000  # Patches for an estimator that fits a fixed sample.
 _SCORED = 20_000  # Patches for the calibration, and for `score`.
-_TILE_VALUES = 2**23
 
 
 class PatchDensity(Saveable, DensityMixin, BaseEstimator):
@@ -78,12 +77,14 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
     _saved = {
         "estimator": "estimator_",
         "quantiles": "_quantiles",
+        "quick_quantiles": "_quick_quantiles",
         "seed": "_seed",
         "bits": "_bits",
     }
-    _optional = ("bits",)
+    _optional = ("bits", "quick_quantiles")
     estimator_: Any
     _quantiles: np.ndarray
+    _quick_quantiles: np.ndarray  # of shortlist="auto"; absent from older pickles and files
     _seed: int
     color, _bits = False, 8  # as in older pickles and files
 
@@ -142,7 +143,9 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         rows = levels.draw(max(_SCORED, len(levels.images)), rng, np.float64)
         return float(self.estimator_.score_samples(rows).mean())
 
-    def score_map(self, image: Any, stride: int = 1) -> np.ndarray:
+    def score_map(
+        self, image: Any, stride: int = 1, shortlist: int | str | None = "auto"
+    ) -> np.ndarray:
         """The log-density of each patch of one image.
 
         Parameters
@@ -150,6 +153,10 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         image : array or path
         stride : int, default=1
             Pixels between two patches.
+        shortlist : "auto", None or int, default="auto"
+            With "auto", a large Deep GMM sums over each patch's likely paths alone, which is many
+            times faster and about 0.2 nats lower. None is exact, as any other estimator always is.
+            An integer is that of `DeepGaussianMixture.score_samples`.
 
         Returns
         -------
@@ -158,20 +165,18 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         """
         geometry = self._fitted_geometry()
         check_integer("stride", stride, 1)
+        if shortlist not in ("auto", None):
+            check_integer('shortlist, unless "auto" or None,', shortlist, 1)
         levels = Levels.of(Picture.of(image), geometry, self._bits)
-        windows = geometry.windows(levels.images[0], stride)
-        scores, rng = np.empty(windows.shape[:2]), np.random.default_rng(self._seed)
-        step = _TILE_VALUES // geometry.n_values
-        starts = range(0, scores.size, step)
-        for start in tqdm(starts, desc="map", unit="tile", delay=1.0, disable=not self.verbose):
-            places = np.unravel_index(
-                np.arange(start, min(start + step, scores.size)), scores.shape
-            )
-            rows = levels.rows(windows[places], rng, np.float32)
-            scores[places] = self.estimator_.score_samples(rows)
-        return scores
+        bulk, n_jobs = (
+            bulk_scorer(self.estimator_, shortlist),
+            getattr(self.estimator_, "n_jobs", 1),
+        )
+        return map_scores(levels, stride, bulk, self._seed, n_jobs, bool(self.verbose))
 
-    def anomaly_map(self, image: Any, stride: int = 1) -> np.ndarray:
+    def anomaly_map(
+        self, image: Any, stride: int = 1, shortlist: str | None = "auto"
+    ) -> np.ndarray:
         """How strange each patch is, laid out as in `score_map`. Higher is stranger.
 
         A score of ``s`` means that a share ``exp(-s)`` of training patches have a density as
@@ -182,15 +187,23 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         image : array or path
         stride : int, default=1
             Pixels between two patches.
+        shortlist : "auto" or None, default="auto"
+            As in `score_map`. The fit calibrates each of the two on its own scores.
 
         Returns
         -------
         ndarray
             Scores from 0 up, in the shape of `score_map`.
         """
-        scores = self.score_map(image, stride)
+        if shortlist not in ("auto", None):
+            raise ValueError(
+                f'anomaly_map is calibrated for shortlist="auto" or None; got {shortlist!r}. Use '
+                "one of those, or score_map."
+            )
+        quick = shortlist is not None and hasattr(self, "_quick_quantiles")
+        scores = self.score_map(image, stride, "auto" if quick else None)
         for row in scores:
-            row[:] = anomaly_scores(row, self._quantiles)
+            row[:] = anomaly_scores(row, self._quick_quantiles if quick else self._quantiles)
         return scores
 
     def _fitted_geometry(self) -> Geometry:
@@ -211,8 +224,9 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
             f"Its estimator must be fitted to patches of patch_size={self.patch_size} and "
             f"color={self.color}",
         )
-        check_floats(fields["quantiles"], "quantiles", (N_QUANTILES,))
-        require((np.diff(fields["quantiles"]) >= 0).all(), "quantiles must be in rising order")
+        for name in fields.keys() & {"quantiles", "quick_quantiles"}:
+            check_floats(fields[name], name, (N_QUANTILES,))
+            require((np.diff(fields[name]) >= 0).all(), f"{name} must be in rising order")
 
     def _check_settings(self) -> None:
         needed = ("get_params", "fit", "score_samples")
@@ -250,13 +264,17 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
         train_on_stream(
             model, lambda n: levels.draw(n, rng, np.float32), budget, stop, bool(density.verbose)
         )
-    quantiles = calibrate(model.score_samples(levels.draw(_SCORED, rng, np.float32)))
-    fitted = model, quantiles, int(rng.integers(2**31)), levels.bits
-    density.estimator_, density._quantiles, density._seed, density._bits = fitted
+    rows = levels.draw(_SCORED, rng, np.float32)
+    quantiles = quick = calibrate(model.score_samples(rows))
+    if is_approximated(model):
+        quick = calibrate(bulk_scorer(model, "auto").score(rows))
+    fitted = model, int(rng.integers(2**31)), levels.bits
+    density.estimator_, density._seed, density._bits = fitted
+    density._quantiles, density._quick_quantiles = quantiles, quick
 
 
 @cache
 def _compile_kernels() -> None:
     """Train a toy, so that compiling on first use does not eat a time budget."""
-    rows = np.random.default_rng(0).standard_normal((200, 3), dtype=np.float32)
-    patch_model((8, 2), Geometry(2)).set_params(random_state=0).partial_fit(rows)
+    rows = np.random.default_rng(0).standard_normal((2000, 15), dtype=np.float32)
+    patch_model((8, 2), Geometry(4)).set_params(random_state=0).partial_fit(rows)

@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, load, save
 from deepmix.mixture import _stream as schedule
 from deepmix.mixture.internal import Budget, check_paths
-from deepmix.patches import PatchDensity, _density, sample_patches
+from deepmix.patches import PatchDensity, _density, _maps, sample_patches
 from deepmix.patches._calibration import anomaly_scores, calibrate
 from deepmix.patches._default_model import default_estimator
 from deepmix.patches.internal import Geometry
@@ -87,7 +87,7 @@ def test_map_geometry(first_pixel, height, width, stride):
 
 def test_tiles_leave_no_seams(gaussian, monkeypatch):
     whole = gaussian.score_map(texture(2, (30, 41)))
-    monkeypatch.setattr(_density, "_TILE_VALUES", 16 * 53)
+    monkeypatch.setattr(_maps, "_TILE_VALUES", 16 * 53)
     assert_allclose(gaussian.score_map(texture(2, (30, 41))), whole, atol=1e-3)
 
 
