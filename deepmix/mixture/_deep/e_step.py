@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # Nats below a row's best code, past which a term is lost in the rounding of each type.
 _FLOAT64_MARGIN, _FLOAT32_MARGIN = 32.0, 17.0
+_SCORE_MARGIN = 8.0  # The same for the sum of the terms, in float32.
 _SHORTLIST_FLOOR = 0.01  # Posteriors that a shortlisted E-step drops.
 _SOFT_FLOOR = 1e-13
 _MAX_ENTRIES = 2**20
@@ -200,7 +201,8 @@ class Scoring(_PathJob, Scorer):
         return logsumexp(self._by_label(joint), axis=(0, 2))
 
     def scores(self, block: Block) -> np.ndarray:
-        return softmax(self._code_joint(block), normalise=False, may_round=True)[1]
+        joint = self._code_joint(block, _SCORE_MARGIN if self.paths.in_float32 else None)
+        return softmax(joint, normalise=False, may_round=True)[1]
 
     def posteriors(self, block: Block) -> np.ndarray:
         return self._by_label(softmax(self._code_joint(block))[0]).sum(axis=(0, 2)).T

@@ -104,10 +104,11 @@ def rank(
     slopes: np.ndarray,
     intercepts: np.ndarray,
     size: int,
+    reach: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's ``size`` best of ``distances (n_symmetries * N_0, n)``, and their rough values.
 
-    Both are ``(n, size)``, best first.
+    Both are ``(n, size)``, best first. Those over ``reach`` below the best get a value of -inf.
     """
     (count, n), width, least = distances.shape, lanes(distances), np.finfo(distances.dtype).min
     chosen, values = np.zeros((n, size), np.int64), np.full((n, size), -np.inf, distances.dtype)
@@ -125,7 +126,10 @@ def rank(
             group = group + 1 if group + 1 < size else 0
         # The least of the maxima of ``size`` groups is a bar that few candidates pass.
         for j in range(width):
-            lowest = maxima[j::width].min()
+            lowest, highest = np.inf, -np.inf
+            for at in range(j, size * width, width):
+                lowest, highest = min(lowest, item(maxima, at)), max(highest, item(maxima, at))
+            lowest = max(lowest, highest - reach)
             bar[j] = lowest - 1e-6 * abs(lowest) - 1e-6 if row + j < n else np.inf
         for c in range(count):
             passed = above(load(rough, c * width), load(bar, 0))
@@ -149,6 +153,7 @@ def sweep(
     starts: np.ndarray,
     stride: int,
     maps: np.ndarray,
+    triangular: bool,
     offsets: np.ndarray,
     slopes: np.ndarray,
     intercepts: np.ndarray,
@@ -158,8 +163,8 @@ def sweep(
     """Fill the last two, ``(items, count)``, for the paths ``p + stride * range(count)``.
 
     ``order[starts[p]:starts[p + 1]]`` are the items whose first path is ``p``. Item ``i`` is row
-    ``Y[sources[i]]``, which ``maps[path]`` takes to white noise. ``offsets`` are the paths' own,
-    with no symmetry's.
+    ``Y[sources[i]]``, which ``maps[path]`` takes to white noise; if ``triangular``, it is 0 above
+    its diagonal. ``offsets`` are the paths' own, with no symmetry's.
     """
     (n_paths, depth, pitch), width = maps.shape, lanes(Y)
     tile, white = scratch(_TILE * depth + width, Y), scratch(12 * width, Y)
@@ -175,10 +180,11 @@ def sweep(
                 path = first + c * stride
                 values[:n] = 0
                 for i in range(0, pitch, width):
-                    b = (path * depth * pitch + i, pitch)
+                    skip = i if triangular else 0
+                    b = ((path * depth + skip) * pitch + i, pitch)
                     for j in range(0, n, 12):
-                        m, a = min(12, n - j), (j * depth, depth, 1)
-                        multiply(tile, a, maps, b, white, (0, width), m, depth, False)
+                        m, a = min(12, n - j), (j * depth + skip, depth, 1)
+                        multiply(tile, a, maps, b, white, (0, width), m, depth - skip, False)
                         for r in range(m):
                             gaps = load(white, r * width)
                             values[np.uint64(j + r)] += total(gaps * gaps)

@@ -28,6 +28,8 @@ class Paths:
     each path's score, which makes regularised EM an exact ascent.
     """
 
+    triangular = False  # Whether to rotate the paths' maps, which is slow, so that sweeps are fast.
+
     def __init__(self, model: Layers, in_float32: bool, noise: np.ndarray | None = None) -> None:
         self.model, self.in_float32 = model, in_float32
         self.count, d = model.weights.size, model.n_features
@@ -70,11 +72,12 @@ class Paths:
         return (np.ones_like(terms), terms[0]) if len(terms) == 1 else softmax(terms, floor=-40.0)
 
     def rank(
-        self, X: np.ndarray, size: int, nodes: np.ndarray | None = None
+        self, X: np.ndarray, size: int, reach: float = np.inf, nodes: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The first codes under each row's best summaries, and their rough values: ``(size, n)``.
 
-        Only those of the top ``nodes`` take part, if any are given.
+        Only those of the top ``nodes`` take part, if any are given. A summary that is over ``reach``
+        nats below the best gets a value of -inf.
         """
         from deepmix.mixture._deep.path_kernels import rank
 
@@ -86,7 +89,7 @@ class Paths:
         chosen, values = np.empty((size, len(X)), np.int64), np.empty((size, len(X)))
         for start in range(0, len(X), at_once):
             span = slice(start, start + at_once)
-            found = rank(quadratics(X[span], nodes).reshape(len(places), -1), *tables, size)
+            found = rank(quadratics(X[span], nodes).reshape(len(places), -1), *tables, size, reach)
             chosen[:, span], values[:, span] = (array.T for array in found)
         return places[chosen] * self.n_lower, values
 
@@ -116,7 +119,7 @@ class Paths:
         items = rows * Y.shape[1] + symmetry, *group_by(keys, self.count + 1)
         distances = np.zeros((len(rows), count), Y.dtype)
         joint = np.full_like(distances, -np.inf)
-        tables = self._maps[2], self._path_offsets, self.slopes, self.intercepts
+        tables = self._maps[2], self.triangular, self._path_offsets, self.slopes, self.intercepts
         sweep(Y, *items, stride, *tables, distances, joint)
         joint = np.add(joint.T, self._symmetry_offsets[symmetry], dtype=Y.dtype, order="C")
         return Trial(firsts + stride * np.arange(count)[:, None], distances.T, joint)
@@ -148,6 +151,9 @@ class Paths:
         maps = scratch(prod(shape), np.empty(0, dtype)).reshape(shape)
         np.matmul(lower.mT.astype(dtype), top.mT[:, None].astype(dtype), out=maps[:, :, :d, :d])
         maps[:, :, d, :d] = -shifts
+        for node in range(len(top) if self.triangular else 0):
+            affine = np.concatenate([top[node] @ lower, -shifts[node, ..., None]], axis=2)
+            maps[node, :, :, :d] = np.linalg.qr(affine, mode="r").mT
         return centre, undo.reshape(d + 1, -1).astype(dtype), maps.reshape(-1, *shape[2:])
 
     @cached_property

@@ -11,28 +11,30 @@ from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.rows import Block
 from deepmix.mixture._parts.partition import k_means, nearest
 
-_SIZE, _REACH = 12, 6.0  # summaries at most, and nats below the best
+_MAX_SIZE, _REACH = 16, 5.0  # summaries for a row, and nats below the best
 _SCREENED = 48  # top nodes, from which a screen saves time
-_PIVOTS, _BUCKETS = 6, 32
-_SAMPLES = 100  # for each top node
-_LEAST_SHARE = 0.1  # that a node must have of a bucket, beside an even share
+_PIVOTS, _BUCKETS = 12, 32
+_LEAST_WORTH = 0.03  # of a node to a bucket, beside the mean
 
 
 def gains_time(model: Layers) -> bool:
     """Whether the shortlist is far cheaper than all paths."""
-    return model.weights.size > 64 and model.sizes[0] * len(model.symmetries) > 4 * _SIZE
+    return model.weights.size > 64 and model.sizes[0] * len(model.symmetries) >= 48
 
 
 class QuickScoring(Scoring):
     """Rows with one clear winner get a short list, and doubtful ones a long one."""
 
     def __init__(self, model: Layers) -> None:
-        super().__init__(model, True, "scores", None, _SIZE)
+        # Among more nodes, more come close to the best.
+        self.most = int(np.clip(0.72 * model.sizes[0] ** 0.5, 8, _MAX_SIZE))
+        super().__init__(model, True, "scores", None, self.most)
+        self.paths.triangular = True
         self.rank = Screen(self.paths).rank if model.sizes[0] >= _SCREENED else self.paths.rank
         self.block_rows = max(self.block_rows, min(16_384, 2**20 // model.n_features))
 
     def scores(self, block: Block) -> np.ndarray:
-        joint = shortlist(self.paths, block.X, self.rank(block.X, _SIZE), _REACH).joint
+        joint = shortlist(self.paths, block.X, self.rank(block.X, self.most, _REACH)).joint
         return softmax(joint, normalise=False, may_round=True)[1]
 
 
@@ -45,31 +47,49 @@ class Screen:
 
     def __init__(self, paths: Paths) -> None:
         self.paths, n_top = paths, paths.model.sizes[0]
-        self.pivots = np.argsort(-paths.model.node_weights(0), kind="stable")[:_PIVOTS]
-        X = paths.model.sample(_SAMPLES * n_top, np.random.RandomState(0))[0]
+        n_samples = min(max(40_000, 150 * n_top), 2**23 // paths.model.n_features)
+        X = paths.model.sample(n_samples, np.random.RandomState(0))[0]
+        self.pivots = _pivots(paths, X[:2000])
         features = self._features(X)
         labels = k_means(features, np.ones(len(X)), _BUCKETS, np.random.default_rng(0), 1)
-        firsts, values = paths.rank(X, 16)
-        tops, shares = paths.tops[firsts], softmax(values)[0]
-        self.centres = np.array([features[labels == b].mean(axis=0) for b in np.unique(labels)])
-        self.nodes = []
-        for bucket in np.unique(labels):
-            own = labels == bucket
-            mass = np.bincount(tops[:, own].ravel(), shares[:, own].ravel(), n_top)
-            count = max(16, np.count_nonzero(mass > _LEAST_SHARE * mass.mean()))
+        firsts, values = paths.rank(X, _MAX_SIZE)
+        # A node is worth its posterior to a row, and the winner also its lead over other nodes.
+        tops = paths.tops[firsts]
+        lead = values[0] - np.where(tops != tops[0], values, values[-1]).max(axis=0)
+        worth = softmax(values)[0]
+        worth[0] += lead
+        buckets = [labels == label for label in np.unique(labels)]
+        self.centres, self.nodes = np.array([features[own].mean(axis=0) for own in buckets]), []
+        for own in buckets:
+            mass = np.bincount(tops[:, own].ravel(), worth[:, own].ravel(), n_top)
+            count = max(_MAX_SIZE, np.count_nonzero(mass > _LEAST_WORTH * mass.mean()))
             self.nodes.append(np.sort(np.argsort(-mass, kind="stable")[:count]))
 
-    def rank(self, X: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """As `Paths.rank`, for a ``size`` of at most 16."""
+    def rank(self, X: np.ndarray, size: int, reach: float) -> tuple[np.ndarray, np.ndarray]:
+        """As `Paths.rank`, for a ``size`` of at most `_MAX_SIZE`."""
         order, starts = group_by(nearest(self._features(X), self.centres), len(self.centres))
         firsts, values = np.empty((size, len(X)), np.int64), np.empty((size, len(X)))
         for nodes, rows in zip(self.nodes, np.split(order, starts[1:-1]), strict=True):
-            firsts[:, rows], values[:, rows] = self.paths.rank(X[rows], size, nodes)
+            firsts[:, rows], values[:, rows] = self.paths.rank(X[rows], size, reach, nodes)
         return firsts, values
 
     def _features(self, X: np.ndarray) -> np.ndarray:
-        """Logs of distances that no symmetry changes. The row's contrast, which all share and the
-        scales explain, counts half."""
-        distances = self.paths.summaries[0](X, self.pivots)
-        logs = np.log1p(np.concatenate([distances.min(axis=0), distances.max(axis=0)]).clip(0))
-        return np.ascontiguousarray((logs - logs.mean(axis=0) / 2).T)
+        """Less most of the row's contrast, which they share and the scales explain."""
+        logs = _log_distances(self.paths, X, self.pivots)
+        return np.ascontiguousarray((logs - 0.8 * logs.mean(axis=0)).T)
+
+
+def _log_distances(paths: Paths, X: np.ndarray, nodes: np.ndarray | slice) -> np.ndarray:
+    """To each node under its best symmetry, so that turning a row leaves its bucket."""
+    return np.log1p(paths.summaries[0](X, nodes).min(axis=0).clip(0), dtype=np.float64)
+
+
+def _pivots(paths: Paths, X: np.ndarray) -> np.ndarray:
+    """Nodes whose least distances, one after another, tell the most about those to all nodes."""
+    logs = _log_distances(paths, X, slice(None))
+    covariance, chosen = np.cov(logs) + 1e-9 * np.eye(len(logs)), []
+    for _ in range(_PIVOTS):
+        node = ((covariance**2).sum(axis=1) / (covariance.diagonal() + 1e-12)).argmax()
+        covariance -= np.outer(covariance[node], covariance[node]) / covariance[node, node]
+        chosen.append(node)
+    return np.array(chosen)

@@ -17,7 +17,7 @@ from deepmix.mixture._engine.vectors import (
     store_part,
 )
 
-_GROUP = 96  # components at a time, whose coefficients stay in the second cache
+_GROUP = 192  # components at a time, whose coefficients for one chunk of terms stay in cache
 _PANELS = 4  # that use them while they are there
 _MAX_SQUARE = 1e24  # of a coordinate in float32. Past it, the products could overflow.
 
@@ -56,11 +56,12 @@ def by_products(
     """
     (n, d), (_, k, depth), width = X.shape, coefficients.shape, lanes(out)
     size, n_parts, n_groups = (d + 1) * width, len(signs), -(-k // _GROUP)
-    group, n_panels = 6 * -(-k // (6 * n_groups)), _PANELS if n_groups > 1 else 1
+    group, n_panels = 6 * -(-k // (6 * n_groups)), _PANELS if k * len(chunks) > _GROUP else 1
     columns, turned = scratch(size, X), scratch(size if len(frames) else 0, X)
     columns[d * width :] = 1
     Z, features = scratch(n_panels * len(cosets) * size, out), scratch(depth * width, out)
-    parts = scratch(n_parts * group * width, out)
+    pitch = (group + 1) * width
+    parts = scratch(n_panels * len(cosets) * n_parts * pitch, out)
     for start in range(0, n, n_panels * width):
         count = min(n_panels, -(-(n - start) // width))
         for panel in range(count):
@@ -80,32 +81,30 @@ def by_products(
                     store(Z, z + i, values)
         for first in range(0, k, group):
             m = min(group, k - first)
-            for task in range(count * len(cosets)):
-                z, coset, row = task * size, task % len(cosets), start + task // len(cosets) * width
-                for chunk in range(len(chunks)):
-                    terms, part = chunks[chunk, 0], chunks[chunk, 1]
+            for chunk in range(len(chunks)):
+                terms, part = chunks[chunk, 0], chunks[chunk, 1]
+                a, add = ((chunk * k + first) * depth, depth, 1), chunk > 0
+                add = add and chunks[chunk - 1, 1] == part
+                for task in range(count * len(cosets)):
                     for f in range(terms):
                         term = chunk * depth + f
-                        feature = _product(Z, z, factors, 4 * term)
+                        feature = _product(Z, task * size, factors, 4 * term)
                         if item(mixes, term):
-                            other = _product(Z, z, factors, 4 * term + 2)
+                            other = _product(Z, task * size, factors, 4 * term + 2)
                             feature = feature + item(mixes, term) * other
                         store(features, f * width, feature)
-                    a, place = (
-                        ((chunk * k + first) * depth, depth, 1),
-                        (part * width, n_parts * width),
-                    )
-                    add = chunk > 0 and chunks[chunk - 1, 1] == part
+                    place = ((task * n_parts + part) * pitch, width)
                     multiply(coefficients, a, features, (0, width), parts, place, m, terms, add)
+            for task in range(count * len(cosets)):
+                coset, row = task % len(cosets), start + task // len(cosets) * width
                 for c in range(m):
                     for target in range(n_parts):
                         sums = filled(out, 0.0)
                         for part in range(n_parts):
-                            sign = item(signs, target * n_parts + part)
-                            sums = sums + sign * load(parts, (c * n_parts + part) * width)
-                        store_part(
-                            out, (cosets[coset, target] * k + first + c) * n + row, sums, n - row
-                        )
+                            at = (task * n_parts + part) * pitch + c * width
+                            sums = sums + item(signs, target * n_parts + part) * load(parts, at)
+                        at = (cosets[coset, target] * k + first + c) * n + row
+                        store_part(out, at, sums, n - row)
     return True
 
 
