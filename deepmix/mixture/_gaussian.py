@@ -36,7 +36,8 @@ class GaussianMixture(FlatMixture):
         families of Celeux and Govaert, whose letters say whether volume, shape and orientation are
         Equal, Variable or the Identity.
     tol : float, default=1e-3
-        EM stops once the objective, in nats a row, changes by less and its gains are falling.
+        EM stops once its recent gains and those still to come, in nats a row, are less. A slow fit
+        is accelerated, unless this is 0.
     reg_covar : float or "auto", default="auto"
         Added to the variances. "auto" is a millionth of each column's spread within components.
     prior_strength : float or "auto", default="auto"

@@ -169,10 +169,16 @@ def test_verbose_prints_iterations(clusters, capsys):
     assert "Iteration 1" in capsys.readouterr().out
 
 
-def test_a_small_fit_loads_no_compiler():
-    code = (
-        "import sys, deepmix; from sklearn.datasets import load_iris;"
-        "deepmix.GaussianMixture(3).fit_predict(load_iris().data);"
-        "assert not {'numba', 'matplotlib', 'dask'} & set(sys.modules)"
-    )
+def test_small_jobs_load_no_compiler():
+    code = """
+import sys, numpy as np, deepmix
+from sklearn.datasets import load_iris
+from deepmix.transport import compare_mixtures, emd
+X, rng = load_iris().data, np.random.default_rng(0)
+holed = np.where(rng.random(X.shape) < 0.1, np.nan, X)
+flat = deepmix.GaussianMixture(3, random_state=0).fit(holed)
+flat.impute(holed), flat.fit_predict(X), emd(None, None, rng.random((10, 10)))
+compare_mixtures(flat, deepmix.DeepGaussianMixture(random_state=0).fit(X))
+assert not {'numba', 'matplotlib', 'dask'} & set(sys.modules)
+"""
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -153,9 +153,10 @@ def test_a_column_that_is_constant_only_in_the_first_batch(overlapping, name, va
     X = overlapping(6000, 3, 2)
     X = np.column_stack([X, value + np.random.default_rng(0).standard_normal(len(X))])
     stream = MAKERS[name](2, random_state=0).partial_fit(np.where([0, 0, 0, 1], value, X[:300]))
+    usual = MAKERS[name](2, random_state=0).partial_fit(X[:300])
     for batch in np.split(X, 20):
-        stream.partial_fit(batch)
-    assert stream.score(X) > MAKERS[name](2, random_state=0).fit(X).score(X) - 0.02
+        stream.partial_fit(batch), usual.partial_fit(batch)
+    assert stream.score(X) > usual.score(X) - 0.01
 
 
 @every

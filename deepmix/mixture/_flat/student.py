@@ -88,17 +88,6 @@ class StudentSteps(GaussianSteps):
     def from_gaussians(self, start: Components) -> StudentComponents:
         return StudentComponents.around(start, np.full(len(start.weights), _STARTING_DOF))
 
-    def maximise(self, model: Any, statistics: Statistics, step_size: float) -> Components:
-        """EM moves large degrees of freedom very slowly, since the factors hold most of what is
-        known of them. A stream makes up for that, as far as a whole step on its batch."""
-        moved: Any = super().maximise(model, statistics, step_size)
-        if step_size == 1:
-            return moved
-        d = model.means.shape[1]
-        haste = np.clip((model.dof + d) ** 2 / (d * (d + 2)), 1, 1 / step_size)
-        dof = model.dof * np.exp(np.clip(haste * np.log(moved.dof / model.dof), -1, 1))
-        return replace(moved, dof=dof.clip(*DOF_RANGE))
-
     def _update(
         self, old: Any, statistics: Any, noise: np.ndarray, strength: float
     ) -> StudentComponents:
