@@ -1,12 +1,17 @@
 """GaussianMixture beside scikit-learn's, and beside torchgmm and gmmx where they are installed.
 
 python examples/benchmarks/mixture_speed.py DATA [iteration] [fit] [small] [missing] [peers]
+    [converge] [wide] [first_call]
 
 `quick_fit` is `fit` with most of scikit-learn's time estimated, which saves about ten minutes.
 """
 
+import os
 import subprocess
 import sys
+import tempfile
+import warnings
+from functools import partial
 
 import numpy as np
 from common import Table, clustered, photographs, split, timed
@@ -136,12 +141,78 @@ def small(_):
     )
     table.add("fit 150 x 4", f"{ours * 1e3:.1f}", f"{theirs * 1e3:.1f}", f"{ours / theirs:.2f}")
     ours, theirs = (
+        timed(lambda m=model: [m.score_samples(X[:1]) for _ in range(200)], 9)[0] / 200
+        for model in (GaussianMixture(3).fit(X), mixture.GaussianMixture(3).fit(X))
+    )
+    table.add("score one row", f"{ours * 1e3:.3f}", f"{theirs * 1e3:.3f}", f"{ours / theirs:.2f}")
+    ours, theirs = (
         timed(lambda m=name: subprocess.run([sys.executable, "-c", f"import {m}"], check=True), 4)[
             0
         ]
         for name in ("deepmix", "sklearn.mixture")
     )
     table.add("import", f"{ours * 1e3:.0f}", f"{theirs * 1e3:.0f}", f"{ours / theirs:.2f}")
+
+
+FIRST_CALLS = """
+import numpy as np, deepmix
+from sklearn.datasets import load_iris
+from deepmix.transport import compare_mixtures, emd
+X, rng = load_iris().data, np.random.default_rng(0)
+emd(None, None, rng.random((10, 10)))
+flat = deepmix.GaussianMixture(3).fit(np.where(rng.random(X.shape) < 0.1, np.nan, X))
+compare_mixtures(flat, deepmix.DeepGaussianMixture().fit(X))
+"""
+
+
+def first_call(_):
+    def cold(code):
+        with tempfile.TemporaryDirectory() as empty:
+            environment = os.environ | {"NUMBA_CACHE_DIR": empty}
+            subprocess.run([sys.executable, "-c", code], check=True, env=environment)
+
+    ours, theirs = (
+        timed(lambda c=c: cold(c), 4)[0] for c in (FIRST_CALLS, "import sklearn.mixture")
+    )
+    table = Table("four small jobs, s", "import of scikit-learn", "ratio")
+    table.add(f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}")
+
+
+def converge(_):
+    """Three clusters of random shapes, whose centres are 1.2 deviations apart."""
+    header = ["default, nats short", "scikit-learn", "tol=1e-8, s", "scikit-learn", "ratio"]
+    table = Table("seed", *header)
+    for seed in range(8):
+        rng, centres = np.random.default_rng(seed), np.array([[0, 0], [1.2, 0], [0.6, 1.04]])
+        labels, shapes = rng.integers(3, size=20_000), np.eye(2) + rng.normal(0, 0.3, (3, 2, 2))
+        X = np.einsum("nij,nj->ni", shapes[labels], rng.normal(size=(20_000, 2))) + centres[labels]
+        makers = GaussianMixture, mixture.GaussianMixture
+        (ours, a), (theirs, b) = (
+            timed(partial(m(3, tol=1e-8, max_iter=10_000, random_state=0).fit, X)) for m in makers
+        )
+        best = max(a.score(X), b.score(X))
+        short = [f"{best - m(3, random_state=0).fit(X).score(X):.4f}" for m in makers]
+        table.add(seed, *short, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.0f}")
+
+
+def wide(_):
+    table = Table("five iterations and the start", "deepmix, s", "scikit-learn", "ratio")
+    for n, d, k, kind in [
+        (60, 2000, 3, "full"),
+        (60, 20_000, 3, "diag"),
+        (25_000, 384, 12, "full"),
+    ]:
+        rng = np.random.default_rng(0)
+        X = rng.normal(size=(n, d)) + rng.normal(size=(k, d))[rng.integers(k, size=n)] * 3 / d**0.5
+        settings = {"covariance_type": kind, "max_iter": 5, "tol": 0, "random_state": 0}
+        with warnings.catch_warnings(action="ignore"):  # So few rows do not determine a covariance.
+            ours, theirs = (
+                timed(partial(maker(k, **settings).fit, X), 2)[0]
+                for maker in (GaussianMixture, mixture.GaussianMixture)
+            )
+        table.add(
+            f"{n:,} x {d:,}, {k} {kind}", f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}"
+        )
 
 
 def missing(_):
@@ -178,6 +249,7 @@ def peers(data):
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (iteration, fit, quick_fit, small, missing, peers)}
+    every = iteration, fit, quick_fit, small, missing, peers, converge, wide, first_call
+    parts = {f.__name__: f for f in every}
     for part in sys.argv[2:] or ["iteration", "fit", "small", "missing", "peers"]:
         parts[part](sys.argv[1])
