@@ -26,7 +26,7 @@ def label(path):
 def test_a_pickle_gives_its_numbers_and_trains_on(path):
     with np.load(path.parent / "expected.npz") as expected:
         thing = pickle.loads(path.read_bytes())
-        if path.stem in ("deep", "soft"):
+        if label(path) in ("release-1a6b144-deep", "release-1a6b144-soft"):
             # That release's "auto" was 5 rows here, and its M-step did not heed tol.
             thing.set_params(prior_strength=5.0, tol=0)
         given = record.numbers(thing, expected["rows"], expected["image"])
