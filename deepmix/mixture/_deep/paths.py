@@ -76,8 +76,8 @@ class Paths:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The first codes under each row's best summaries, and their rough values: ``(size, n)``.
 
-        Only those of the top ``nodes`` take part, if any are given. A summary that is over ``reach``
-        nats below the best gets a value of -inf.
+        Only those of the top ``nodes`` take part, if any are given. A summary that is over
+        ``reach`` nats below the best gets a value of -inf.
         """
         from deepmix.mixture._deep.path_kernels import rank
 
