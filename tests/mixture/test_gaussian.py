@@ -1,4 +1,5 @@
 import inspect
+import os
 import subprocess
 import sys
 
@@ -169,7 +170,7 @@ def test_verbose_prints_iterations(clusters, capsys):
     assert "Iteration 1" in capsys.readouterr().out
 
 
-def test_small_jobs_load_no_compiler():
+def test_small_jobs_compile_nothing_and_small_fits_load_no_compiler(tmp_path):
     code = """
 import sys, numpy as np, deepmix
 from sklearn.datasets import load_iris
@@ -177,8 +178,11 @@ from deepmix.transport import compare_mixtures, emd
 X, rng = load_iris().data, np.random.default_rng(0)
 holed = np.where(rng.random(X.shape) < 0.1, np.nan, X)
 flat = deepmix.GaussianMixture(3, random_state=0).fit(holed)
-flat.impute(holed), flat.fit_predict(X), emd(None, None, rng.random((10, 10)))
-compare_mixtures(flat, deepmix.DeepGaussianMixture(random_state=0).fit(X))
+flat.impute(holed), flat.fit_predict(X)
+deep = deepmix.DeepGaussianMixture(random_state=0).fit(X)
 assert not {'numba', 'matplotlib', 'dask'} & set(sys.modules)
+emd(None, None, rng.random((10, 10))), compare_mixtures(flat, deep)
 """
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], check=True, env=environment)
+    assert not list(tmp_path.rglob("*.nbi"))
