@@ -27,9 +27,10 @@ def read_rows(
         table, header = as_table(X)
         validate_data(estimator, header, reset=reset, skip_check_array=True)
         return DaskRows(table, weights, allow_nan=allow_nan, resident=resident)
-    X = validate_data(
-        estimator, nan_for_missing(X), reset=reset, dtype="numeric", ensure_all_finite=False
-    )
+    if reset or not _is_plain(estimator, X):
+        X = validate_data(
+            estimator, nan_for_missing(X), reset=reset, dtype="numeric", ensure_all_finite=False
+        )
     if X.dtype.kind not in "biufO":
         raise ValueError(f"X must hold numbers, not {X.dtype}. Convert it first.")
     if isinstance(weights, Real):
@@ -59,6 +60,17 @@ def labelled_like(X: Any, values: Any) -> Any:
     if _is_lazy(X, "dask.dataframe", "DataFrame"):
         return sys.modules["dask.dataframe"].from_dask_array(values, list(X.columns), X.index)
     return like(X, values)
+
+
+def _is_plain(estimator: BaseEstimator, X: Any) -> bool:
+    """Whether validation, which takes as long as scoring a row, has nothing to do or say."""
+    return (
+        type(X) is np.ndarray
+        and X.dtype in (np.float32, np.float64)
+        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
+        and X.size > 0
+        and not hasattr(estimator, "feature_names_in_")
+    )
 
 
 def _is_lazy(X: Any, module: str, name: str) -> bool:
