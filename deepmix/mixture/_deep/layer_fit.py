@@ -14,6 +14,7 @@ from deepmix.mixture._deep.layers import Layers, chunks, marginal
 from deepmix.mixture._deep.prior import Prior
 from deepmix.mixture._engine.moments import Moments
 from deepmix.mixture._parts.prior import cholesky
+from deepmix.mixture._parts.triangles import inverse_lower
 
 _STALL = 1e-3  # Stop once an iteration adds less than this share of the gain so far.
 
@@ -89,7 +90,7 @@ class LayerLoss:
                 scatter = scatter + gaps[part].mT @ pulls[part] + self.extra[part]
                 roots[part] = cholesky(scatter / self.rows[part, None, None])
                 if with_slope:
-                    factors = np.linalg.inv(roots[part].mT)
+                    factors = inverse_lower(roots[part]).mT
                     precisions[part] = factors @ factors.mT
                     for term in half @ precisions[part]:
                         slope += term

@@ -13,6 +13,7 @@ from deepmix.mixture._deep.layers import Layers, chunks
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import group_by
 from deepmix.mixture._engine.posteriors import is_small, log_of, softmax
+from deepmix.mixture._parts.triangles import inverse_lower
 
 
 class Trial(NamedTuple):
@@ -175,7 +176,7 @@ class Paths:
             covariances[part] += roots @ roots.mT
         roots = np.linalg.cholesky(covariances * (1 + 1e-13 * np.eye(d)))
         offsets = np.log(weights) - np.log(np.einsum("nii->ni", roots)).sum(axis=1)
-        whiten = np.linalg.inv(roots.mT).mT
+        whiten = inverse_lower(roots)
         quadratics = Quadratics(means, whiten, lambda: roots, self.in_float32, model.symmetries)
         return quadratics, self._symmetry_offsets[:, None] + offsets
 

@@ -43,6 +43,7 @@ class GaussianSteps(Steps[Components]):
 
     def __post_init__(self) -> None:
         self._may_escape = self.starter is not None
+        self._last_prior: CovariancePrior | None = None
         self._priced: tuple[Components, np.ndarray, float] | None = None
 
     def start(self) -> Components:
@@ -116,15 +117,16 @@ class GaussianSteps(Steps[Components]):
     def _prior_sizes(self, model: Components) -> tuple[np.ndarray, float]:
         if self._priced is None or self._priced[0] is not model:
             whiten = model.whiten()
-            self._priced = (
-                model,
-                *self._prior().sizes(whiten, -np.log(diagonals(whiten)).sum(axis=1)),
-            )
+            log_dets = -np.log(diagonals(whiten)).sum(axis=1)
+            self._priced = (model, *self._prior().sizes(whiten, log_dets, lower=True))
         return self._priced[1:]
 
     def _prior(self) -> CovariancePrior:
         assert self.prior_root is not None
-        return CovariancePrior(self.strength, self.prior_root)
+        last = self._last_prior
+        if last is None or last.root is not self.prior_root or last.strength != self.strength:
+            last = self._last_prior = CovariancePrior(self.strength, self.prior_root)
+        return last
 
     def _update(
         self, old: Components, statistics: Statistics, noise: np.ndarray, strength: float
@@ -143,7 +145,8 @@ class GaussianSteps(Steps[Components]):
             if strength:
                 lent = per_component(strength * self._prior_sizes(old)[0], scatter)
                 short = counts[:, None] * self.regulariser.floor - diagonals(scatter)
-                scatter, counts = scatter + lent * self._prior().typical, counts + strength
+                lent = lent * self._prior().typical
+                scatter, counts = np.add(lent, scatter, out=lent), counts + strength
                 diagonals(scatter)[...] += np.maximum(short, 0)
             free = scatter / per_component(np.where(alive, counts, 1.0), scatter)
             old.kind.regularise(free, noise)

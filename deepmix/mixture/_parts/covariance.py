@@ -11,6 +11,7 @@ import numpy as np
 
 from deepmix.mixture._engine.moments import diagonals
 from deepmix.mixture._parts import families
+from deepmix.mixture._parts.triangles import inverse_lower, lower_roots
 
 
 class CovarianceType(ABC):
@@ -77,10 +78,10 @@ class Full(CovarianceType):
         return stored
 
     def root(self, covariances: np.ndarray) -> np.ndarray:
-        return np.linalg.cholesky(covariances)
+        return lower_roots(covariances)
 
     def inverse_root(self, roots: np.ndarray) -> np.ndarray:
-        return np.linalg.inv(roots.mT)  # An upper triangle needs no pivoting, and so stays one.
+        return inverse_lower(roots).mT
 
     def square(self, factors: np.ndarray) -> np.ndarray:
         return factors @ factors.mT

@@ -7,11 +7,13 @@ component needs more than ``strength`` rows to be much tighter than ``T``.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from deepmix.mixture._engine.moments import diagonals
 from deepmix.mixture._parts.covariance import SINGULAR, CovarianceType
+from deepmix.mixture._parts.triangles import lower_roots, squared_norms
 
 _LEAST_STRENGTH = 2.0  # Enough that no component shrinks onto one or two rows.
 
@@ -21,18 +23,26 @@ class CovariancePrior:
     strength: float  # in rows
     root: np.ndarray  # of T: a Cholesky factor (d, d), or the deviations (d,) of a diagonal one
 
-    @property
+    @cached_property
     def typical(self) -> np.ndarray:
         return self.root**2 if self.root.ndim == 1 else self.root @ self.root.T
 
-    def sizes(self, whiten: np.ndarray, log_dets: np.ndarray) -> tuple[np.ndarray, float]:
+    def sizes(
+        self, whiten: np.ndarray, log_dets: np.ndarray, lower: bool = False
+    ) -> tuple[np.ndarray, float]:
         """The best ``c`` of each covariance, and the summed penalty at those.
 
-        ``whiten`` holds the inverses of their roots, and ``log_dets`` the roots' log-determinants.
+        ``whiten`` holds the inverses of their roots, which may be known to be ``lower`` triangles,
+        and ``log_dets`` the roots' log-determinants.
         """
         d, diagonal = len(self.root), self.root.ndim == 1
-        relative = (whiten * self.root if diagonal else whiten @ self.root).reshape(len(whiten), -1)
-        sizes = 2 * d / (np.einsum("ki,ki->k", relative, relative) + d)
+        if lower and not diagonal:
+            norms = squared_norms(whiten, self.root)
+        else:
+            relative = whiten * self.root if diagonal else whiten @ self.root
+            relative = relative.reshape(len(whiten), -1)
+            norms = np.einsum("ki,ki->k", relative, relative)
+        sizes = 2 * d / (norms + d)
         own = np.log(np.abs(self.root if diagonal else self.root.diagonal())).sum()
         return sizes, self.strength * float((log_dets - own - d * np.log(sizes)).sum())
 
@@ -79,6 +89,6 @@ def typical_root(covariances: np.ndarray, counts: np.ndarray, noise: np.ndarray)
 
 def cholesky(covariances: np.ndarray) -> np.ndarray:
     try:
-        return np.linalg.cholesky(covariances)
+        return lower_roots(covariances)
     except np.linalg.LinAlgError:
         raise ValueError(SINGULAR) from None
