@@ -21,7 +21,7 @@ from sklearn.datasets import load_iris
 from deepmix import GaussianMixture
 from deepmix.patches import sample_patches
 
-ITERATIONS = 2
+ITERATIONS = 3
 
 
 def workloads(data):
@@ -71,7 +71,7 @@ def iteration(data):
             typed = {n: v.astype(dtype) if n.endswith("init") else v for n, v in start.items()}
             for maker, settings, repeats, extra in [
                 (GaussianMixture, start, 2, 5),
-                (mixture.GaussianMixture, typed, 1, ITERATIONS),
+                (mixture.GaussianMixture, typed, 2, ITERATIONS),
             ]:
                 step, model = per_iteration(
                     lambda n, m=maker, s=settings, X=X: m(max_iter=n, **s).fit(X), repeats, extra

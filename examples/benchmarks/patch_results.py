@@ -38,7 +38,7 @@ class Bench:
             self.X = np.vstack([sample_patches(image, 500, random_state=0) for image in others])
             self.owners = np.repeat(np.arange(len(others)), 500)
         else:
-            self.X = evaluation_patches(arguments.data)
+            self.X = evaluation_patches(arguments.data).astype(np.float32)
             self.owners = owners_of_test_patches(photographs(arguments.data, "test"))
         warm_up(self.images)
         self.table = Table("model", "parameters", "training, s", "nats", "standard error")
