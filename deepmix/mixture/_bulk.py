@@ -43,7 +43,7 @@ def bulk_scorer(model: Any, shortlist: int | str | None) -> Bulk:
     return Bulk(lambda X: Rows(X).map(lambda: job, (), np.float64), n_rows)
 
 
-def _scores_as(kind: type[Density], model: Any) -> bool:
+def _scores_as(kind: Any, model: Any) -> bool:
     """A subclass may have scores of its own."""
     return type(model).score_samples is kind.score_samples
 

@@ -154,7 +154,7 @@ class Paths:
         maps[:, :, d, :d] = -shifts
         for node in range(len(top) if self.triangular else 0):
             affine = np.concatenate([top[node] @ lower, -shifts[node, ..., None]], axis=2)
-            maps[node, :, :, :d] = np.linalg.qr(affine, mode="r").mT
+            maps[node, :, :, :d] = np.swapaxes(np.linalg.qr(affine, mode="r"), 1, 2)
         return centre, undo.reshape(d + 1, -1).astype(dtype), maps.reshape(-1, *shape[2:])
 
     @cached_property

@@ -142,7 +142,7 @@ class Run(Generic[Model]):
             stalled = _has_stalled(gain, earlier_gain, tol)
             if tol > 0 and self._leaps is None and _SLOW * earlier_gain < gain < _NEAR:
                 chart = steps.chart()
-                self._leaps = chart and Leaps(chart)
+                self._leaps = None if chart is None else Leaps(chart)
             if self._leaps is not None:
                 self._leap = self._leaps.propose(self._earlier, self.model)
                 recent = self.objective - self.iterations[-_WINDOW - 1 :][0].objective

@@ -73,7 +73,7 @@ class StudentChart(GaussianChart):
         rest, logs = np.split(vector, [-len(near.dof)])
         dof = np.exp(np.clip(logs, *np.log(DOF_RANGE))).clip(near.dof / 2, near.dof * 2)
         gaussians = super().model(rest, near)
-        return gaussians and StudentComponents.around(gaussians, dof)
+        return None if gaussians is None else StudentComponents.around(gaussians, dof)
 
 
 class StudentSteps(GaussianSteps):
