@@ -32,7 +32,7 @@ def rate(call):
     return call().size / (time.perf_counter() - began)
 density.score_map(image, 32)
 calls = lambda: density.score_map(image, stride), lambda: density.estimator_.score_samples(X)
-print(json.dumps([max(rate(call) for _ in range(2)) for call in calls]))
+print(json.dumps([max(rate(call) for _ in range(3)) for call in calls]))
 """
 
 
@@ -53,8 +53,8 @@ def main(data, path, checkout):
     X = sample_patches(images, 2**24 // deep.weights_.size, random_state=0)
     rows = X.astype(np.float32)
     first = timed(lambda: model.score_map(image, 32))[0]
-    seconds, values = timed(lambda: model.score_map(image), 2)
-    exact_seconds, scores = timed(lambda: deep.score_samples(rows), 2)
+    seconds, values = timed(lambda: model.score_map(image), 3)
+    exact_seconds, scores = timed(lambda: deep.score_samples(rows), 3)
     mosaic = np.vstack([each[:320, :320] for each in images])
     loss = np.mean(model.score_map(mosaic, 19, None) - model.score_map(mosaic, 19))
     error = np.abs(scores - deep.score_samples(X)).mean()

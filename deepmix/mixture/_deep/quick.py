@@ -14,7 +14,7 @@ from deepmix.mixture._parts.partition import k_means, nearest
 _MAX_SIZE, _REACH = 16, 5.0  # summaries for a row, and nats below the best
 _SCREENED = 48  # top nodes, from which a screen saves time
 _PIVOTS, _BUCKETS = 12, 32
-_LEAST_WORTH = 0.03  # of a node to a bucket, beside the mean
+_GROUP = 6  # nodes that the kernel scores in the time of one
 
 
 def gains_time(model: Layers) -> bool:
@@ -31,7 +31,8 @@ class QuickScoring(Scoring):
         super().__init__(model, True, "scores", None, self.most)
         self.paths.triangular = True
         self.rank = Screen(self.paths).rank if model.sizes[0] >= _SCREENED else self.paths.rank
-        self.block_rows = max(self.block_rows, min(16_384, 2**20 // model.n_features))
+        # Enough to fill the buckets' panels. Arrays of 32 MB would get fresh pages for each block.
+        self.block_rows = min(15_360, max(self.block_rows, 2**20 // model.n_features))
 
     def scores(self, block: Block) -> np.ndarray:
         joint = shortlist(self.paths, block.X, self.rank(block.X, self.most, _REACH)).joint
@@ -60,9 +61,12 @@ class Screen:
         worth[0] += lead
         buckets = [labels == label for label in np.unique(labels)]
         self.centres, self.nodes = np.array([features[own].mean(axis=0) for own in buckets]), []
+        # Beside the mean worth. It falls with the count of nodes, since more of them are left out.
+        least = min(0.1, 12 / n_top)
         for own in buckets:
             mass = np.bincount(tops[:, own].ravel(), worth[:, own].ravel(), n_top)
-            count = max(_MAX_SIZE, np.count_nonzero(mass > _LEAST_WORTH * mass.mean()))
+            worthy = max(_MAX_SIZE, np.count_nonzero(mass > least * mass.mean()))
+            count = _GROUP * round(worthy / _GROUP)
             self.nodes.append(np.sort(np.argsort(-mass, kind="stable")[:count]))
 
     def rank(self, X: np.ndarray, size: int, reach: float) -> tuple[np.ndarray, np.ndarray]:
