@@ -52,26 +52,35 @@ def softmax(
 
 
 @kernel
-def centred_columns(X: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """``(X - centre).T`` above a row of ones."""
-    n, d = X.shape
-    out = np.empty((d + 1, n))
-    for start in range(0, n, 32):
-        piece = X[start : start + 32]
+def product_sums(
+    X: np.ndarray, centre: np.ndarray, left: np.ndarray, right: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """``sum_j weights[c, j] z[j, left[f]] z[j, right[f]]`` by ``(f, c)``, in float64.
+
+    ``z`` is ``X - centre`` and then a 1. It is one kernel, since threads would fight for the GIL
+    between its many short steps.
+    """
+    (n, d), k, count = X.shape, len(weights), len(left)
+    tile = max(96, 2**16 // count // 48 * 48)  # Its products stay in cache.
+    sums, part = np.zeros((count, k)), np.empty((count, k))
+    Z, room = np.ones((d + 1, tile)), np.empty((count + k) * tile)
+    for start in range(0, n, tile):
+        m = min(tile, n - start)
+        piece, both = X[start : start + m], room[: (count + k) * m].reshape(count + k, m)
         for i in range(d):
-            row, shift = out[i, start : start + 32], centre[i]
-            for j in range(len(row)):
+            row, shift = Z[i], centre[i]
+            for j in range(m):
                 row[j] = piece[j, i] - shift
-    out[d] = 1.0
-    return out
-
-
-@kernel
-def products(Z: np.ndarray, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    for f in range(len(left)):
-        a, b, row = Z[left[f]], Z[right[f]], out[f]
-        for j in range(len(row)):
-            row[j] = a[j] * b[j]
+        for f in range(count):
+            a, b, row = Z[left[f]], Z[right[f]], both[f]
+            for j in range(m):
+                row[j] = a[j] * b[j]
+        for c in range(k):
+            given, row = weights[c, start : start + m], both[count + c]
+            for j in range(m):
+                row[j] = given[j]
+        sums += np.dot(both[:count], both[count:].T, part)
+    return sums
 
 
 @kernel

@@ -170,13 +170,7 @@ def _product_moments(
     some = np.sort(X[:: max(1, n // 32)], axis=0)
     centre = some[len(some) // 2]
     left, right = product_pairs(d, diagonal)
-    tile = max(96, 2**16 // len(left) // 48 * 48)  # Its products stay in cache.
-    sums, buffer = np.zeros((len(left), k)), np.empty(len(left) * tile)
-    for start in range(0, n, tile):
-        Z = kernels.centred_columns(X[start : start + tile], centre)
-        features = buffer[: len(left) * Z.shape[1]].reshape(len(left), -1)
-        kernels.products(Z, left, right, features)
-        sums += features @ weights[:, start : start + tile].T
+    sums = kernels.product_sums(X, centre, left, right, weights)
     totals, quadratic = sums[-1], right < d
     means = sums[~quadratic][:d].T / totals[:, None]
     if diagonal:
