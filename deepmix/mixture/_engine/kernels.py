@@ -61,7 +61,7 @@ def product_sums(
     between its many short steps.
     """
     (n, d), k, count = X.shape, len(weights), len(left)
-    tile = max(96, 2**16 // count // 48 * 48)  # Its products stay in cache.
+    tile = max(96, 2**16 // (count + k) // 48 * 48)  # Its products and weights stay in cache.
     sums, part = np.zeros((count, k)), np.empty((count, k))
     Z, room = np.ones((d + 1, tile)), np.empty((count + k) * tile)
     for start in range(0, n, tile):
