@@ -97,10 +97,26 @@ class Paths:
     def copies(self, X: np.ndarray) -> np.ndarray:
         """What ``sweep`` reads, ``(n, n_symmetries, d + 1)``: the centred rows before each
         symmetry, and then a 1."""
-        centre, undo, maps = self._maps
-        Y = np.ones((len(X), X.shape[1] + 1), maps.dtype)
-        np.subtract(X, centre, out=Y[:, :-1])
+        Y, undo = self._centred(X), self._maps[1]
         return (Y if self.model.symmetries.trivial else Y @ undo).reshape(len(X), -1, Y.shape[1])
+
+    def some_copies(
+        self, X: np.ndarray, firsts: np.ndarray, wanted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Only the `copies` that the ``wanted`` codes ``(size, n)`` need, as ``(m, 1, d + 1)``,
+        and the place of each code's own among them."""
+        Y, rows = self._centred(X), np.broadcast_to(np.arange(len(X)), firsts.shape)
+        if self.model.symmetries.trivial:
+            return Y[:, None], rows
+        keys = firsts // self.count * len(X) + rows
+        used = np.zeros((len(self.model.symmetries), len(X)), bool)
+        used.ravel()[keys[wanted]] = True
+        ends = np.cumsum(used.sum(axis=1))
+        out = np.empty((ends[-1], Y.shape[1]), Y.dtype)
+        undo = np.hsplit(self._maps[1], len(used))
+        for mask, matrix, part in zip(used, undo, np.split(out, ends[:-1]), strict=True):
+            np.matmul(Y.compress(mask, axis=0), matrix, out=part)
+        return out[:, None], np.cumsum(used)[keys] - 1
 
     def sweep(
         self,
@@ -117,13 +133,20 @@ class Paths:
 
         symmetry, paths = np.divmod(firsts, self.count)
         keys = paths if wanted is None else np.where(wanted, paths, self.count)
-        items = rows * Y.shape[1] + symmetry, *group_by(keys, self.count + 1)
+        sources = rows * Y.shape[1] + symmetry if Y.shape[1] > 1 else rows
+        items = sources, *group_by(keys, self.count + 1)
         distances = np.zeros((len(rows), count), Y.dtype)
         joint = np.full_like(distances, -np.inf)
         tables = self._maps[2], self.triangular, self._path_offsets, self.slopes, self.intercepts
         sweep(Y, *items, stride, *tables, distances, joint)
         joint = np.add(joint.T, self._symmetry_offsets[symmetry], dtype=Y.dtype, order="C")
         return Trial(firsts + stride * np.arange(count)[:, None], distances.T, joint)
+
+    def _centred(self, X: np.ndarray) -> np.ndarray:
+        centre, _, maps = self._maps
+        Y = np.ones((len(X), X.shape[1] + 1), maps.dtype)
+        np.subtract(X, centre, out=Y[:, :-1])
+        return Y
 
     @cached_property
     def _quadratics(self) -> Quadratics:

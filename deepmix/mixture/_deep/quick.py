@@ -11,7 +11,7 @@ from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.rows import Block
 from deepmix.mixture._parts.partition import k_means, nearest
 
-_MAX_SIZE, _REACH = 16, 5.0  # summaries for a row, and nats below the best
+_MAX_SIZE, _REACH = 16, 5.0  # at most: summaries for a row, and nats below the best
 _SCREENED = 48  # top nodes, from which a screen saves time
 _PIVOTS, _BUCKETS = 12, 32
 _GROUP = 6  # nodes that the kernel scores in the time of one
@@ -28,6 +28,7 @@ class QuickScoring(Scoring):
     def __init__(self, model: Layers) -> None:
         # Among more nodes, more come close to the best.
         self.most = int(np.clip(0.72 * model.sizes[0] ** 0.5, 8, _MAX_SIZE))
+        self.reach = min(self.most / 2, _REACH)
         super().__init__(model, True, "scores", None, self.most)
         self.paths.triangular = True
         self.rank = Screen(self.paths).rank if model.sizes[0] >= _SCREENED else self.paths.rank
@@ -35,7 +36,7 @@ class QuickScoring(Scoring):
         self.block_rows = min(15_360, max(self.block_rows, 2**20 // model.n_features))
 
     def scores(self, block: Block) -> np.ndarray:
-        joint = shortlist(self.paths, block.X, self.rank(block.X, self.most, _REACH)).joint
+        joint = shortlist(self.paths, block.X, self.rank(block.X, self.most, self.reach)).joint
         return softmax(joint, normalise=False, may_round=True)[1]
 
 
@@ -65,7 +66,7 @@ class Screen:
         least = min(0.1, 12 / n_top)
         for own in buckets:
             mass = np.bincount(tops[:, own].ravel(), worth[:, own].ravel(), n_top)
-            worthy = max(_MAX_SIZE, np.count_nonzero(mass > least * mass.mean()))
+            worthy = max(_MAX_SIZE, int(np.count_nonzero(mass > least * mass.mean())))
             count = _GROUP * round(worthy / _GROUP)
             self.nodes.append(np.sort(np.argsort(-mass, kind="stable")[:count]))
 
