@@ -100,7 +100,43 @@ class Paths:
         Y, undo = self._centred(X), self._maps[1]
         return (Y if self.model.symmetries.trivial else Y @ undo).reshape(len(X), -1, Y.shape[1])
 
-    def some_copies(
+    def sweep(
+        self, Y: np.ndarray, rows: np.ndarray, firsts: np.ndarray, stride: int, count: int
+    ) -> Trial:
+        """The codes ``firsts + stride * range(count)`` for these rows of the `copies` ``Y``."""
+        symmetry, paths = np.divmod(firsts, self.count)
+        return self._sweep(Y, rows * Y.shape[1] + symmetry, paths, firsts, stride, count)
+
+    def sweep_under(self, X: np.ndarray, firsts: np.ndarray, wanted: np.ndarray) -> Trial:
+        """Every path under the summaries ``firsts``, which is ``(size, n)``. Those that are not
+        ``wanted`` get a density of 0."""
+        Y, places = self._some_copies(X, firsts, wanted)
+        keys = np.where(wanted, firsts % self.count, self.count)
+        return self._sweep(Y, places.flatten(), keys.ravel(), firsts.ravel(), 1, self.n_lower)
+
+    def _sweep(
+        self,
+        Y: np.ndarray,
+        places: np.ndarray,
+        keys: np.ndarray,
+        firsts: np.ndarray,
+        stride: int,
+        count: int,
+    ) -> Trial:
+        """Each first code has the place of its copy in ``Y``, and a key: its path, or the count of
+        paths if it is to be skipped."""
+        from deepmix.mixture._deep.path_kernels import sweep
+
+        items = places, *group_by(keys, self.count + 1)
+        distances = np.zeros((len(firsts), count), Y.dtype)
+        joint = np.full_like(distances, -np.inf)
+        tables = self._maps[2], self.triangular, self._path_offsets, self.slopes, self.intercepts
+        sweep(Y, *items, stride, *tables, distances, joint)
+        offsets = self._symmetry_offsets[firsts // self.count]
+        joint = np.add(joint.T, offsets, dtype=Y.dtype, order="C")
+        return Trial(firsts + stride * np.arange(count)[:, None], distances.T, joint)
+
+    def _some_copies(
         self, X: np.ndarray, firsts: np.ndarray, wanted: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Only the `copies` that the ``wanted`` codes ``(size, n)`` need, as ``(m, 1, d + 1)``,
@@ -117,30 +153,6 @@ class Paths:
         for mask, matrix, part in zip(used, undo, np.split(out, ends[:-1]), strict=True):
             np.matmul(Y.compress(mask, axis=0), matrix, out=part)
         return out[:, None], np.cumsum(used)[keys] - 1
-
-    def sweep(
-        self,
-        Y: np.ndarray,
-        rows: np.ndarray,
-        firsts: np.ndarray,
-        stride: int,
-        count: int,
-        wanted: np.ndarray | None = None,
-    ) -> Trial:
-        """The codes ``firsts + stride * range(count)`` for these rows. Those that are not
-        ``wanted`` get a density of 0."""
-        from deepmix.mixture._deep.path_kernels import sweep
-
-        symmetry, paths = np.divmod(firsts, self.count)
-        keys = paths if wanted is None else np.where(wanted, paths, self.count)
-        sources = rows * Y.shape[1] + symmetry if Y.shape[1] > 1 else rows
-        items = sources, *group_by(keys, self.count + 1)
-        distances = np.zeros((len(rows), count), Y.dtype)
-        joint = np.full_like(distances, -np.inf)
-        tables = self._maps[2], self.triangular, self._path_offsets, self.slopes, self.intercepts
-        sweep(Y, *items, stride, *tables, distances, joint)
-        joint = np.add(joint.T, self._symmetry_offsets[symmetry], dtype=Y.dtype, order="C")
-        return Trial(firsts + stride * np.arange(count)[:, None], distances.T, joint)
 
     def _centred(self, X: np.ndarray) -> np.ndarray:
         centre, _, maps = self._maps

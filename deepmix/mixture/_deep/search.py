@@ -8,9 +8,7 @@ from deepmix.mixture._deep.paths import Paths, Trial
 def shortlist(paths: Paths, X: np.ndarray, ranked: tuple[np.ndarray, np.ndarray]) -> Trial:
     """Every path under the summaries that `Paths.rank` chose for each row."""
     firsts, values = ranked
-    wanted = values > -np.inf
-    Y, rows = paths.some_copies(X, firsts, wanted)
-    trial = paths.sweep(Y, rows.flatten(), firsts.ravel(), 1, paths.n_lower, wanted.ravel())
+    trial = paths.sweep_under(X, firsts, values > -np.inf)
     return Trial(*(array.reshape(-1, len(X)) for array in trial))
 
 
