@@ -42,8 +42,8 @@ def _demonstrate(options: Namespace) -> int:
     from sklearn.datasets import load_sample_images
 
     from deepmix import GaussianMixture
+    from deepmix._pictures import Picture
     from deepmix.patches import PatchDensity, sample_patches
-    from deepmix.patches.internal import Picture
     from deepmix.plot.internal import beside
 
     output, seconds = options.output, options.seconds

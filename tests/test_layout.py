@@ -11,7 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1] / "deepmix"
 # A package imports only those before it.
-ORDER = ["mixture", "selection", "transport", "patches", "_saving", "restore", "plot", "_cli"]
+ORDER = ["mixture", "selection", "transport", "_pictures", "patches"]
+ORDER += ["_saving", "restore", "plot", "_cli"]
 MODULES = ["deepmix", "deepmix.patches", "deepmix.restore", "deepmix.transport", "deepmix.plot"]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)

@@ -38,9 +38,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
+    from deepmix._pictures import PixelFormat
     from deepmix.patches import PatchDensity
     from deepmix.restore import denoise
-    from deepmix.restore.internal import Form
 
     prior = load_model(options.prior, PatchDensity, "deepmix fit") if options.prior else None
     paths = pictures(options.images)
@@ -51,9 +51,10 @@ def main(options: Namespace) -> int:
         tqdm(paths, unit="image", disable=options.quiet or len(paths) == 1), targets, strict=True
     ):
         try:
-            form = Form.of(path)
-            form.check(target)
-            form.write(denoise(path, sigma, prior=prior, verbose=int(not options.quiet)), target)
+            original = PixelFormat.of(path)
+            original.check(target)
+            result = denoise(path, sigma, prior=prior, verbose=int(not options.quiet))
+            original.write(result, target)
         except (ValueError, OSError) as error:
             failed = True
             with tqdm.external_write_mode(sys.stderr):
@@ -65,8 +66,7 @@ def main(options: Namespace) -> int:
 
 def _targets(paths: list[Any], output: str) -> list[Path]:
     """A file of its own for each picture. In a folder, it has the picture's name."""
-    from deepmix.patches.internal import SUFFIXES
-    from deepmix.restore.internal import LOSSLESS
+    from deepmix._pictures import LOSSLESS, SUFFIXES
 
     out = Path(output)
     if out.suffix.lower() in SUFFIXES and not out.is_dir() and not output.endswith(("/", "\\")):

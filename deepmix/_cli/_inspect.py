@@ -32,12 +32,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> int:
     from deepmix._cli._report import Report, describe
+    from deepmix._pictures import Picture, read_mask
     from deepmix._threads import thread_map
     from deepmix.patches import DefectDetector
-    from deepmix.patches.internal import Picture, read_mask, regions
+    from deepmix.patches.internal import regions
 
     detector = load_model(options.model, DefectDetector, "deepmix fit --defects")
-    paths, mask = pictures(_with_classes(options.images)), read_mask(options.mask)
+    paths = pictures(_with_classes(options.images))
+    mask = None if options.mask is None else read_mask(options.mask)
     threshold, labels = detector.threshold_, _labels(paths)
     page = Report(threshold) if options.report else None
     if page:
@@ -85,7 +87,7 @@ def main(options: Namespace) -> int:
 
 def _with_classes(arguments: list[str]) -> list[str]:
     """A folder that has `good` in it stands for its own pictures and those of its folders."""
-    from deepmix.patches.internal import name_order, pictures_in
+    from deepmix._pictures import name_order, pictures_in
 
     expanded = []
     for text in arguments:

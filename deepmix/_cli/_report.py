@@ -11,8 +11,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from deepmix._cli._shell import printable
+from deepmix._pictures import Picture
 from deepmix._targets import replacing
-from deepmix.patches.internal import Picture, severity, tint
+from deepmix.patches.internal import severity, tint
 
 MAX_SHOWN = 300  # pictures. The rest are only listed, so that the page stays small enough to open.
 _SIDE = 640  # pixels, at most

@@ -37,8 +37,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
+    from deepmix._pictures import Picture
     from deepmix.patches import PatchDensity
-    from deepmix.patches.internal import Picture
 
     model = load_model(options.model, PatchDensity, "deepmix fit")
     model.set_params(verbose=int(not options.quiet))

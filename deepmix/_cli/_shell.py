@@ -137,7 +137,7 @@ def add_mask(parser: ArgumentParser) -> None:
 
 def pictures(arguments: Iterable[str]) -> list[Any]:
     """The files that arguments name: files, folders, or wildcards that the shell has left."""
-    from deepmix.patches.internal import list_images, name_order
+    from deepmix._pictures import list_images, name_order
 
     names: list[str] = []
     for text in arguments:

@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator, DensityMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_amount, check_integer
+from deepmix._pictures import Picture
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix.mixture import DeepGaussianMixture
 from deepmix.mixture.internal import Budget, bulk_scorer, is_approximated, train_on_stream
 from deepmix.patches._calibration import N_QUANTILES, anomaly_scores, calibrate
 from deepmix.patches._default_model import check_time, default_estimator, patch_model
 from deepmix.patches._geometry import Geometry
-from deepmix.patches._images import Picture
 from deepmix.patches._levels import Levels
 from deepmix.patches._maps import map_scores
 from deepmix.patches._sampling import generator

@@ -11,15 +11,15 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from deepmix._checks import check_amount
+from deepmix._pictures import Picture, list_images, masks_for
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix._threads import thread_map
 from deepmix.mixture import GaussianMixture
 from deepmix.patches._defects.scoring import N_BANDS, combine, surprise
-from deepmix.patches._defects.surface import Surface, masks_for, quarters
+from deepmix.patches._defects.surface import Surface, quarters
 from deepmix.patches._defects.training import FOLDS, Fit, Source, Training
 from deepmix.patches._defects.verdict import Region, pictures_needed, regions, threshold
 from deepmix.patches._defects.views import VIEWS
-from deepmix.patches._images import Picture, list_images
 from deepmix.patches._sampling import generator
 
 
@@ -209,11 +209,8 @@ class DefectDetector(Saveable, BaseEstimator):
 
         Returns
         -------
-        list
-            Worst first, and empty for a sound picture. Each has ``box``, which is ``(top, left,
-            bottom, right)`` with the last two exclusive; ``area``, in pixels; and ``peak``, its
-            highest score. Within 64 pixels of a peak, a region leaves out scores under a quarter
-            of it, which are its halo.
+        list of Region
+            Worst first, and empty for a sound picture.
         """
         return regions(self.anomaly_map(image, mask), self.threshold_)
 

@@ -1,6 +1,5 @@
-"""Pictures as whole levels, and how many bits those need."""
+"""Pictures as whole levels, and the dequantised rows that are drawn from them."""
 
-import math
 import warnings
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,10 +7,8 @@ from typing import Any, Self
 import numpy as np
 from tqdm.auto import tqdm
 
+from deepmix._pictures import Picture, list_images, needed_bits
 from deepmix.patches._geometry import Geometry
-from deepmix.patches._images import Picture, list_images
-
-_LOOKED_AT = 2**16  # pixels of a picture, to judge its depth
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,8 @@ class Levels:
             for index, image in enumerate(bar)
         ]
         if bits is None:
-            bits = int(np.quantile([_needed_bits(each) for each in pictures], 0.5, method="higher"))
+            needed = [needed_bits(each.pixels, each.white) for each in pictures]
+            bits = int(np.quantile(needed, 0.5, method="higher"))
         else:
             for picture in pictures:
                 _warn_if_flattened(picture, bits)
@@ -66,22 +64,9 @@ class Levels:
         return rows
 
 
-def _needed_bits(picture: Picture) -> int:
-    """8, unless most of the texture is finer than that. Then, all that the picture has."""
-    if picture.pixels.dtype == np.uint8:
-        return 8
-    pixels = picture.pixels
-    gap = max(2, pixels.shape[0] * pixels.shape[1] // _LOOKED_AT)
-    upper, lower = (np.divide(each[::gap], picture.white) for each in (pixels[:-1], pixels[1:]))
-    upper, lower = upper.astype(np.float64), lower.astype(np.float64)
-    if np.abs(upper - lower).mean() + np.abs(np.diff(upper, axis=1)).mean() >= 2 / 255:
-        return 8
-    steps = np.diff(np.unique(np.rint(65535 * np.concatenate([upper, lower]))))
-    return max(8, 16 - int(math.log2(steps.min(initial=256))))
-
-
 def _warn_if_flattened(picture: Picture, bits: int) -> None:
-    if _needed_bits(picture) > bits and np.ptp(picture.pixels) / picture.white < 4 / 2**bits:
+    deeper = needed_bits(picture.pixels, picture.white) > bits
+    if deeper and np.ptp(picture.pixels) / picture.white < 4 / 2**bits:
         warnings.warn(
             f"{picture.name} spans under 4 of the {2**bits:,} levels that the model was fitted to, "
             "so its texture is lost. Fit a model to pictures like it.",

@@ -5,8 +5,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
+from deepmix._pictures import Picture
 from deepmix.patches import DefectDetector
-from deepmix.patches.internal import Picture, regions, severity, tint
+from deepmix.patches.internal import regions, severity, tint
 from deepmix.plot._axes import axes_or_new
 from deepmix.plot._images import photograph
 

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
-from deepmix.patches.internal import Geometry, Picture
+from deepmix._pictures import Picture
+from deepmix.patches.internal import Geometry
 from deepmix.plot._axes import axes_or_new
 
 MAX_PATCHES = 4096

@@ -7,7 +7,8 @@ from scipy.linalg import helmert
 from scipy.special import gammaincinv
 
 from deepmix._gaussians import Gaussians
-from deepmix.patches.internal import LUMA, Geometry
+from deepmix._pictures import LUMA
+from deepmix.patches.internal import Geometry
 
 MAX_VALUES = 2**26  # in the covariances of all the components
 _STUDENT_SCALES = 12

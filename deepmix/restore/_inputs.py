@@ -1,14 +1,12 @@
 """Pictures, masks, kernels and noise levels, checked."""
 
-import os
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from deepmix.patches.internal import Picture, pillow_pixels, read_pixels, white_level
+from deepmix._pictures import pixels_of, read_mask, split_alpha, white_level
 
 _FAR = 8.0  # No noise takes a float picture's values this far.
 
@@ -25,22 +23,12 @@ class Source:
 
     @classmethod
     def of(cls, image: Any) -> "Source":
-        name = "The image"
-        if isinstance(image, str | os.PathLike):
-            name, values = f"The picture {image}", read_pixels(image)
-        else:
-            values = pillow_pixels(image) if isinstance(image, Image.Image) else np.asarray(image)
-        if values.ndim not in (2, 3) or not values.size or values[0, 0].size > 4:
-            raise ValueError(
-                f"{name} has shape {values.shape}; give (height, width), or (height, width, "
-                "channels) with up to 4 channels."
-            )
-        white, shape = 1.0 if values.dtype.kind == "f" else white_level(values, name), values.shape
+        values, name = pixels_of(image)
+        white = 1.0 if values.dtype.kind == "f" else white_level(values, name)
         if np.ma.is_masked(image):
-            values, white = np.where(image.mask, np.nan, values / white), 1.0
-        values = np.atleast_3d(values)
-        colours = 3 if values.shape[2] >= 3 else 1
-        return cls(values[:, :, :colours], values[:, :, colours:], white, shape, name)
+            values = np.where(image.mask, np.nan, values / white)
+            white = 1.0
+        return cls(*split_alpha(values), white, values.shape, name)
 
     def check(self, side: int, missing: np.ndarray | None = None) -> None:
         """It must hold a patch, and be a picture wherever it is not missing."""
@@ -88,21 +76,16 @@ def check_sigma(sigma: Any) -> float | None:
 
 
 def check_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
-    if isinstance(mask, str | os.PathLike | Image.Image):
-        mask = np.atleast_3d(Picture.of(mask).pixels).any(axis=2)
-    mask = np.asarray(mask)
+    mask = read_mask(mask, of_missing=True)
     if mask.shape != shape[:2]:
         raise ValueError(
-            f"mask has shape {mask.shape}, and must have the image's height and width, "
-            f"{shape[:2]}. For a mask of each channel, give mask.any(axis=2)."
+            f"mask has shape {mask.shape}, and must have the image's height and width, {shape[:2]}."
         )
-    if mask.dtype.kind not in "biuf" or np.isnan(mask).any():
-        raise ValueError("mask must be true, or not 0, where a pixel is missing, and hold no NaN.")
     if mask.all():
         raise ValueError(
             "mask leaves no pixel to go by. It must be true only where a pixel is missing."
         )
-    return mask.astype(bool)
+    return mask
 
 
 def check_kernel(kernel: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from deepmix import save
+from deepmix._pictures import list_images
 from deepmix.patches import PatchDensity
-from deepmix.patches.internal import Geometry, list_images, patch_model
+from deepmix.patches.internal import Geometry, patch_model
 
 # Smaller copies have sharper edges and less grain. More nodes or layers gain under 0.02 dB.
 ZOOMS = (1.0, 0.8, 0.64, 0.5)

@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, stats
 
 from deepmix import GaussianMixture
+from deepmix._pictures import Picture
 from deepmix.patches._defects import kernels
 from deepmix.patches._defects.scoring import log_densities
 from deepmix.patches._defects.surface import Surface
 from deepmix.patches._defects.verdict import Region, regions, threshold
 from deepmix.patches._defects.views import VIEWS
-from deepmix.patches.internal import Picture
 
 IMAGE = np.random.default_rng(0).random((45, 70, 3))
 

@@ -9,8 +9,8 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
+from deepmix._pictures.reading import read_pixels
 from deepmix.patches import read_image
-from deepmix.patches.internal import read_pixels
 
 RGB = np.random.default_rng(0).random((12, 16, 3))
 GREY, ALPHA = RGB[:, :, 0], 0.5 + RGB[:, :, 1] / 2

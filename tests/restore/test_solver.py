@@ -11,7 +11,8 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal, multivariate_t
 
 from deepmix._gaussians import Gaussians
-from deepmix.patches.internal import LUMA, Geometry
+from deepmix._pictures import LUMA
+from deepmix.patches.internal import Geometry
 from deepmix.restore import _components, _tiles
 from deepmix.restore._adapt import signal_variances
 from deepmix.restore._components import components_of

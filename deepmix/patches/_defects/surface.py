@@ -1,7 +1,6 @@
 """The part of a picture that is inspected, in log brightness, at every power of two."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from deepmix.patches._images import LUMA, Picture
+from deepmix._pictures import LUMA, Picture, read_mask
 
 CELL = 4  # pixels a side, of the grid on which scores are added up
 MIN_SIDE = 16
@@ -136,35 +135,6 @@ def quarters(surface: Surface) -> list[Callable[[], Surface]]:
     ]
 
 
-def masks_for(mask: Any, n_pictures: int) -> list[Any]:
-    """A mask, or None, for each picture: from one for all, or from a series."""
-    series = isinstance(mask, list | tuple) and not (mask and np.ndim(mask[0]) == 1)
-    if not series and not (isinstance(mask, np.ndarray) and mask.ndim == 3 and mask.shape[2] > 4):
-        return [read_mask(mask)] * n_pictures
-    if len(mask) != n_pictures:
-        raise ValueError(
-            f"There are {len(mask)} masks for {n_pictures} picture(s). Give one, or one each."
-        )
-    return list(mask)
-
-
-def read_mask(mask: Any) -> np.ndarray | None:
-    """True where an array is not zero, or where a picture is bright."""
-    if mask is None:
-        return None
-    if isinstance(mask, str | os.PathLike | Image.Image):
-        picture = Picture.of(mask)
-        grey = picture.channels(color=False)
-        return grey > grey.max() / 2  # A JPEG leaves ripples around an edge.
-    values = np.asarray(mask)
-    if values.ndim != 2 or values.dtype.kind not in "biuf" or np.isnan(values).any():
-        raise ValueError(
-            "A mask must be a picture, or an array of shape (height, width) that is true where to "
-            f"look; got shape {values.shape} and dtype {values.dtype}."
-        )
-    return values.astype(bool, copy=False)
-
-
 def _pyramid(values: np.ndarray) -> list[np.ndarray]:
     levels = [values]
     for _ in range(5):
@@ -174,8 +144,9 @@ def _pyramid(values: np.ndarray) -> list[np.ndarray]:
 
 def _crop(mask: Any, picture: Picture) -> tuple[tuple[slice, slice], np.ndarray | None]:
     """The mask's box, and the mask within it unless it fills that."""
-    if (mask := read_mask(mask)) is None:
+    if mask is None:
         return (slice(None), slice(None)), None
+    mask = read_mask(mask)
     if mask.shape != picture.pixels.shape[:2]:
         raise ValueError(
             f"{picture.name} has shape {picture.pixels.shape[:2]}, and its mask {mask.shape}. Give "

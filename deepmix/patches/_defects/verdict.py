@@ -11,7 +11,10 @@ _HALO, _REACH = 0.25, 64  # the share of a peak that may spill around it, and fo
 
 @dataclass(frozen=True)
 class Region:
-    """Connected pixels above the threshold, less the halo of a far higher peak.
+    """One defect that `DefectDetector.find` reports: connected pixels above the threshold.
+
+    Pixels that touch at a corner are connected. Within 64 pixels of a peak, scores under a quarter
+    of it are its halo, and are left out.
 
     Attributes
     ----------
@@ -20,7 +23,20 @@ class Region:
     area : int
         The number of its pixels.
     peak : float
-        Its highest score.
+        Its highest score, on the scale of the detector's ``threshold_``.
+
+    References
+    ----------
+    A. Rosenfeld and J. L. Pfaltz, "Sequential operations in digital picture processing", Journal
+    of the ACM, 1966.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from deepmix.patches import Region
+    >>> top, left, bottom, right = Region(box=(28, 18, 33, 62), area=204, peak=31.5).box
+    >>> np.zeros((64, 96))[top:bottom, left:right].shape
+    (5, 44)
     """
 
     box: tuple[int, int, int, int]

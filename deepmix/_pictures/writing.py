@@ -1,4 +1,4 @@
-"""A restored picture, written with the depth, channels and colour profile of its original."""
+"""A picture, written with the depth, channels and colour profile of its original."""
 
 import io
 import os
@@ -14,8 +14,8 @@ import numpy as np
 import tifffile
 from PIL import Image
 
+from deepmix._pictures.reading import read_pixels
 from deepmix._targets import replacing
-from deepmix.patches.internal import read_pixels
 
 LOSSLESS = (".png", ".tif", ".tiff")
 _ICC_TAG = 34675
@@ -23,15 +23,18 @@ _PNG_HEADER = 33  # bytes: the signature, and the first chunk
 
 
 @dataclass(frozen=True)
-class Form:
+class PixelFormat:
+    """What a file keeps of its original: the type of number, the channels and the ICC profile."""
+
     dtype: np.dtype
     channels: int
     profile: bytes | None
 
     @classmethod
-    def of(cls, path: str | os.PathLike[str]) -> "Form":
+    def of(cls, path: str | os.PathLike[str]) -> "PixelFormat":
         pixels = np.atleast_3d(read_pixels(path))
-        profile, channels = None, pixels.shape[2]
+        channels = pixels.shape[2]
+        profile = None
         with suppress(OSError), Image.open(path) as picture:  # Pillow cannot open every TIFF.
             profile = picture.info.get("icc_profile")
             if picture.format != "MPO" and getattr(picture, "is_animated", False):
@@ -65,7 +68,8 @@ class Form:
             file.write(data)
 
     def _encode(self, pixels: np.ndarray, suffix: str) -> bytes:
-        pixels, buffer = pixels[:, :, 0] if self.channels == 1 else pixels, io.BytesIO()
+        if self.channels == 1:
+            pixels = pixels[:, :, 0]
         if suffix == ".png":  # Pillow writes neither colour nor alpha at 16 bits.
             data = bytes(imagecodecs.png_encode(pixels))
             if not self.profile:
@@ -73,6 +77,7 @@ class Form:
             chunk = b"iCCP" + b"ICC\0\0" + zlib.compress(self.profile)
             chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
             return data[:_PNG_HEADER] + chunk + data[_PNG_HEADER:]
+        buffer = io.BytesIO()
         if suffix in LOSSLESS:
             tifffile.imwrite(
                 buffer,

@@ -48,7 +48,8 @@ def pillow_pixels(picture: Image.Image) -> np.ndarray:
         mode = "L" if picture.mode in ("1", "L", "LA", "La") else "RGB"
         mode += "A" * picture.has_transparency_data
         values = np.asarray(picture if picture.mode == mode else picture.convert(mode))
-    return _upright(values.astype(values.dtype.newbyteorder("="), copy=False), _turn(picture))
+    native = values.astype(values.dtype.newbyteorder("="), copy=False)
+    return _upright(native, _orientation(picture))
 
 
 def _decode(file: BinaryIO) -> np.ndarray:
@@ -60,16 +61,16 @@ def _decode(file: BinaryIO) -> np.ndarray:
                 raise ValueError("it holds no frame")
             page = tiff.pages.first
             ends = np.add(page.dataoffsets, page.databytecounts)
-            if not len(ends) or ends.max() > tiff.filehandle.size:  # A gap would be read as black.
+            if not len(ends) or ends.max() > tiff.filehandle.size:  # The rest would be black.
                 raise ValueError("it is truncated")
             if _is_plain(page):
                 return _upright(_tiff_pixels(page), page.tags.valueof("Orientation"))
     with Image.open(file) as picture:
         # Pillow would cut these two kinds of colour picture to 8 bits.
         if picture.format == "PNG" and start[24] == 16 and picture.mode != "I;16":
-            turn = _turn(picture)
+            orientation = _orientation(picture)
             file.seek(0)
-            return _upright(imagecodecs.png_decode(file.read()), turn)
+            return _upright(imagecodecs.png_decode(file.read()), orientation)
         if (header := _PPM.match(start)) and int(header[1]) > 255:
             file.seek(header.end())
             values = np.frombuffer(file.read(6 * picture.width * picture.height), ">u2")
@@ -120,7 +121,7 @@ def _filled(values: np.ndarray, white: int) -> np.ndarray:
     return values.astype(dtype, copy=False)
 
 
-def _turn(picture: Image.Image) -> Any:
+def _orientation(picture: Image.Image) -> Any:
     """The EXIF orientation. No other tag is decoded, so an odd one does no harm."""
     try:
         return picture.getexif().get(ExifTags.Base.Orientation)

@@ -1,0 +1,48 @@
+"""The level of white in an array, and the bits that its texture needs."""
+
+import math
+
+import numpy as np
+
+_LOOKED_AT = 2**16  # pixels of a picture, to judge its depth
+
+
+def white_level(values: np.ndarray, name: str) -> float:
+    """The value that stands for white."""
+    if values.dtype.kind == "u" and values.dtype.itemsize <= 2:
+        return float(np.iinfo(values.dtype).max)
+    if values.dtype.kind not in "bf":
+        raise ValueError(
+            f"{name} has dtype {values.dtype}, whose white level is unknown. Convert it to uint8 "
+            "or uint16, or rescale it to floats in [0, 1]."
+        )
+    low, high = float(values.min()), float(values.max())
+    if not -1e-6 <= low <= high <= 1 + 1e-6:
+        raise ValueError(
+            f"{name} has values from {low:g} to {high:g}. Floats must lie in [0, 1], with no NaN: "
+            "rescale them (divide by 255 for 8-bit values)."
+        )
+    return 1.0
+
+
+def rounded(values: np.ndarray, white: float, bits: int) -> np.ndarray:
+    """The values as integers from 0 to ``2**bits - 1``."""
+    dtype = np.uint8 if bits == 8 else np.uint16
+    top = 2**bits - 1
+    if values.dtype == dtype and white == top:
+        return values
+    scaled = np.multiply(values, top / white, dtype=np.float32)
+    return np.rint(scaled, out=scaled).astype(dtype)
+
+
+def needed_bits(pixels: np.ndarray, white: float) -> int:
+    """8, unless most of the texture is finer than that. Then, all that the picture has."""
+    if pixels.dtype == np.uint8:
+        return 8
+    stride = max(2, pixels.shape[0] * pixels.shape[1] // _LOOKED_AT)
+    upper = np.divide(pixels[:-1:stride], white).astype(np.float64)
+    lower = np.divide(pixels[1::stride], white).astype(np.float64)
+    if np.abs(upper - lower).mean() + np.abs(np.diff(upper, axis=1)).mean() >= 2 / 255:
+        return 8
+    steps = np.diff(np.unique(np.rint(65535 * np.concatenate([upper, lower]))))
+    return max(8, 16 - int(math.log2(steps.min(initial=256))))
