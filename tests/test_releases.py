@@ -15,6 +15,7 @@ from deepmix import load
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASES = sorted(FIXTURES.glob("release-*"))
 PICKLES = sorted(FIXTURES.glob("release-*/*.pickle"))
+SAVED = sorted(set(FIXTURES.glob("release-*/*.npz")) - set(FIXTURES.glob("*/expected.npz")))
 record = SimpleNamespace(**runpy.run_path(str(FIXTURES / "record.py")))
 
 
@@ -22,10 +23,12 @@ def label(path):
     return f"{path.parent.name}-{path.stem}"
 
 
-@pytest.mark.parametrize("path", [p for p in PICKLES if "unfitted" not in p.stem], ids=label)
-def test_a_pickle_gives_its_numbers_and_trains_on(path):
+@pytest.mark.parametrize(
+    "path", [p for p in PICKLES if "unfitted" not in p.stem] + SAVED, ids=label
+)
+def test_a_pickle_or_a_file_gives_its_numbers_and_trains_on(path):
     with np.load(path.parent / "expected.npz") as expected:
-        thing = pickle.loads(path.read_bytes())
+        thing = load(path) if path in SAVED else pickle.loads(path.read_bytes())
         if label(path) in ("release-1a6b144-deep", "release-1a6b144-soft"):
             # That release's "auto" was 5 rows here, and its M-step did not heed tol.
             thing.set_params(prior_strength=5.0, tol=0)
@@ -59,12 +62,16 @@ def test_a_flat_mixture_from_before_the_prior_goes_on_without_it():
 @pytest.mark.parametrize("path", PICKLES, ids=label)
 def test_a_pickled_estimator_has_every_setting_and_fits(path):
     thing = pickle.loads(path.read_bytes())
-    assert type(thing).__name__ in repr(thing)
+    assert type(thing).__name__ in repr(thing) or repr(thing) == thing  # A summary is its text.
     if hasattr(thing, "get_params"):
         assert clone(thing).get_params().keys() == thing.get_params().keys()
     if "unfitted" in path.stem:
         data = record.IMAGE if "patches" in path.stem else record.X
-        assert thing.fit(data).score(data) == clone(thing).fit(data).score(data)
+        labels = data.argmax(axis=1)
+        method = "predict_proba" if "classifier" in path.stem else "score_samples"
+        method = "score" if hasattr(thing, "score_map") else method
+        old, new = (getattr(m.fit(data, labels), method)(data) for m in (thing, clone(thing)))
+        np.testing.assert_array_equal(old, new)
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -85,3 +92,11 @@ def test_every_flag_is_still_taken(release):
     now = record.flags()
     for command, was in json.loads((release / "interface.json").read_text())["flags"].items():
         assert set(was) <= set(now[command]), command
+
+
+@pytest.mark.filterwarnings("always")  # The command prints warnings on stderr.
+def test_every_command_still_prints_its_columns():
+    now = record.headers()
+    recorded = [json.loads((path / "interface.json").read_text()) for path in RELEASES]
+    was = {name: line for each in recorded for name, line in each.get("headers", {}).items()}
+    assert was and {name: now[name] for name in was} == was
