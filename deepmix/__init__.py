@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from deepmix._legacy import register_removed_modules
+
 if TYPE_CHECKING:
     from deepmix._saving import load, save
     from deepmix.mixture import (
@@ -27,6 +29,8 @@ __all__ = [
     "load",
     "save",
 ]
+
+register_removed_modules()
 
 
 def __getattr__(name: str) -> Any:

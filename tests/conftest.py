@@ -1,8 +1,11 @@
+import math
 import signal
 
 import matplotlib
 import pytest
 from hypothesis import settings
+
+from deepmix._kernels import switch
 
 matplotlib.use("Agg")
 # A shell starts background jobs with Ctrl-C ignored, and some tests press it.
@@ -14,6 +17,21 @@ EXPECTED_WARNINGS = {
     "stops_early": r"EM did not converge in max_iter=\d\d? iter",
     "few_rows": r"\d+ of \d+ components have too few rows",
 }
+
+
+@pytest.fixture(scope="session")
+def both_ways():
+    """Calls a function with every kernel in use and then with none, and gives both results."""
+
+    def call(function):
+        results = []
+        for least_work in (0, math.inf):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(switch, "LEAST_WORK", least_work)
+                results.append(function())
+        return tuple(results)
+
+    return call
 
 
 def pytest_collection_modifyitems(items):

@@ -100,7 +100,7 @@ def test_a_child_forked_beside_a_busy_thread_neither_hangs_nor_keeps_its_limit()
 
 
 def test_a_cached_kernel_follows_a_change_in_another_file(tmp_path):
-    head = "from deepmix._compile import kernel\n"
+    head = "from deepmix._kernels.compile import kernel\n"
     tail = "from inner import f\n@kernel\ndef g(): return f()"
     (tmp_path / "outer.py").write_text(head + tail)
     code = "from outer import g; print(g(), sum(g.stats.cache_hits.values()))"
@@ -113,21 +113,49 @@ def test_a_cached_kernel_follows_a_change_in_another_file(tmp_path):
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_a_terminal_is_told_of_a_compile_once(terminal, monkeypatch):
-    import numba
+    from deepmix._kernels import compile
 
-    from deepmix import _compile
-
-    monkeypatch.setattr(_compile._NOTICE, "told", False)
+    monkeypatch.setattr(compile._NOTICE, "told", False)
     monkeypatch.setattr(sys, "stderr", io.StringIO())
     sys.stderr.isatty = lambda: terminal
-
-    def same(x):
-        return x
-
-    same.__module__ = "deepmix._compile"
-    compiled = numba.njit(same)
+    compiled = compile.kernel(eval("lambda x: x", globals()))  # With no file, it has no cache.
     assert compiled(1) == compiled(1.0)
     assert sys.stderr.getvalue().count("compiling") == terminal
+
+
+def test_numba_code_of_others_is_left_alone(monkeypatch):
+    import numba
+
+    from deepmix._kernels import compile
+
+    monkeypatch.setattr(compile._NOTICE, "told", False)
+    monkeypatch.setattr(sys, "stderr", io.StringIO())
+    sys.stderr.isatty = lambda: True
+    assert numba.njit(eval("lambda x: x + 1", {}))(1) == 2
+    assert sys.stderr.getvalue() == ""
+
+
+def test_a_cache_that_cannot_be_written_works_and_a_damaged_one_says_what_to_do(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from deepmix._kernels.compile import kernel\n@kernel\ndef f(x): return x + 1"
+    )
+    code = """if True:
+        import os, pathlib, own
+        def full(*names):
+            raise OSError("No space left on device")
+        replace, os.replace = os.replace, full
+        print(own.f(1))
+        os.replace = replace
+        own.f(1.0)
+        for index in pathlib.Path(own.f.stats.cache_path).glob("own.*.nbi"):
+            index.write_bytes(b"")
+        try:
+            own.f(1j)
+        except RuntimeError as error:
+            print(error)
+    """
+    result, message = python(code, tmp_path).splitlines()
+    assert result == "2" and "Delete its .nbi files" in message
 
 
 @posix

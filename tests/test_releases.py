@@ -96,7 +96,7 @@ def test_every_flag_is_still_taken(release):
 
 @pytest.mark.filterwarnings("always")  # The command prints warnings on stderr.
 def test_every_command_still_prints_its_columns():
-    now = record.headers()
+    now = record.columns()
     recorded = [json.loads((path / "interface.json").read_text()) for path in RELEASES]
-    was = {name: line for each in recorded for name, line in each.get("headers", {}).items()}
+    was = {name: line for each in recorded for name, line in each.get("columns", {}).items()}
     assert was and {name: now[name] for name in was} == was

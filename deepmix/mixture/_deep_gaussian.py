@@ -13,6 +13,9 @@ from deepmix._checks import check_amount, check_choice, check_integer
 from deepmix._gaussians import Gaussians
 from deepmix._state import Fields
 from deepmix.mixture._base import STREAM_HISTORY, Mixture
+from deepmix.mixture._covariance.collapse import Collapse, find_collapse
+from deepmix.mixture._covariance.prior import rounding_share
+from deepmix.mixture._covariance.regularise import RELATIVE, Regulariser
 from deepmix.mixture._deep.layers import Layers, count_parameters
 from deepmix.mixture._deep.prior import Prior, auto_strengths
 from deepmix.mixture._deep.settings import (
@@ -29,10 +32,7 @@ from deepmix.mixture._engine.progress import Bar, Progress
 from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._gaussian import GaussianMixture
-from deepmix.mixture._parts.collapse import Collapse, find_collapse
-from deepmix.mixture._parts.conditioning import Known, condition
-from deepmix.mixture._parts.prior import rounding_share
-from deepmix.mixture._parts.regularise import RELATIVE, Regulariser
+from deepmix.mixture._missing.conditioning import Known, condition
 from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 
 _FEW_CODES = 128  # Up to so many pairs of a path and a symmetry, "auto" assignment is soft.

@@ -19,7 +19,7 @@ from deepmix._gaussians import Gaussians
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture._engine.rows import JobFactory, Rows, Summed
 from deepmix.mixture._input import check_enough, labelled_like, read_rows
-from deepmix.mixture._parts.conditioning import Known, read_known
+from deepmix.mixture._missing.conditioning import Known, read_known
 
 MAX_SAMPLE_VALUES = 2**30
 

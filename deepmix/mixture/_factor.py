@@ -8,15 +8,15 @@ import numpy as np
 from deepmix._checks import check_choice, check_integer, check_unchanged
 from deepmix._gaussians import Gaussians
 from deepmix._state import Fields, check_floats, require
+from deepmix.mixture._covariance.collapse import Collapse, find_collapse
+from deepmix.mixture._covariance.parameters import MAX_COVARIANCE_VALUES
+from deepmix.mixture._covariance.regularise import Regulariser
+from deepmix.mixture._covariance.types import COVARIANCE_TYPES, CovarianceType
 from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._flat.factor_steps import FactorSteps
 from deepmix.mixture._flat.factors import FactorJob, Factors
 from deepmix.mixture._flat_mixture import FlatMixture
-from deepmix.mixture._parts.collapse import Collapse, find_collapse
-from deepmix.mixture._parts.conditioning import Known
-from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
-from deepmix.mixture._parts.parameters import MAX_COVARIANCE_VALUES
-from deepmix.mixture._parts.regularise import Regulariser
+from deepmix.mixture._missing.conditioning import Known
 from deepmix.mixture._saved import MAX_LENGTH, check_flat
 
 _NOISES = ("diag", "spherical", "tied_diag", "tied_spherical")

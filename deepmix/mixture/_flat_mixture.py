@@ -11,20 +11,20 @@ from deepmix._checks import check_amount, check_choice, check_integer, check_unc
 from deepmix._gaussians import Gaussians
 from deepmix._state import Fields
 from deepmix.mixture._base import STREAM_HISTORY, Mixture
+from deepmix.mixture._covariance.collapse import Collapse, find_collapse, rows_needed
+from deepmix.mixture._covariance.parameters import check_size
+from deepmix.mixture._covariance.prior import auto_strength, rounding_share
+from deepmix.mixture._covariance.regularise import Regulariser, column_resolution
+from deepmix.mixture._covariance.types import COVARIANCE_TYPES, CovarianceType
 from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.progress import Lines, Progress
 from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._flat.attributes import read_components
+from deepmix.mixture._flat.components import Components
 from deepmix.mixture._flat.start import METHODS, Starter
 from deepmix.mixture._flat.steps import GaussianSteps, Given
-from deepmix.mixture._parts.collapse import Collapse, find_collapse, rows_needed
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, CovarianceType
-from deepmix.mixture._parts.parameters import check_size
-from deepmix.mixture._parts.partition import sample_size
-from deepmix.mixture._parts.prior import auto_strength, rounding_share
-from deepmix.mixture._parts.regularise import Regulariser, column_resolution
 from deepmix.mixture._saved import FLAT_FIELDS, check_flat
+from deepmix.mixture._start.partition import sample_size
 
 
 class FlatMixture(Mixture):

@@ -8,9 +8,9 @@ import numpy as np
 
 from deepmix._checks import check_amount, check_choice, check_integer
 from deepmix._state import Fields, check_floats, check_probabilities, is_list, require
+from deepmix.mixture._covariance.parameters import check_definite
+from deepmix.mixture._covariance.types import COVARIANCE_TYPES
 from deepmix.mixture._deep.settings import check_paths, check_symmetries
-from deepmix.mixture._parts.covariance import COVARIANCE_TYPES
-from deepmix.mixture._parts.parameters import check_definite
 
 MIXTURE_FIELDS = {
     "n_features": "n_features_in_",

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from deepmix._gaussians import Gaussians
+from deepmix.mixture._flat.components import free_type
 from deepmix.mixture._flat.student import StudentComponents, StudentSteps
 from deepmix.mixture._flat_mixture import FlatMixture
-from deepmix.mixture._parts.components import free_type
-from deepmix.mixture._parts.conditioning import Known, condition
+from deepmix.mixture._missing.conditioning import Known, condition
 
 
 class StudentMixture(FlatMixture):

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from deepmix.mixture._base import Mixture
+from deepmix.mixture._covariance.regularise import column_resolution
 from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.moments import Moments, weighted_moments
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Block, JobFactory, Rows
+from deepmix.mixture._flat.components import Components, free_type
 from deepmix.mixture._flat.factor_steps import FactorSteps
 from deepmix.mixture._flat.factors import FactorJob
 from deepmix.mixture._flat.steps import Given
 from deepmix.mixture._flat.student import StudentComponents
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._input import check_enough, read_rows
-from deepmix.mixture._parts.components import Components, free_type
-from deepmix.mixture._parts.mending import best_partition
-from deepmix.mixture._parts.partition import k_means, sample_size, without_gaps
-from deepmix.mixture._parts.regularise import column_resolution
+from deepmix.mixture._start.mending import best_partition
+from deepmix.mixture._start.partition import k_means, sample_size, without_gaps
 from deepmix.mixture._student import StudentMixture
 
 

@@ -1,8 +1,8 @@
 """What the other packages of deepmix may use of this one, beyond its estimators. Not public."""
 
 from deepmix.mixture._bulk import Bulk, bulk_scorer, is_approximated
+from deepmix.mixture._covariance.types import COVARIANCE_TYPES
 from deepmix.mixture._deep.settings import check_paths, path_limit
-from deepmix.mixture._parts.covariance import COVARIANCE_TYPES
 from deepmix.mixture._stream import Budget, train_on_stream
 from deepmix.mixture._summary import Summary
 from deepmix.mixture._trials import Start, Table, Trial, collapse_of, mixture_of

@@ -11,7 +11,7 @@ from sklearn import mixture
 from sklearn.base import clone
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, load, save
-from deepmix.mixture._engine.rows import pieces_for_gaps
+from deepmix.mixture._engine.rows import pieces_for_missing
 
 KINDS = ["full", "tied", "diag", "spherical"]
 MODELS = [GaussianMixture(3), StudentMixture(3), DeepGaussianMixture((3, 2))]
@@ -179,6 +179,6 @@ def test_a_saved_model_with_absurd_arrays_is_refused(clusters, model, factor, tm
 
 def test_slow_gaps_make_short_blocks_so_that_ctrl_c_is_heard():
     X = np.zeros((5000, 300))
-    assert pieces_for_gaps(X, 3) == 1
+    assert pieces_for_missing(X, 3) == 1
     X[:, :120] = np.nan
-    assert 3 * 120**3 * 5000 / pieces_for_gaps(X, 3) < 2e8
+    assert 3 * 120**3 * 5000 / pieces_for_missing(X, 3) < 2e8

@@ -13,7 +13,7 @@ kinds = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 @pytest.fixture(autouse=True, params=["numpy", "kernels"])
 def both_ways(request, monkeypatch):
     if request.param == "kernels":
-        monkeypatch.setattr("deepmix.mixture._parts.missing._SMALL", 0)
+        monkeypatch.setattr("deepmix.mixture._missing.incomplete.use_kernels", lambda work: True)
 
 
 def punch(X, share=0.25):

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
-from deepmix.mixture._parts.gaps import Cutter
+from deepmix.mixture._start.gaps import Cutter
 
 PROBLEMS = runpy.run_path(
     str(Path(__file__).parents[2] / "examples/benchmarks/separate_clusters.py")

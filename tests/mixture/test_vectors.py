@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from deepmix.mixture._engine.vectors import exp, lanes, load_part, log, multiply, store_part
+from deepmix._kernels.vectors import exp, lanes, load_part, log, multiply, store_part
 
+pytestmark = pytest.mark.vectors
 types = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 

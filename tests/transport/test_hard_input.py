@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
-from deepmix._interpret import interpreted
+from deepmix._kernels.interpret import interpreted
 from deepmix.transport import (
     WMDNeighbors,
     _costs,

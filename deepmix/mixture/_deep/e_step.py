@@ -14,9 +14,9 @@ from deepmix.mixture._deep.paths import Paths, dense_rows
 from deepmix.mixture._deep.search import best_of, coordinate_ascent, shortlist
 from deepmix.mixture._engine.moments import Additive, Moments, listed_moments
 from deepmix.mixture._engine.posteriors import softmax
-from deepmix.mixture._engine.rows import Block, pieces_for_gaps
+from deepmix.mixture._engine.rows import Block, pieces_for_missing
 from deepmix.mixture._engine.scoring import Scorer
-from deepmix.mixture._parts.components import Components
+from deepmix.mixture._flat.components import Components
 
 if TYPE_CHECKING:
     from deepmix.mixture._deep.missing import IncompletePaths
@@ -64,7 +64,7 @@ class _PathJob:
     paths: Paths
 
     def n_pieces(self, X: np.ndarray) -> int:
-        return pieces_for_gaps(X, len(self.paths.offsets))
+        return pieces_for_missing(X, len(self.paths.offsets))
 
     @cached_property
     def _gaussians(self) -> Components:

@@ -10,11 +10,11 @@ import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
 from deepmix._threads import thread_map
+from deepmix.mixture._covariance.prior import cholesky
+from deepmix.mixture._covariance.triangles import inverse_lower
 from deepmix.mixture._deep.layers import Layers, chunks, marginal
 from deepmix.mixture._deep.prior import Prior
 from deepmix.mixture._engine.moments import Moments
-from deepmix.mixture._parts.prior import cholesky
-from deepmix.mixture._parts.triangles import inverse_lower
 
 _STALL = 1e-3  # Stop once an iteration adds less than this share of the gain so far.
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from deepmix.mixture._covariance.types import COVARIANCE_TYPES
 from deepmix.mixture._deep.layers import Layers
 from deepmix.mixture._deep.paths import Paths
 from deepmix.mixture._deep.settings import MAX_VALUES
 from deepmix.mixture._engine.moments import Moments
 from deepmix.mixture._engine.posteriors import log_of, softmax
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.covariance import COVARIANCE_TYPES
-from deepmix.mixture._parts.missing import measure_incomplete
+from deepmix.mixture._flat.components import Components
+from deepmix.mixture._missing.incomplete import measure_incomplete
 
 _PIECE_VALUES = 2**21
 

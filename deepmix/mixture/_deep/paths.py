@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deepmix._kernels.switch import use_kernels
+from deepmix.mixture._covariance.triangles import inverse_lower
 from deepmix.mixture._deep.layers import Layers, chunks
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import group_by
-from deepmix.mixture._engine.posteriors import is_small, log_of, softmax
-from deepmix.mixture._parts.triangles import inverse_lower
+from deepmix.mixture._engine.posteriors import log_of, softmax
 
 
 class Trial(NamedTuple):
@@ -58,7 +59,7 @@ class Paths:
         """Every code. Values within ``margin`` of a row's best are exact, the rest lower bounds."""
         distances = self._quadratics(X).reshape(-1, len(X))
         codes = np.broadcast_to(np.arange(len(distances))[:, None], distances.shape)
-        if is_small(len(X), len(distances), max(len(self.slopes), X.shape[1])):
+        if not use_kernels(len(X) * len(distances) * max(len(self.slopes), X.shape[1])):
             joint = self.over_scales(distances.ravel(), self.tops.repeat(len(X)))[1]
             return Trial(codes, distances, joint.reshape(codes.shape) + self.offsets[:, None])
         from deepmix.mixture._deep.path_kernels import dense_joint
@@ -170,7 +171,7 @@ class Paths:
     def _maps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A centre, and what multiplies ``(row - centre, 1)``: to undo all symmetries, and then
         to reach each path's white space."""
-        from deepmix.mixture._engine.vectors import padded, scratch
+        from deepmix._kernels.vectors import padded, scratch
 
         (top, lower), symmetries, d = self._inverses, self.model.symmetries, self.model.n_features
         centre = symmetries.matrices.mean(axis=0) @ np.median(self.means, axis=0)

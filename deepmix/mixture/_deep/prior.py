@@ -10,9 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
+from deepmix.mixture._covariance.prior import CovariancePrior, auto_strength
 from deepmix.mixture._deep.layers import Layers
-from deepmix.mixture._parts.components import free_type
-from deepmix.mixture._parts.prior import CovariancePrior, auto_strength
+from deepmix.mixture._flat.components import free_type
 
 _PATH_ROWS = 10  # With fewer rows a path than this, the "auto" prior on top nodes stiffens too.
 _LOAD = 6  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.

@@ -9,7 +9,7 @@ from deepmix.mixture._deep.search import shortlist
 from deepmix.mixture._engine.moments import group_by
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.rows import Block
-from deepmix.mixture._parts.partition import k_means, nearest
+from deepmix.mixture._start.partition import k_means, nearest
 
 _MAX_SIZE, _REACH = 16, 5.0  # at most: summaries for a row, and nats below the best
 _SCREENED = 48  # top nodes, from which a screen saves time

@@ -6,17 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
+from deepmix.mixture._covariance.prior import rounding_share, typical_root
+from deepmix.mixture._covariance.regularise import Regulariser, column_resolution
+from deepmix.mixture._covariance.types import COVARIANCE_TYPES
 from deepmix.mixture._deep.layers import Layers
 from deepmix.mixture._deep.prior import Prior
 from deepmix.mixture._engine.rows import Block, Rows
 from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._flat import start as flat
+from deepmix.mixture._flat.components import Components
 from deepmix.mixture._flat.steps import Given
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.covariance import COVARIANCE_TYPES
-from deepmix.mixture._parts.partition import sample_size
-from deepmix.mixture._parts.prior import rounding_share, typical_root
-from deepmix.mixture._parts.regularise import Regulariser, column_resolution
+from deepmix.mixture._start.partition import sample_size
 
 _WIDEST_START = 32  # A wider top layer grows by splitting.
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._compile import kernel
-from deepmix.mixture._engine.vectors import (
+from deepmix._kernels.compile import kernel
+from deepmix._kernels.vectors import (
     above,
     filled,
     item,

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepmix.mixture._engine.posteriors import cached_parts, is_small
+from deepmix._kernels.switch import use_kernels
+from deepmix.mixture._engine.posteriors import cached_parts
 from deepmix.mixture._engine.products import Terms, plain_terms, product_pairs, terms_of
 from deepmix.mixture._engine.symmetry import Flips, Symmetries
 
@@ -50,7 +51,7 @@ class Quadratics:
         """Distances ``(n_symmetries, k, n)``, to ``some`` components or all."""
         (n, d), chosen = X.shape, np.arange(len(self.means))[some]
         copies = len(self.symmetries) if self.symmetries else 1
-        if is_small(n, len(chosen) * copies, d):
+        if not use_kernels(n * len(chosen) * copies * d):
             return self._plain(X, chosen)
         from deepmix.mixture._engine.distance_kernels import by_products
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from deepmix.mixture._engine.leaps import Chart, Leaps
+from deepmix.mixture._engine.acceleration import Chart, Leaps
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Rows
 

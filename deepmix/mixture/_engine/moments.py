@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from deepmix._kernels.switch import use_kernels
 from deepmix.mixture._engine.distances import MAX_PRODUCTS
-from deepmix.mixture._engine.posteriors import cached_parts, is_small
+from deepmix.mixture._engine.posteriors import cached_parts
 from deepmix.mixture._engine.products import product_pairs
 
 # A row with less than this share of a component's weight is left out, by the weights' bytes.
@@ -89,9 +90,10 @@ def weighted_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Mome
     product cancels, gather their own rows.
     """
     (n, d), k = X.shape, len(weights)
-    if is_small(n, k, d):
+    if not use_kernels(n * k * d):
         return _plain_moments(X, weights, diagonal)
-    from deepmix.mixture._engine import kernels, vectors
+    from deepmix._kernels import vectors
+    from deepmix.mixture._engine import kernels
 
     X, weights = np.ascontiguousarray(X), np.ascontiguousarray(weights)
     cuts, counts = kernels.count_relevant(weights, _NEGLIGIBLE[weights.itemsize])
@@ -121,7 +123,7 @@ def listed_moments(
     X: np.ndarray, rows: np.ndarray, components: np.ndarray, weights: np.ndarray, k: int
 ) -> Moments:
     """Full moments from a list in which row ``rows[i]`` gives ``weights[i]`` to a component."""
-    if is_small(len(rows), k, X.shape[1]):
+    if not use_kernels(len(rows) * k * X.shape[1]):
         return _plain_moments(X[rows], (components == np.arange(k)[:, None]) * weights, False)
     moments = Moments.zeros(k, X.shape[1], diagonal=False)
     order, starts = group_by(components, k)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-_SMALL = 2**17  # Below it numpy is quick enough, and a small fit never has to load numba.
+from deepmix._kernels.switch import use_kernels
+
 # Posteriors below exp(floor) become 0. Training's floor keeps subnormals out of the statistics.
 EXACT_FLOOR = -700.0
 TRAINING_FLOOR = -200.0
@@ -22,7 +23,7 @@ def softmax(
     ``values`` is overwritten. Without ``normalise`` only the log-densities are of use. With
     ``may_round``, float32 values may give float32 posteriors.
     """
-    compiled = values.size >= _SMALL // 4
+    compiled = use_kernels(4 * values.size)
     dtype = values.dtype if may_round and compiled else np.float64
     values = np.ascontiguousarray(values, dtype=dtype)
     offsets = np.zeros(len(values)) if offsets is None else offsets
@@ -41,11 +42,6 @@ def softmax(
     sums = values.sum(axis=0)
     values /= sums
     return values, top + np.log(sums)
-
-
-def is_small(n_rows: int, n_components: int, n_features: int) -> bool:
-    """Whether plain numpy should do this block."""
-    return n_rows * n_components * n_features < _SMALL
 
 
 def cached_parts(count: int, values_each: int) -> list[slice]:

@@ -54,7 +54,7 @@ class Summed:
         return block.total(self.job(block)), None
 
 
-def pieces_for_gaps(X: np.ndarray, n_gaussians: int) -> int:
+def pieces_for_missing(X: np.ndarray, n_gaussians: int) -> int:
     """How many blocks to make of rows whose NaN are slow to work round, so that Ctrl-C is heard."""
     n, d = X.shape
     if n * n_gaussians * d**3 < _MAX_BLOCK_WORK or X.dtype.kind != "f":

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.covariance import CovarianceType
-from deepmix.mixture._parts.parameters import check_definite
+from deepmix.mixture._covariance.parameters import check_definite
+from deepmix.mixture._covariance.types import CovarianceType
+from deepmix.mixture._flat.components import Components
 
 
 def read_components(estimator: Any, kinds: list[CovarianceType]) -> Components:

@@ -8,10 +8,10 @@ import numpy as np
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import Additive, Moments, weighted_moments
 from deepmix.mixture._engine.posteriors import TRAINING_FLOOR, softmax
-from deepmix.mixture._engine.rows import Block, pieces_for_gaps
+from deepmix.mixture._engine.rows import Block, pieces_for_missing
 from deepmix.mixture._engine.scoring import Scorer
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.missing import Incomplete, measure_incomplete
+from deepmix.mixture._flat.components import Components
+from deepmix.mixture._missing.incomplete import Incomplete, measure_incomplete
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class GaussianJob(Scorer):
         self.block_rows = max(self.block_rows, 2**18 // (k * d))
 
     def n_pieces(self, X: np.ndarray) -> int:
-        return pieces_for_gaps(X, len(self.offsets)) if not self.model.kind.diagonal else 1
+        return pieces_for_missing(X, len(self.offsets)) if not self.model.kind.diagonal else 1
 
     def joint(self, block: Block) -> np.ndarray:
         rows = self._measure(block)

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from deepmix.mixture._covariance.prior import CovariancePrior
+from deepmix.mixture._covariance.regularise import Regulariser, column_resolution
+from deepmix.mixture._covariance.types import SINGULAR, Spherical
 from deepmix.mixture._engine.driver import Expected, Steps
 from deepmix.mixture._engine.moments import per_component
 from deepmix.mixture._engine.rows import Block, Rows
+from deepmix.mixture._flat.components import Components, free_type
 from deepmix.mixture._flat.e_step import GaussianJob
 from deepmix.mixture._flat.factors import FactorJob, Factors, FactorStatistics
 from deepmix.mixture._flat.start import Starter
 from deepmix.mixture._flat.steps import Given, has_rows
-from deepmix.mixture._parts.components import Components, free_type
-from deepmix.mixture._parts.covariance import SINGULAR, Spherical
-from deepmix.mixture._parts.mending import best_partition
-from deepmix.mixture._parts.partition import k_means, standardise
-from deepmix.mixture._parts.prior import CovariancePrior
-from deepmix.mixture._parts.regularise import Regulariser, column_resolution
+from deepmix.mixture._start.mending import best_partition
+from deepmix.mixture._start.partition import k_means, standardise
 
 _SPARE_AXES, _POWER_STEPS = 8, 3  # of the randomised search for principal axes
 _MAX_AXES = 32  # in which a wide table is partitioned

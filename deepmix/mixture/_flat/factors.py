@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from deepmix._gaussians import Index
+from deepmix.mixture._covariance.types import CovarianceType
 from deepmix.mixture._engine.moments import Additive, diagonals
 from deepmix.mixture._engine.posteriors import TRAINING_FLOOR, log_of, softmax
 from deepmix.mixture._engine.rows import Block
 from deepmix.mixture._engine.scoring import Scorer
-from deepmix.mixture._parts.conditioning import Known
-from deepmix.mixture._parts.covariance import CovarianceType
+from deepmix.mixture._missing.conditioning import Known
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,17 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from deepmix.mixture._covariance.prior import auto_strength, rounding_share
+from deepmix.mixture._covariance.regularise import Regulariser
+from deepmix.mixture._covariance.types import CovarianceType
 from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.moments import Moments, diagonals, per_component, weighted_moments
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Block, Rows
+from deepmix.mixture._flat.components import Components
 from deepmix.mixture._flat.steps import GaussianSteps, Given
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.covariance import CovarianceType
-from deepmix.mixture._parts.mending import best_partition, same_partition
-from deepmix.mixture._parts.partition import (
+from deepmix.mixture._start.mending import best_partition, same_partition
+from deepmix.mixture._start.partition import (
     label_moments,
     nearest,
     partition,
@@ -22,8 +24,6 @@ from deepmix.mixture._parts.partition import (
     with_drawn_values,
     without_gaps,
 )
-from deepmix.mixture._parts.prior import auto_strength, rounding_share
-from deepmix.mixture._parts.regularise import Regulariser
 
 METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 

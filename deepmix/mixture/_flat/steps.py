@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from deepmix.mixture._covariance.prior import CovariancePrior, typical_root
+from deepmix.mixture._covariance.regularise import Regulariser
+from deepmix.mixture._engine.acceleration import Chart
 from deepmix.mixture._engine.driver import Expected, Steps
-from deepmix.mixture._engine.leaps import Chart
 from deepmix.mixture._engine.moments import Moments, diagonals, per_component
 from deepmix.mixture._engine.rows import Rows
-from deepmix.mixture._flat.chart import GaussianChart
+from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.coordinates import GaussianChart
 from deepmix.mixture._flat.e_step import GaussianJob, Statistics
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.prior import CovariancePrior, typical_root
-from deepmix.mixture._parts.regularise import Regulariser
 
 _PLATEAU = 0.5  # Nats a row: a fit that gains less over one Gaussian may be stuck on it.
 

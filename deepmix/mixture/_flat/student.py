@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
 from deepmix.mixture._engine.moments import Moments, per_component
-from deepmix.mixture._flat.chart import GaussianChart
+from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.coordinates import GaussianChart
 from deepmix.mixture._flat.e_step import Complete, GaussianJob, Statistics
 from deepmix.mixture._flat.steps import GaussianSteps, has_rows
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.missing import Incomplete
+from deepmix.mixture._missing.incomplete import Incomplete
 
 DOF_RANGE = (0.1, 1000.0)
 _STARTING_DOF = 10.0

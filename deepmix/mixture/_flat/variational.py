@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
+from deepmix.mixture._covariance.regularise import Regulariser
+from deepmix.mixture._covariance.types import CovarianceType
 from deepmix.mixture._engine.driver import Expected, Steps
 from deepmix.mixture._engine.moments import Moments, diagonals, per_component
 from deepmix.mixture._engine.rows import Rows
+from deepmix.mixture._flat.components import Components
 from deepmix.mixture._flat.e_step import GaussianJob, Statistics
 from deepmix.mixture._flat.start import Starter
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.covariance import CovarianceType
-from deepmix.mixture._parts.regularise import Regulariser
 
 _LEAST_COUNT = 10 * np.finfo(np.float64).eps
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deepmix._compile import kernel
+from deepmix._kernels.compile import kernel
 
 TILE = 4  # Matrices are padded to a multiple of this.
 _LANES = 128  # rows that are scored side by side

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from deepmix._interpret import unless_compiled
+from deepmix._kernels.interpret import unless_compiled
 from deepmix.transport._checks import Floats, Integers, NoPlanError, read_only
 from deepmix.transport._costs import Costs, row_slices, typical_cost
 from deepmix.transport._exact import pricing, small

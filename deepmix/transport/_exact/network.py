@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from deepmix._interpret import unless_compiled
+from deepmix._kernels.interpret import unless_compiled
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._exact import simplex
 

@@ -11,7 +11,7 @@ in depth-first order, so that a subtree is the stretch from a node to its ``LAST
 import numpy as np
 from numpy.typing import NDArray
 
-from deepmix._compile import kernel
+from deepmix._kernels.compile import kernel
 from deepmix.transport._checks import Floats, Integers
 
 PARENT, NEXT, PREVIOUS, LAST, SIZE = range(5)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from deepmix._compile import kernel
+from deepmix._kernels.compile import kernel
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._exact.masses import DUST, DUST_OF_BIN
 from deepmix.transport._exact.simplex import (

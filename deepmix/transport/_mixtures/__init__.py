@@ -1,5 +1,5 @@
 """Distances, divergences, maps and averages of fitted mixtures."""
 
-from deepmix.transport._mixtures.comparison import MixtureComparison
+from deepmix._legacy import moved_names
 
-__all__ = ["MixtureComparison"]  # the name that pickles of version 0.1.0 give it
+__getattr__ = moved_names(__name__)

@@ -11,7 +11,7 @@ words' ``slots`` and ``weights``. ``work`` has the rows named here, and one more
 import numpy as np
 from numpy.typing import NDArray
 
-from deepmix._compile import kernel
+from deepmix._kernels.compile import kernel
 from deepmix.transport._checks import Floats, Integers
 
 Singles = NDArray[np.float32]

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from deepmix._compile import kernel
+from deepmix._kernels.compile import kernel
 from deepmix.transport._checks import Floats, Integers
 
 RUN = 128  # targets of about one radius, which are ruled out together

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from deepmix.mixture._parts.covariance import CovarianceType
-from deepmix.mixture._parts.regularise import Regulariser
+from deepmix.mixture._covariance.regularise import Regulariser
+from deepmix.mixture._covariance.types import CovarianceType
 
 
 class Collapse(NamedTuple):

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from deepmix._compile import kernel
+from deepmix._kernels.compile import kernel
 
 TILE = 256
 _FAST = {"contract", "reassoc"}

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from deepmix._kernels.switch import use_kernels
 from deepmix.mixture._engine.moments import Moments, diagonals, outer
-from deepmix.mixture._parts.components import Components
-
-_SMALL = 2**16  # entries of a matrix for each row and component. Below it, no kernel is loaded.
+from deepmix.mixture._flat.components import Components
 
 
 def measure_incomplete(X: np.ndarray, model: Components) -> "Incomplete":
-    small = X.size * model.means.size < _SMALL
-    return (Incomplete if small else _Grouped)(X, model)
+    if use_kernels(2 * X.size * model.means.size):
+        return _Grouped(X, model)
+    return Incomplete(X, model)
 
 
 class Incomplete:
@@ -76,7 +76,7 @@ class _Grouped(Incomplete):
     """Rows sorted by their pattern of NaN, for kernels that invert each pattern's block once."""
 
     def __init__(self, X: np.ndarray, model: Components) -> None:
-        from deepmix.mixture._parts import missing_kernels as kernels
+        from deepmix.mixture._missing import kernels
 
         missing = np.isnan(X)
         n, d = X.shape
@@ -118,7 +118,7 @@ class _Grouped(Incomplete):
     def _moments_about(
         self, centres: np.ndarray, weights: np.ndarray, shares: np.ndarray
     ) -> tuple[Moments, bool]:
-        from deepmix.mixture._parts import missing_kernels as kernels
+        from deepmix.mixture._missing import kernels
 
         sums, raw = kernels.moments(
             *self._rows, self._means, self._precisions, self._fills, weights, shares, centres

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deepmix.mixture._engine.leaps import Chart
+from deepmix.mixture._covariance.regularise import Regulariser
+from deepmix.mixture._engine.acceleration import Chart
 from deepmix.mixture._engine.moments import diagonals, outer, per_component
-from deepmix.mixture._parts.components import Components
-from deepmix.mixture._parts.regularise import Regulariser
+from deepmix.mixture._flat.components import Components
 
 _MAX_CHANGE = np.log(2)  # of a weight or a variance in one leap, which keeps it from collapsing
 

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 from sklearn import mixture
 
 from deepmix import GaussianMixture, StudentMixture
-from deepmix.mixture._flat.chart import GaussianChart
+from deepmix.mixture._flat.coordinates import GaussianChart
 from deepmix.mixture._flat.steps import GaussianSteps
 
 

@@ -63,7 +63,7 @@ def shared_axes(one_volume: bool) -> Rule:
     """
 
     def constrain(free: np.ndarray, shares: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
-        from deepmix.mixture._parts.family_kernels import rotate
+        from deepmix.mixture._covariance.family_kernels import rotate
 
         if previous is None:
             blend = _mean(free, shares)

@@ -10,11 +10,11 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import gammaln
 
+from deepmix.mixture._covariance.types import CovarianceType
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import Moments, diagonals, outer, per_component
-from deepmix.mixture._parts.covariance import CovarianceType
-from deepmix.mixture._parts.gaps import MAX_TURNED, Cutter
-from deepmix.mixture._parts.partition import (
+from deepmix.mixture._start.gaps import MAX_TURNED, Cutter
+from deepmix.mixture._start.partition import (
     by_place_or_energy,
     k_means,
     label_moments,

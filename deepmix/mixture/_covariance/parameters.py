@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from deepmix._frames import as_array
+from deepmix.mixture._covariance.types import CovarianceType
 from deepmix.mixture._engine.moments import diagonals
-from deepmix.mixture._parts.covariance import CovarianceType
 
 MAX_COVARIANCE_VALUES = 2**28
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deepmix._compile import kernel
+from deepmix._kernels.compile import kernel
 
 
 @kernel

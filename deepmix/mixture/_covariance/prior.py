@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
+from deepmix.mixture._covariance.triangles import lower_roots, squared_norms
+from deepmix.mixture._covariance.types import SINGULAR, CovarianceType
 from deepmix.mixture._engine.moments import diagonals
-from deepmix.mixture._parts.covariance import SINGULAR, CovarianceType
-from deepmix.mixture._parts.triangles import lower_roots, squared_norms
 
 _LEAST_STRENGTH = 2.0  # Enough that no component shrinks onto one or two rows.
 

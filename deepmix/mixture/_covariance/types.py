@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from deepmix.mixture._covariance import families
+from deepmix.mixture._covariance.triangles import inverse_lower, lower_roots
 from deepmix.mixture._engine.moments import diagonals
-from deepmix.mixture._parts import families
-from deepmix.mixture._parts.triangles import inverse_lower, lower_roots
 
 
 class CovarianceType(ABC):

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import gammaln, softmax
 
 from deepmix._gaussians import Gaussians
+from deepmix.mixture._covariance.parameters import check_shaped
 from deepmix.mixture._engine.moments import diagonals, per_component
 from deepmix.mixture._engine.posteriors import log_of
-from deepmix.mixture._parts.parameters import check_shaped
 
 
 class Known(NamedTuple):

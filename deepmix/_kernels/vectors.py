@@ -7,6 +7,7 @@ as if flat, with no check of bounds.
 
 import math
 import operator
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,10 +17,12 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from deepmix._compile import kernel
+from deepmix._kernels.compile import kernel
 
-# Six vectors of sums and one more must fit in the registers.
-BYTES = 256 if "+avx512f" in binding.get_host_cpu_features().flatten() else 64
+# Six vectors of sums and one more must fit in the registers. Either width runs on any processor,
+# so the tests set the one that their machine lacks.
+_NATIVE_BYTES = 256 if "+avx512f" in binding.get_host_cpu_features().flatten() else 64
+BYTES = int(os.environ.get("_DEEPMIX_VECTOR_BYTES", _NATIVE_BYTES))
 _FUSE = ("contract",)
 intrinsic: Any = extending.intrinsic  # Its hints keep the first argument, which callers leave out.
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from deepmix.mixture._covariance.types import COVARIANCE_TYPES, SINGULAR, CovarianceType
 from deepmix.mixture._engine.moments import diagonals, outer
 from deepmix.mixture._engine.posteriors import log_of
-from deepmix.mixture._parts.covariance import COVARIANCE_TYPES, SINGULAR, CovarianceType
 
 
 @dataclass(frozen=True)

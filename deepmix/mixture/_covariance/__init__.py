@@ -1,0 +1,1 @@
+"""Covariances: their types, their prior, their regularisation and their checks."""

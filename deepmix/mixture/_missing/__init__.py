@@ -1,0 +1,1 @@
+"""Missing values: marginal densities, expected moments and conditional distributions."""

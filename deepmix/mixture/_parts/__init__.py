@@ -1,1 +1,0 @@
-"""What models share: components, covariance types, regularising, starts and missing values."""

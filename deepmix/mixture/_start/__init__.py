@@ -1,0 +1,1 @@
+"""Starting partitions of the rows, for fits and for the search."""

@@ -1,5 +1,0 @@
-"""Where pickles of version 0.1.0 look for this class."""
-
-from deepmix.transport._words.neighbors import WMDNeighbors
-
-__all__ = ["WMDNeighbors"]
