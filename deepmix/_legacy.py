@@ -9,6 +9,7 @@ from typing import Any
 # For each module that a pickle names: its names, and where each is now, all under "deepmix.".
 _REMOVED_MODULES = {
     "transport._bags": {"Bags": "transport._words.bags:Bags"},
+    "transport._mixtures.components": {"Source": "transport._mixtures.factorisation:Source"},
     "transport._neighbors": {"WMDNeighbors": "transport:WMDNeighbors"},
     "transport._search": {"Index": "transport._words.search:Index"},
 }

@@ -1,49 +1,48 @@
-"""Kernels run by Python, for jobs that end long before a compile would."""
+"""The switch, for code that is called over and over on small jobs.
+
+One small job ends long before a kernel could be compiled, or even loaded, but thousands do not. So
+the work of all such jobs in the process is added up, and the switch is asked about the total.
+That suits only callers whose results are the same both ways, to the last bit.
+"""
 
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numpy as np
-from numba.extending import is_jitted
 
-_LARGEST_JOB = 10_000  # in items, each of which takes Python some tens of microseconds
-_OVERHEAD = 500
+from deepmix._kernels.switch import use_kernels
 
-
-class _Allowance:
-    """Once Python has spent about a third of the time of a compile, compiling is the better bet."""
-
-    items = 40_000
+_STEP_WORK = 4  # It sets the total at about three exact solves of 100 x 100.
 
 
-def unless_compiled(kernel: Any, n_items: int) -> Callable[..., Any]:
-    """The kernel, or its source run by Python where that spares a small job a compile.
+class _Total:
+    steps = 0
+
+
+def worth_compiling(n_steps: int) -> bool:
+    """Count a job, and say whether to use its kernel. A step is some dozens of lines of Python."""
+    _Total.steps += n_steps
+    return use_kernels(_Total.steps * _STEP_WORK)
+
+
+def unless_compiled(kernel: Any, n_steps: int) -> Callable[..., Any]:
+    """The kernel, or its source run by Python, for a sequential job that numpy cannot do.
 
     The source must give the same result both ways, so it may not rely on integers that wrap.
     """
-    if kernel.signatures or n_items > min(_LARGEST_JOB, _Allowance.items) or _is_cached(kernel):
+    if worth_compiling(n_steps):
         return kernel
-    _Allowance.items -= n_items + _OVERHEAD
     return np.errstate(all="ignore")(interpreted(kernel))
 
 
 @cache
 def interpreted(kernel: Any) -> Callable[..., Any]:
     """A kernel's Python function, calling those of other kernels in turn."""
-    source = kernel.py_func
+    source = getattr(kernel, "py_func", kernel)  # Under NUMBA_DISABLE_JIT it is that already.
     names = dict(source.__globals__)
     for name in source.__code__.co_names:
-        if name in names and is_jitted(names[name]):
+        if hasattr(names.get(name), "py_func"):
             names[name] = interpreted(names[name])
     return FunctionType(source.__code__, names, argdefs=source.__defaults__)
-
-
-def _is_cached(kernel: Any) -> bool:
-    folder, source = kernel.stats.cache_path, Path(kernel.py_func.__code__.co_filename)
-    if folder is None or not source.exists():
-        return False
-    indices = Path(folder).glob(f"{source.stem}.{kernel.py_func.__qualname__}-*.nbi")
-    return any(index.stat().st_mtime >= source.stat().st_mtime for index in indices)

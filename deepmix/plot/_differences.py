@@ -80,16 +80,15 @@ def differences(
 def _as_ellipses(moves: "Moves", columns: Sequence[int | str] | None, ax: Axes | None) -> Axes:
     names, width = list(moves.names), moves.means.shape[2]
     if columns is None:
-        steps = np.diff(moves.means, axis=0)[0] ** 2 + (np.diff(moves.roots, axis=0)[0] ** 2).sum(
-            axis=1
-        )
+        steps = (moves.means[1] - moves.means[0]) ** 2
+        steps += ((moves.roots[1] - moves.roots[0]) ** 2).sum(axis=2)
         columns = np.argsort(-moves.weights @ steps, kind="stable")[:2].tolist()
     positions = _positions(columns, names, width)
     labels = [names[i] if names else f"column {i}" for i in positions]
-    means, roots = moves.means[..., positions], moves.roots[..., positions]
+    means, roots = moves.means[..., positions], moves.roots[:, :, positions]
     ax, strengths = axes_or_new(ax), moves.shares + 1e-12
     for side, name in [(1, "q"), (0, "p")]:
-        shapes = 4 * roots[side].mT @ roots[side]
+        shapes = 4 * roots[side] @ roots[side].mT
         parts = Marginal(strengths, means[side], shapes, np.arange(len(shapes)), positions, labels)
         draw_ellipses(ax, parts, [f"C{side}"] * len(shapes), name)
     for start, end, share in zip(means[0], means[1], moves.shares, strict=True):
@@ -109,7 +108,7 @@ def _as_ellipses(moves: "Moves", columns: Sequence[int | str] | None, ax: Axes |
 def _as_patches(moves: "Moves", geometry: Geometry, ax: Axes | None) -> Axes:
     n, step = len(moves.shares), geometry.size + 1
     z = np.random.default_rng(0).standard_normal((n, _SAMPLES, geometry.width))
-    rows = (moves.means[:, :, None] + z @ moves.roots).reshape(-1, geometry.width)
+    rows = (moves.means[:, :, None] + z @ moves.roots.mT).reshape(-1, geometry.width)
     pixels = geometry.to_patches(rows).reshape(2, n, _SAMPLES, geometry.size, geometry.size, -1)
     # Both sides of a pair share one scale of greys, so that a change of contrast shows.
     reach = np.quantile(np.abs(pixels), 0.99, axis=(0, 2, 3, 4, 5), keepdims=True)

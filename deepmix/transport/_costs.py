@@ -15,10 +15,10 @@ Block = tuple[Integers, Integers, Floats]
 
 # Each metric as a function of the differences of coordinates. All grow with each of them.
 _NORMS = {
-    "euclidean": lambda gaps: np.sqrt(np.einsum("ij,ij->i", gaps, gaps)),
-    "sqeuclidean": lambda gaps: np.einsum("ij,ij->i", gaps, gaps),
-    "cityblock": lambda gaps: np.abs(gaps).sum(axis=1),
-    "chebyshev": lambda gaps: np.abs(gaps).max(axis=1),
+    "euclidean": lambda steps: np.sqrt(np.einsum("ij,ij->i", steps, steps)),
+    "sqeuclidean": lambda steps: np.einsum("ij,ij->i", steps, steps),
+    "cityblock": lambda steps: np.abs(steps).sum(axis=1),
+    "chebyshev": lambda steps: np.abs(steps).max(axis=1),
 }
 METRICS = tuple(_NORMS)
 
@@ -102,7 +102,7 @@ class PointCosts:
         self.x, self.y, self.metric = x, y, metric
 
     def magnified(self) -> tuple["PointCosts", int]:
-        """The costs times a power of two, and its exponent, so that no square of a gap vanishes."""
+        """The costs times a power of two, and its exponent, so that no square underflows."""
         largest = max(np.abs(self.x).max(), np.abs(self.y).max())
         bits = max(0, _MAGNIFIED_BITS - math.frexp(largest)[1])
         costs = PointCosts(np.ldexp(self.x, bits), np.ldexp(self.y, bits), self.metric)
@@ -145,8 +145,8 @@ class PointCosts:
         for start in range(0, len(self.x), _TILE):
             tile = np.arange(start, min(start + _TILE, len(self.x)))
             low, high = self.x[tile].min(axis=0), self.x[tile].max(axis=0)
-            gaps = coordinates - np.clip(coordinates, low[:, None], high[:, None])
-            yield tile, _NORMS[self.metric](gaps.T) * (1 - 1e-13)
+            steps = coordinates - np.clip(coordinates, low[:, None], high[:, None])
+            yield tile, _NORMS[self.metric](steps.T) * (1 - 1e-13)
 
     def _split(self, tile: Integers, columns: Integers) -> Iterator[Block]:
         if len(columns):
@@ -162,7 +162,7 @@ class PointCosts:
 
 
 def distance_matrix(x: Floats, y: Floats, metric: str) -> Floats:
-    """``cdist``, right even where the squares of the gaps would underflow."""
+    """``cdist``, right even where the squares of the differences would underflow."""
     costs, bits = PointCosts(x, y, metric).magnified()
     matrix = costs.dense()
     return np.ldexp(matrix, -bits, out=matrix)

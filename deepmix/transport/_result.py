@@ -36,7 +36,7 @@ class TransportResult:
     cost : float
         The total work, with any penalty.
     distance : float
-        ``cost`` over the mass moved.
+        The work per unit of mass: ``cost`` over the mass moved. `emd_1d` returns the total work.
     objective : float
         What was minimised: ``cost``, less epsilon times the plan's entropy under `sinkhorn`.
     potentials : pair of ndarray of shapes (n,) and (m,)

@@ -3,7 +3,7 @@
     python examples/benchmarks/compare_models.py [A.npz B.npz] [--methods emd wmd sinkhorn]
 
 With two models, it prints their bounds. Fit them to different pictures, for example by
-`deepmix fit FOLDER -o A.npz`. With none, it runs the race with POT. Memory needs a Unix.
+`deepmix fit FOLDER -o A.npz`. With none, it times the map and the barycentre. Memory needs a Unix.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def bound(paths, methods):
         )
 
 
-def race(k=16, d=32):
+def beside_pot(k=16, d=32):
     import ot
 
     models = p, q, _ = [mixture(seed, k, d) for seed in range(3)]
@@ -94,4 +94,4 @@ if __name__ == "__main__":
     if options.models:
         bound(options.models, options.methods)
     else:
-        race()
+        beside_pot()

@@ -17,7 +17,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from deepmix.transport import emd
-from deepmix.transport._exact import network, pricing, small
+from deepmix.transport._exact import network, pricing, pricing_kernels, small
 
 S = np.array([[0.0, 1], [1, 0]])
 SIZES = [(7, 9), (300, 280), (4, 1100), (1100, 4)]  # small, by column generation, and lopsided
@@ -89,7 +89,7 @@ def test_partial_transport(shape, scale, mass, certify):
 
 def test_ties_do_not_take_a_sweep_for_each_node():
     a, b = np.random.default_rng(9).dirichlet(np.ones(600), size=2)
-    with mock.patch.object(pricing, "list_arcs", wraps=pricing.list_arcs) as sweep:
+    with mock.patch.object(pricing, "Shortlists", wraps=pricing.Shortlists) as sweep:
         assert emd(a, b, np.ones((600, 600))).cost == pytest.approx(1)
     assert sweep.call_count < 15
 
@@ -191,7 +191,7 @@ def test_input_types_give_the_float64_result_from_one_compile():
         assert emd(a, b, form).cost == expected
     assert emd(None, None, frozen[:1]).cost == emd(None, None, cost[:1]).cost
     assert np.array_equal(cost, frozen)
-    assert len(pricing.shortlist.signatures) == len(small.solve.signatures) == 1
+    assert len(pricing_kernels.shortlist.signatures) == len(small.solve.signatures) == 1
 
 
 def test_result_is_frozen_and_its_plans_agree():

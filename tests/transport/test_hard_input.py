@@ -1,11 +1,6 @@
-"""Kinds of input that users bring: gaps, frames, counts, float32, and extremes of size."""
-
-import os
-import subprocess
-import sys
+"""Input that users bring: missing values, frames, counts, float32, and extremes of size."""
 
 import numpy as np
-import ot
 import pandas as pd
 import polars as pl
 import pytest
@@ -16,7 +11,6 @@ from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
-from deepmix._kernels.interpret import interpreted
 from deepmix.transport import (
     WMDNeighbors,
     _costs,
@@ -32,7 +26,6 @@ from deepmix.transport import (
     wmd,
 )
 from deepmix.transport._entropic import scaling
-from deepmix.transport._exact import generation, network
 
 VECTORS = {"a": [0.0], "b": [1.0], "c": [10.0]}
 X, Y = np.random.default_rng(0).normal(size=(2, 9, 2))
@@ -46,7 +39,7 @@ TAKERS = {
     "rounding": lambda v: round_plan(np.eye(2), v, [1, 1]),
     "vectors": lambda v: wmd("a", "b", {"a": v, "b": [0, 0]}),
 }
-GAPS = {
+MISSING = {
     "masked": np.ma.masked_equal([1.0, 7.0], 7),
     "nullable": pd.Series([1, pd.NA], dtype="Float64"),
     "object": pd.Series([1, pd.NA], dtype=object),
@@ -55,10 +48,10 @@ GAPS = {
 
 
 @pytest.mark.parametrize("taker", TAKERS)
-@pytest.mark.parametrize("gap", GAPS)
-def test_a_missing_value_is_an_error(taker, gap):
+@pytest.mark.parametrize("missing", MISSING)
+def test_a_missing_value_is_an_error(taker, missing):
     with pytest.raises(ValueError, match="missing|finite|NAType"):
-        TAKERS[taker](GAPS[gap])
+        TAKERS[taker](MISSING[missing])
 
 
 def test_a_masked_entry_of_a_matrix_is_an_error():
@@ -154,7 +147,7 @@ def test_distances_follow_the_units(unit, d):
     np.testing.assert_allclose(scaled, measure(x, y, 1), rtol=1e-7)
 
 
-def test_tiny_gaps_beside_large_coordinates_or_under_a_square():
+def test_tiny_distances_beside_large_coordinates_or_under_a_square():
     assert emd_points([[1, 0]], [[1, 1e-170]]).cost == 1e-170
     tiny = emd_points(X * 1e-170, Y * 1e-170, metric="sqeuclidean")
     assert np.array_equal(tiny.plan, emd_points(X, Y, metric="sqeuclidean").plan)
@@ -176,37 +169,6 @@ def test_lopsided_problems_with_forbidden_routes(certify, seed, share, turned, s
     a, b = np.full(5, 0.2 * surplus), np.full(1000, 1e-3)
     problem = (b, a, cost.T) if turned else (a, b, cost)
     certify(emd(*problem), *problem)
-
-
-@pytest.mark.parametrize("supply", [[1, 2, 3, 4], [0, 2, 3, 9]])
-@pytest.mark.parametrize("huge", [1, 1e9, np.inf])
-def test_python_and_the_compiled_kernels_give_the_same_bits(supply, huge, monkeypatch):
-    cost = np.random.default_rng(1).integers(4, size=(4, 5)) / 3
-    cost[0], cost[1, 1] = cost[0] + np.array([0, 1e9, 1e9, 1e9, 1e9]) * (huge > 1), huge
-    results = []
-    for choose in (lambda k, _: k, lambda k, _: np.errstate(all="ignore")(interpreted(k))):
-        for module in (generation, network):
-            monkeypatch.setattr(module, "unless_compiled", choose)
-        result = emd(supply, [0.5, 3.5, 2, 2, 2], cost)
-        results.append(np.r_[result.cost, result.n_iter, result.plan.ravel(), *result.potentials])
-    assert np.array_equal(*results)
-
-
-def test_small_problems_compile_nothing(tmp_path):
-    script = """
-import numpy as np
-from deepmix import GaussianMixture
-from deepmix.transport import compare_mixtures, emd
-cost = np.random.default_rng(0).random((10, 10))
-print(emd(None, None, cost).cost, emd(np.arange(10), None, cost).converged)
-p, q = (GaussianMixture.from_parameters([.5, .5], cost[i:i + 2], [np.eye(10)] * 2) for i in (0, 2))
-compare_mixtures(p, q)
-"""
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
-    output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    expected = ot.emd2([], [], np.random.default_rng(0).random((10, 10)))
-    assert float(output.split()[0]) == pytest.approx(expected)
-    assert not list(tmp_path.rglob("*.nbi"))
 
 
 def test_sinkhorn_in_blocks_gives_the_same_plan(monkeypatch):

@@ -11,17 +11,17 @@ from deepmix import GaussianMixture
 from deepmix._gaussians import Gaussians
 from deepmix.transport import compare_mixtures, pairwise_mixture_distances, reduce_mixture
 from deepmix.transport._mixtures import compare
-from deepmix.transport._mixtures.bures import Gaps
-from deepmix.transport._mixtures.components import Source, sources_of
-from deepmix.transport._mixtures.embedding import embed, lower_gaps, upper_gaps
-from deepmix.transport._mixtures.large import bounded, ground
+from deepmix.transport._mixtures.bures import ShapeDistances
+from deepmix.transport._mixtures.embedding import embed, lower_bounds, upper_bounds
+from deepmix.transport._mixtures.factorisation import Source, sources_of
+from deepmix.transport._mixtures.large import bounded, costs
 
 
 def all_bounds(p, q, width=4096):
     left, right = embed(p, q, width, 1)
-    exact = Gaps(p, q, 1).table()
-    upper = upper_gaps(left, right, *np.indices(exact.shape).reshape(2, -1)).reshape(exact.shape)
-    return lower_gaps(left.features, right.features, p.n_features), exact, upper
+    exact = ShapeDistances(p, q, 1).table()
+    upper = upper_bounds(left, right, *np.indices(exact.shape).reshape(2, -1)).reshape(exact.shape)
+    return lower_bounds(left.features, right.features, p.n_features), exact, upper
 
 
 @given(
@@ -30,7 +30,7 @@ def all_bounds(p, q, width=4096):
     st.sampled_from([1, 0.3, 0]),
     st.sampled_from([10, 0.1, 1e-4, 0]),
 )
-def test_the_bounds_on_gaps_hold(seed, d, decay, noise):
+def test_the_bounds_on_shape_distances_hold(seed, d, decay, noise):
     random = np.random.default_rng(seed)
     roots = random.normal(size=(12, d, d)) * decay ** np.arange(d)
     p, q = (
@@ -48,12 +48,14 @@ def test_the_lower_bound_is_tight_between_near_shapes(layered):
     assert (lower.diagonal() > 0.9 * exact.diagonal()).all()
 
 
-def test_gaps_under_symmetries_are_shared_and_bounded(layered):
+def test_shape_distances_under_symmetries_are_shared_and_bounded(layered):
     models = {"p": layered(0), "q": layered(1)}
     p, q = (source.read() for source in sources_of(models)[0])
     lower, exact, upper = all_bounds(p, q)
     assert (lower <= exact).all() and (exact <= upper).all()
-    assert Gaps(p, q, 1).n_distinct == exact.size / 2  # Only transposing keeps the dropped pixel.
+    assert (
+        ShapeDistances(p, q, 1).n_distinct == exact.size / 2
+    )  # Only transposing keeps the dropped pixel.
     A, B = (
         m.to_gaussian_mixture().covariances_[i]
         for m, i in zip(models.values(), (5, 3), strict=True)
@@ -67,18 +69,23 @@ def test_gaps_under_symmetries_are_shared_and_bounded(layered):
     "options", [{}, {"method": "wmd"}, {"method": "sinkhorn", "epsilon": 0.05}]
 )
 @pytest.mark.parametrize(
-    ("nodes", "seconds", "stored", "tightness"),
-    [(1000, 0.5, 2**20, 0.9), (1000, 1e-3, 2**20, 0.85), (200, 1e-3, 0, 0.6), (5, 1e-9, 0, 0)],
+    ("nodes", "work", "stored", "tightness"),
+    [
+        (1000, 3 * 10**8, 2**20, 0.9),
+        (1000, 600_000, 2**20, 0.85),
+        (200, 600_000, 0, 0.6),
+        (5, 4096, 0, 0),
+    ],
 )
 def test_the_bounds_hold_the_exact_value(
-    layered, monkeypatch, options, nodes, seconds, stored, tightness
+    layered, monkeypatch, options, nodes, work, stored, tightness
 ):
     p, q = layered(0, 6), layered(1, 5)
     exact = compare_mixtures(p, q, **options)
     monkeypatch.setattr(compare, "MAX_LISTED", 10)
     monkeypatch.setattr(bounded, "_NODES", nodes)
-    monkeypatch.setattr(bounded, "_SECONDS", seconds)
-    monkeypatch.setattr(ground, "_STORED", stored)
+    monkeypatch.setattr(bounded, "_EXACT_WORK", work)
+    monkeypatch.setattr(costs, "_STORED", stored)
     found = compare_mixtures(p, q, **options)
     assert tightness * found.upper <= found.lower <= exact.distance <= found.upper * (1 + 1e-12)
     assert found.distance == found.upper
@@ -128,8 +135,9 @@ def test_doubling_every_row_moves_it_by_its_own_length(layered, monkeypatch):
     q.layer_biases_[-1] *= 2
     one, X = reduce_mixture(p, 1), p.sample(5, 0)[0]
     monkeypatch.setattr(compare, "MAX_LISTED", 10)
-    monkeypatch.setattr(bounded, "_SECONDS", 0.02)
+    monkeypatch.setattr(bounded, "_EXACT_WORK", 12_000_000)
+    monkeypatch.setattr(bounded, "_TOLERANCE", 1e-5)  # At the default, ties decide where it stops.
     found = compare_mixtures(p, q)
     length = (one.covariances_[0].trace() + (one.means_**2).sum()) ** 0.5
-    assert (found.lower, found.upper) == pytest.approx((length, length), rel=1e-3)
+    assert (found.lower, found.upper) == pytest.approx((length, length), rel=1e-5)
     assert_allclose(found.transform(X), 2 * X, atol=1e-6)

@@ -1,7 +1,9 @@
 """Divergences, maps, barycentres and merging."""
 
 import pickle
+import tracemalloc
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import ot
@@ -15,7 +17,7 @@ from scipy.optimize import linprog
 from sklearn import mixture as scikit
 
 import deepmix
-from deepmix import GaussianMixture, StudentMixture
+from deepmix import FactorMixture, GaussianMixture, StudentMixture
 from deepmix.transport import (
     compare_mixtures,
     js_divergence,
@@ -80,6 +82,61 @@ def test_kl_between_single_gaussians_is_exact(kinds):
     expected = (np.trace(P @ A) + step @ P @ step - 3 - np.linalg.slogdet(P @ A)[1]) / 2
     found = kl_divergence(p, q)
     assert (found.value, found.standard_error) == (pytest.approx(expected, rel=1e-12), 0)
+
+
+def factor_model(seed, d, k=1, noise=1.0):
+    random = np.random.default_rng(seed)
+    model = FactorMixture(n_factors=2, random_state=0).fit(ROWS)
+    model.weights_, model.means_ = np.full(k, 1 / k), random.normal(size=(k, d))
+    model.loadings_ = random.normal(size=(k, d, 2))
+    model.noise_variances_ = random.uniform(0.5, 2, (k, d))
+    model.noise_variances_[:, 0] *= noise
+    model.n_features_in_ = d
+    del model._resolution
+    return model
+
+
+@pytest.mark.parametrize("noise", [1, 1e-14])
+@pytest.mark.parametrize("d", [2, 9])
+def test_kl_between_single_factor_models_is_that_of_their_gaussians(d, noise):
+    def dense(model):
+        (loadings,), (variances,) = model.loadings_, model.noise_variances_
+        covariance = loadings @ loadings.T + np.diag(variances)
+        return GaussianMixture.from_parameters([1], model.means_, [covariance])
+
+    p, q = factor_model(0, d), factor_model(1, d, noise=noise)
+    diagonal = GaussianMixture.from_parameters([1], p.means_ + 1, p.noise_variances_, "diag")
+    for pair, twins in [
+        ((p, q), (dense(p), dense(q))),
+        ((q, p), (dense(q), dense(p))),
+        ((diagonal, q), (diagonal, dense(q))),
+        ((q, diagonal), (dense(q), diagonal)),
+    ]:
+        assert kl_divergence(*pair).value == pytest.approx(kl_divergence(*twins).value, rel=1e-7)
+
+
+def test_wide_factor_models_get_a_low_rank_answer_or_a_refusal():
+    p, q, two = factor_model(0, 30_000), factor_model(1, 30_000), factor_model(2, 30_000, k=2)
+    tracemalloc.start()
+    exact = kl_divergence(p, q)
+    X = p.sample(30, 0)[0]
+    ratios = p.score_samples(X) - q.score_samples(X)
+    assert kl_divergence(two, q, n_samples=10).value > 0
+    assert js_divergence(p, two, n_samples=10).value == pytest.approx(np.log(2))
+    assert compare_mixtures(p, q, method="wmd").distance > 0
+    p, q = factor_model(0, 10_000), factor_model(1, 10_000)
+    for call in (
+        compare_mixtures,
+        lambda *m: mixture_barycenter(m),
+        lambda m, _: reduce_mixture(m, 1),
+    ):
+        with pytest.raises(ValueError, match="10,000 columns.*js_divergence"):
+            call(p, q)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
+    assert exact.standard_error == 0
+    assert abs(exact.value - ratios.mean()) < 4 * stats.sem(ratios)
 
 
 def test_the_limits_of_the_divergences(gaussians):
@@ -189,14 +246,14 @@ def test_two_mixtures_are_joined_by_a_geodesic(gaussians, seed, share):
 def test_three_mixtures_reach_the_linear_program(gaussians, monkeypatch):
     models, shares = [gaussians(seed, 4, 1) for seed in range(3)], np.full(3, 1 / 3)
     points = [np.c_[m.means_, m.covariances_[:, 0] ** 0.5] for m in models]
-    teams = np.array(list(product(range(4), repeat=3)))
-    costs = np.var([x[members] for x, members in zip(points, teams.T, strict=True)], axis=0).sum(
+    tuples = np.array(list(product(range(4), repeat=3)))
+    costs = np.var([x[members] for x, members in zip(points, tuples.T, strict=True)], axis=0).sum(
         axis=1
     )
-    sums = (teams.T[:, None] == np.arange(4)[:, None]).reshape(12, -1)
+    sums = (tuples.T[:, None] == np.arange(4)[:, None]).reshape(12, -1)
     best = linprog(costs, A_eq=sums, b_eq=np.concatenate([m.weights_ for m in models])).fun
     assert objective(mixture_barycenter(models), models, shares) == pytest.approx(best, rel=1e-8)
-    monkeypatch.setattr(barycenter, "_ALL_TEAMS", 0)
+    monkeypatch.setattr(barycenter, "_ENUMERATION_WORK", 0)
     searched = mixture_barycenter(models)
     assert objective(searched, models, shares) == pytest.approx(best, rel=1e-3)
     assert searched.n_components <= 10
@@ -215,11 +272,46 @@ def test_a_barycenter_of_few_components_is_no_worse_than_pots(gaussians):
     assert objective(ours, models, shares) <= objective(peer, models, shares)
 
 
-@given(seeds, st.integers(1, 9), st.sampled_from([3.0, 1e-6]))
-def test_merging_keeps_the_mean_and_covariance(gaussians, seed, count, seconds):
+@pytest.mark.parametrize("count", [None, 3])
+def test_many_models_that_differ_by_shifts_average_to_the_mean_shift(gaussians, count):
+    model = gaussians(0, 3, apart=20)
+    random = np.random.default_rng(0)
+    shifts, shares = random.normal(size=(40, 3)), random.dirichlet(np.ones(40))
+    models = [
+        GaussianMixture.from_parameters(model.weights_, model.means_ + shift, model.covariances_)
+        for shift in [*shifts, shares @ shifts]
+    ]
+    found = mixture_barycenter(models[:-1], shares, n_components=count)
+    assert compare_mixtures(found, models[-1]).distance < 1e-6
+
+
+def test_the_work_of_a_barycenter_is_in_proportion_to_the_models(gaussians):
+    def decompositions(n_models):
+        with mock.patch.object(barycenter, "aligned", wraps=barycenter.aligned) as aligned:
+            mixture_barycenter([gaussians(seed, 3, 1) for seed in range(n_models)])
+        return sum(len(call.args[0]) for call in aligned.call_args_list)
+
+    assert decompositions(60) < 4 * decompositions(15)
+
+
+def test_a_barycenter_of_many_models_is_near_the_one_that_tuples_give(gaussians, monkeypatch):
+    models, shares = [gaussians(seed, 4, 2) for seed in range(8)], np.full(8, 1 / 8)
+    best = objective(mixture_barycenter(models), models, shares)
+    monkeypatch.setattr(barycenter, "_MOST_SEARCHED", 5)
+    assert objective(mixture_barycenter(models), models, shares) < 1.03 * best
+
+
+def test_the_barycenter_of_a_hundred_gaussians_on_a_line(gaussians):
+    models = [gaussians(seed, 1, 1) for seed in range(100)]
+    deviation = np.mean([model.covariances_**0.5 for model in models])
+    assert mixture_barycenter(models).covariances_.item() == pytest.approx(deviation**2)
+
+
+@given(seeds, st.integers(1, 9), st.sampled_from([10**10, 3000]))
+def test_merging_keeps_the_mean_and_covariance(gaussians, seed, count, work):
     model = gaussians(seed, 8)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reduce, "_GREEDY_SECONDS", seconds)
+        patch.setattr(reduce, "_GREEDY_WORK", work)
         small = reduce_mixture(model, count)
     assert small.n_components == min(count, 8)
     for found, expected in zip(moments(small), moments(model), strict=True):

@@ -113,8 +113,8 @@ def test_singular_covariances_and_zero_weights():
 
 
 @pytest.mark.parametrize("d", [2, 12])
-def test_bounding_most_gaps_leaves_the_optimum(d, monkeypatch):
-    monkeypatch.setattr(listed, "_QUICK", 0)
+def test_bounding_most_shape_distances_leaves_the_optimum(d, monkeypatch):
+    monkeypatch.setattr(listed, "_TABLE_WORK", 0)
     p, q = draw(0, 40, d), draw(1, 50, d)
     result = compare_mixtures(p, q)
     assert result._matching.cost is None

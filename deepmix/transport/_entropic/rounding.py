@@ -15,7 +15,7 @@ from deepmix.transport._checks import (
 )
 from deepmix.transport._costs import MatrixCosts, row_slices
 from deepmix.transport._exact.emd import transport
-from deepmix.transport._exact.masses import DUST
+from deepmix.transport._exact.masses import NEGLIGIBLE
 
 
 def round_plan(plan: ArrayLike, a: ArrayLike | None, b: ArrayLike | None) -> Floats:
@@ -54,7 +54,7 @@ def round_within(plan: Floats, a: Floats, b: Floats, slack: Floats, ceiling: flo
     _trim(plan, a, b)
     rows, columns = _deficits(plan, a, b)
     error = min(rows.sum(), columns.sum())
-    if error <= DUST:
+    if error <= NEGLIGIBLE:
         return
     if slack.max() <= ceiling:
         _spread(plan, rows, columns)
@@ -95,7 +95,7 @@ def _reroute(plan: Floats, a: Floats, b: Floats, cost: Floats, freed: float) -> 
     rows, columns = _deficits(kept, a, b)
     # Deficits are differences, so the last of them is rounding error that may have no route.
     missing = min(rows.sum(), columns.sum())
-    mass = max(missing - DUST * (4 + len(a) ** 0.5 / 4), missing / 1024)
+    mass = max(missing - NEGLIGIBLE * (4 + len(a) ** 0.5 / 4), missing / 1024)
     repair = transport(rows, columns, MatrixCosts(cost), mass).sparse_plan.tocoo()
     kept[repair.row, repair.col] += repair.data
     plan[:] = kept

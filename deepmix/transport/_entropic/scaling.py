@@ -76,7 +76,7 @@ class Scaling:
             self._drift = slope * (level - self.epsilon)  # of g, since the last stage ended
             self._absorb(level, self._drift)
             if not self._converge(tol if level == epsilon else max(tol, stage_tol), patience):
-                # Mass that a loose stage overlooked must cross a gap of many epsilons.
+                # Mass that a loose stage overlooked must cross a barrier of many epsilons.
                 patience *= 1 if previous is None else 2
                 level, stage_tol, previous = min(level * _FALL**3, _HIGHEST), tol, None
                 slope[:] = 0

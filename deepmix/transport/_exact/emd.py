@@ -16,7 +16,7 @@ from deepmix.transport._checks import (
 )
 from deepmix.transport._costs import METRICS, Costs, MatrixCosts, PointCosts
 from deepmix.transport._exact.line import solve_by_sorting
-from deepmix.transport._exact.masses import DUST
+from deepmix.transport._exact.masses import NEGLIGIBLE
 from deepmix.transport._result import Shipments, Solution, TransportResult
 
 _UNDERFLOWING = 1e-140  # A distance this short may have lost its square to underflow.
@@ -48,8 +48,9 @@ def emd(
     Returns
     -------
     TransportResult
-        Its ``potentials`` prove the plan optimal. ``converged`` is always true, since the solver
-        has no limit on iterations, and ``n_iter`` counts pivots.
+        Its ``cost`` is the total work, as ``emd_1d`` gives it, and its ``distance`` is the work per
+        unit of mass. Its ``potentials`` prove the plan optimal. ``converged`` is always true, since
+        the solver has no limit on iterations, and ``n_iter`` counts pivots.
 
     Raises
     ------
@@ -129,7 +130,7 @@ def transport(
     smaller, larger = sorted((math.fsum(a.tolist()), math.fsum(b.tolist())))
     moved = smaller if mass is None else min(mass, smaller)
     price = 0.0 if penalty is None else check_number(penalty, "penalty", allow_zero=True)
-    whole = larger - moved <= DUST * moved
+    whole = larger - moved <= NEGLIGIBLE * moved
 
     solution, prices = _solve(a, b, costs, moved, whole)
     (rows, columns, amounts), f, g, n_pivots = solution
@@ -143,7 +144,7 @@ def transport(
         (_, _, amounts), f, g, n_pivots = solution
         prices, f, g = (np.ldexp(values, -bits) for values in (prices, f, g))
     work = float((amounts * prices).sum())
-    if larger - smaller > DUST * larger:
+    if larger - smaller > NEGLIGIBLE * larger:
         work += price * (larger - smaller)
     return TransportResult(work, work / moved, work, (f, g), True, n_pivots, solution.shipments)
 

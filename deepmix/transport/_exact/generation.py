@@ -13,9 +13,9 @@ from deepmix._kernels.interpret import unless_compiled
 from deepmix.transport._checks import Floats, Integers, NoPlanError, read_only
 from deepmix.transport._costs import Costs, row_slices, typical_cost
 from deepmix.transport._exact import pricing, small
-from deepmix.transport._exact.masses import DUST, is_dust, to_units, unit_exponent
+from deepmix.transport._exact.masses import NEGLIGIBLE, is_negligible, to_units, unit_exponent
 from deepmix.transport._exact.network import Arcs, Network
-from deepmix.transport._exact.simplex import FIRST_TOLL, TOLL_RANGE
+from deepmix.transport._exact.simplex import BIG_M_RANGE, FIRST_BIG_M
 from deepmix.transport._result import Shipments, Solution
 
 _FIRST_ARCS = 10  # for each node
@@ -23,8 +23,9 @@ _MORE_ARCS = 4  # for each node, at each sweep
 _KEPT_ARCS = 12  # for each node
 _ALL_ARCS = 128  # with at most this many for each node, offering them all is faster than choosing
 _SMALL = 1 << 16  # entries
+_CALL_STEPS = 50  # of Python, in the smallest solve
 _LOPSIDED, _LONG_SIDE = 16, 1000
-_DOUBTS = 6
+_UNCERTAIN = 6
 _GROUP = 4  # nodes merged into one in the coarse copy
 
 
@@ -71,16 +72,18 @@ def _solve_small(a: Floats, b: Floats, cost: Floats, mass: float) -> Solution | 
     n = len(a)
     rows, columns = np.empty(n + len(b), np.int64), np.empty(n + len(b), np.int64)
     amounts, duals = np.empty(len(rows)), np.empty(len(rows))
-    count, n_pivots = unless_compiled(small.solve, cost.size)(
+    count, n_pivots = unless_compiled(small.solve, cost.size + _CALL_STEPS)(
         np.concatenate((a, b)), read_only(cost), np.float64(mass), rows, columns, amounts, duals
     )
     if count:
         shipments = Shipments(rows[:count], columns[:count], amounts[:count])
         return Solution(shipments, duals[:n], duals[n:], n_pivots)
-    return None if a.all() and b.all() else _solve_small_with_gaps(a, b, cost, mass)
+    return None if a.all() and b.all() else _solve_small_with_empty_bins(a, b, cost, mass)
 
 
-def _solve_small_with_gaps(a: Floats, b: Floats, cost: Floats, mass: float) -> Solution | None:
+def _solve_small_with_empty_bins(
+    a: Floats, b: Floats, cost: Floats, mass: float
+) -> Solution | None:
     """Solve for the bins that have weight, and give the empty ones the largest potentials."""
     rows, columns = a.nonzero()[0], b.nonzero()[0]
     used = cost[:, columns]
@@ -102,11 +105,13 @@ class _Problem:
     """
 
     def __init__(self, supply: Integers, demand: Integers, costs: Costs, mass: int) -> None:
-        self.supply, self.demand, self.costs, self.mass = supply, demand, costs, mass
+        self.supply, self.demand = supply, demand
+        self.costs = costs
+        self.mass = mass
         self.n, self.m = len(supply), len(demand)
-        self.dust = int(DUST * mass) + self.n + self.m
+        self.negligible = int(NEGLIGIBLE * mass) + self.n + self.m
         self.spare_supply, self.spare_demand = (
-            spare if spare > self.dust else 0
+            spare if spare > self.negligible else 0
             for spare in (int(supply.sum()) - mass, int(demand.sum()) - mass)
         )
         self.first = 1 if self.spare_demand else 0
@@ -116,34 +121,36 @@ class _Problem:
 
     def solve(self) -> tuple[tuple[Integers, Integers, Integers], Floats, int]:
         """Return the shipments, the potentials of the rows and columns, and the pivots taken."""
-        n, base = self.n, self._base()
+        n = self.n
+        base = self._base()
         start = None
         if self.lopsided:
             start, arcs = self._nearest_arcs(base)
         else:
             arcs = self._all_arcs(base) if self.complete else self._first_arcs(base)
-        toll = FIRST_TOLL * typical_cost(arcs.costs)
+        big_m = FIRST_BIG_M * typical_cost(arcs.costs)
         supplies = np.concatenate((self.supply, self.demand))
         if self.spare_supply or self.spare_demand:
             supplies = np.r_[self.spare_demand, supplies, self.spare_supply]
-            supplies, arcs = supplies[supplies > 0], arcs.joined(self._spare_arcs())
+            supplies = supplies[supplies > 0]
+            arcs = arcs.joined(self._spare_arcs())
         n_pivots = 0
         while True:
-            network = Network(supplies, self.first + n, arcs, toll)
-            first_toll = network.toll
+            network = Network(supplies, self.first + n, arcs, big_m)
+            first_big_m = network.big_m
             if start is not None:
                 network.arcs = arcs.joined(network.attach(start))
             self._route(network, base)
             n_pivots += network.n_pivots
             i, j, amounts = network.shipments()
-            keep = ~is_dust(amounts, np.minimum(supplies[i], supplies[j]), self.mass)
+            keep = ~is_negligible(amounts, np.minimum(supplies[i], supplies[j]), self.mass)
             keep &= (i >= self.real.start) & (j < self.real.stop)
             i, j, amounts = i[keep] - self.first, j[keep] - self.real.start - n, amounts[keep]
-            # Where the costs in use turn out far below the first guess, they need finer ticks.
+            # Where the costs in use turn out far below the first guess, round them more finely.
             dearest = (self.costs.pairs(i, j) - base[i] - base[n + j]).max()
-            if network.toll > first_toll or not 1e-300 < dearest < first_toll / TOLL_RANGE:
+            if network.big_m > first_big_m or not 1e-300 < dearest < first_big_m / BIG_M_RANGE:
                 return (i, j, amounts), base + network.potentials()[self.real], n_pivots
-            toll = FIRST_TOLL * dearest
+            big_m = FIRST_BIG_M * dearest
 
     def _route(self, network: Network, base: Floats) -> None:
         allowed_range = None
@@ -151,13 +158,13 @@ class _Problem:
             network.optimise()
             if not self.complete and self._offer_more(network, base):
                 continue
-            if network.unrouted() <= 2 * self.dust:
+            if network.unrouted() <= 2 * self.negligible:
                 return
             if allowed_range is None:
                 allowed_range = self.costs.allowed_range()
-            if network.toll > (self.n + self.m) * allowed_range:  # dearer than any detour
+            if network.big_m > (self.n + self.m) * allowed_range:  # dearer than any detour
                 raise NoPlanError
-            network.raise_toll()
+            network.raise_big_m()
 
     def _base(self) -> Floats:
         """What to take off each row and column, leaving the same best plan and no negative cost."""
@@ -184,11 +191,10 @@ class _Problem:
 
     def _guess_potentials(self, base: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
         """Feasible potentials from a coarse copy, which keeps the short side of a lopsided one."""
-        keep_rows, keep_columns = (
-            self.lopsided and k == min(self.n, self.m) for k in (self.n, self.m)
-        )
-        rows, supply = _merge(self.supply, 1 if keep_rows else _GROUP, random)
-        columns, demand = _merge(self.demand, 1 if keep_columns else _GROUP, random)
+        keep_rows = self.lopsided and self.n < self.m
+        keep_columns = self.lopsided and self.m < self.n
+        rows, supply = _coarsen(self.supply, 1 if keep_rows else _GROUP, random)
+        columns, demand = _coarsen(self.demand, 1 if keep_columns else _GROUP, random)
         try:
             duals = _Problem(supply, demand, self.costs.take(rows, columns), self.mass).solve()[1]
         except ValueError:  # the routes that it kept do not suffice
@@ -202,7 +208,7 @@ class _Problem:
         return f, self.costs.column_transform(f)
 
     def _nearest_arcs(self, base: Floats) -> tuple[Arcs, Arcs]:
-        """The best arc of each node of the long side, the surest first, and all arcs in doubt."""
+        """The best arc of each node of the long side, the surest first, and the runners-up."""
         n, m = self.n, self.m
         long, short = np.arange(max(n, m)), np.arange(min(n, m))
         guess = np.zeros(1)
@@ -212,9 +218,7 @@ class _Problem:
         for part in row_slices(len(long), len(short)):
             ends = (long[part], short) if n > m else (short, long[part])
             block = self.costs.take(*ends).dense()
-            pricing.two_best(
-                read_only(block if n > m else block.T), guess, part.start, partners, margins
-            )
+            partners[:, part], margins[part] = pricing.two_best(block if n > m else block.T, guess)
 
         def arcs(nodes: Integers, others: Integers) -> Arcs:
             i, j = (nodes, others) if n > m else (others, nodes)
@@ -222,11 +226,11 @@ class _Problem:
             return Arcs(tails, heads, self.costs.pairs(i, j) - base[i] - base[n + j])
 
         # The coarse copy misplaces about the root of the product of the sides.
-        count = min(int(_DOUBTS * math.sqrt(n * m)), len(long) - 1)
+        count = min(int(_UNCERTAIN * math.sqrt(n * m)), len(long) - 1)
         order = margins.argpartition((count // 8, count))
-        doubts = order[:count]
-        in_doubt = arcs(doubts.repeat(2), partners[:, doubts].T.ravel())
-        return arcs(order[::-1], partners[0, order[::-1]]), in_doubt
+        uncertain = order[:count]
+        alternatives = arcs(uncertain.repeat(2), partners[:, uncertain].T.ravel())
+        return arcs(order[::-1], partners[0, order[::-1]]), alternatives
 
     def _first_arcs(self, base: Floats) -> Arcs:
         random = np.random.default_rng(0)
@@ -238,14 +242,16 @@ class _Problem:
             self.costs.take(rows, all_columns).dense() - f[rows, None] - g,
             (self.costs.take(all_rows, columns).dense() - f[:, None] - g[columns]).T,
         )
-        bar = max(np.sort(np.partition(s, _FIRST_ARCS)[:, _FIRST_ARCS])[-3] for s in slacks)
-        bar = min(bar, max(s.max(where=s < 1e300, initial=0) for s in slacks))
-        return self._cheapest(base, np.concatenate((f, g)) - base, _FIRST_ARCS, 1.01 * bar + 1e-290)
+        threshold = max(np.sort(np.partition(s, _FIRST_ARCS)[:, _FIRST_ARCS])[-3] for s in slacks)
+        threshold = min(threshold, max(s.max(where=s < 1e300, initial=0) for s in slacks))
+        return self._cheapest(
+            base, np.concatenate((f, g)) - base, _FIRST_ARCS, 1.01 * threshold + 1e-290
+        )
 
     def _offer_more(self, network: Network, base: Floats) -> bool:
         """Offer the arcs that would lower the cost most, if there are any."""
         duals = network.potentials()
-        found = self._cheapest(base, duals[self.real], _MORE_ARCS, -2 * network.tick)
+        found = self._cheapest(base, duals[self.real], _MORE_ARCS, -2 * network.resolution)
         if not len(found.costs):
             return False
         tails, heads, costs = network.arcs
@@ -258,20 +264,18 @@ class _Problem:
         network.arcs = found.joined(network.arcs)
         return True
 
-    def _cheapest(self, base: Floats, duals: Floats, count: int, bar: float) -> Arcs:
-        """Sweep for each node's ``count`` arcs of least slack, of those under ``bar``."""
-        n, shape = self.n, (len(base), count)
-        slacks, partners, costs = np.zeros(shape), np.full(shape, -1), np.empty(shape)
+    def _cheapest(self, base: Floats, duals: Floats, count: int, threshold: float) -> Arcs:
+        """Sweep for each node's ``count`` arcs of least slack, of those under ``threshold``."""
+        n = self.n
+        shortlists = pricing.Shortlists(base, duals, count, threshold)
         reach = base + duals + 1e-15 * (np.abs(base) + np.abs(duals))
-        for rows, columns, block in self.costs.blocks(reach[:n] + bar, reach[n:]):
-            pricing.shortlist(
-                read_only(block), rows, columns + n, base, duals, bar, slacks, partners, costs
-            )
-        tails, heads, costs = pricing.list_arcs(partners, costs)
+        for rows, columns, block in self.costs.blocks(reach[:n] + threshold, reach[n:]):
+            shortlists.offer(block, rows, columns + n)
+        tails, heads, costs = shortlists.arcs()
         return Arcs(tails + np.uint32(self.first), heads + np.uint32(self.first), costs)
 
 
-def _merge(weights: Integers, run: int, random: np.random.Generator) -> tuple[Integers, Integers]:
+def _coarsen(weights: Integers, run: int, random: np.random.Generator) -> tuple[Integers, Integers]:
     """Give the weight of each run of nodes to one of them, drawn in proportion to its own."""
     starts = np.arange(0, len(weights), run)
     totals, ends = np.add.reduceat(weights, starts), weights.cumsum()

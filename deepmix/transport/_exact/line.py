@@ -14,7 +14,7 @@ from deepmix.transport._checks import (
     total_tolerance,
 )
 from deepmix.transport._costs import PointCosts
-from deepmix.transport._exact.masses import is_dust, to_units, unit_exponent
+from deepmix.transport._exact.masses import is_negligible, to_units, unit_exponent
 from deepmix.transport._result import Shipments, Solution
 
 
@@ -31,7 +31,8 @@ def emd_1d(a: ArrayLike | None, b: ArrayLike | None, positions: ArrayLike | None
     Returns
     -------
     float
-        The least work, mass times distance, that turns ``a`` into ``b``.
+        The least work, mass times distance, that turns ``a`` into ``b``. It is total work, like
+        the ``cost`` of ``emd``. The ``distance`` of ``emd`` is that work over the mass moved.
     """
     if a is None and b is None and positions is None:
         raise ValueError("a, b and positions are all None, so the number of bins is unknown.")
@@ -40,12 +41,12 @@ def emd_1d(a: ArrayLike | None, b: ArrayLike | None, positions: ArrayLike | None
     first = check_weights(a, "a", size)
     total, tolerance = math.fsum(first.tolist()), total_tolerance(size, a, b)
     second = match_total(check_weights(b, "b", size), total, tolerance, "a and b")
-    order, gaps = order_bins(positions, size)
-    return float(np.abs((first - second)[order].cumsum()[:-1]) @ gaps)
+    order, spacings = order_bins(positions, size)
+    return float(np.abs((first - second)[order].cumsum()[:-1]) @ spacings)
 
 
 def order_bins(positions: ArrayLike | None, size: int) -> tuple[Integers, Floats]:
-    """The bins from left to right, and the gaps between them."""
+    """The bins from left to right, and the spacings between them."""
     if positions is None:
         return np.arange(size), np.ones(size - 1)
     places = as_floats(positions, "positions")
@@ -60,7 +61,7 @@ def solve_by_sorting(a: Floats, b: Floats, costs: PointCosts) -> Solution:
     rows, columns = (points[:, 0].argsort(kind="stable") for points in (costs.x, costs.y))
     exponent = unit_exponent(a.sum())
     supply, demand = to_units(a, exponent), to_units(b, exponent)
-    # The plan is a staircase: it steps down where a row runs out, and right where a column does.
+    # The north-west corner rule: step down where a row runs out, and right where a column does.
     row_ends, column_ends = supply[rows].cumsum(), demand[columns].cumsum()
     total = min(row_ends[-1], column_ends[-1])
     ends = np.concatenate((row_ends[:-1], column_ends[:-1]))
@@ -77,5 +78,5 @@ def solve_by_sorting(a: Floats, b: Floats, costs: PointCosts) -> Solution:
     for values, nodes, changes in ((f, i, np.diff(prices) * down), (g, j, np.diff(prices) * ~down)):
         before, after = -changes[:middle][::-1].cumsum()[::-1], changes[middle:].cumsum()
         values[nodes] = np.r_[before, 0, after] + prices[middle] / 2
-    keep = ~is_dust(amounts, np.minimum(supply[i], demand[j]), total)
+    keep = ~is_negligible(amounts, np.minimum(supply[i], demand[j]), total)
     return Solution(Shipments(i[keep], j[keep], np.ldexp(amounts[keep], -exponent)), f, g, 0)

@@ -62,10 +62,10 @@ def emd_multi(
     tolerance = total_tolerance(n, histograms)
     table = np.array([match_total(row, mass, tolerance, "The histograms") for row in rows])
     if cost is None:
-        # The greedy plan spans a gap between bins with the quantiles that some histograms have
-        # reached there and others have not.
-        order, gaps = order_bins(positions, n)
-        return float(np.ptp((table - table[0])[:, order].cumsum(axis=1)[:, :-1], axis=0) @ gaps)
+        # The greedy plan spans the space between two bins with the quantiles that some histograms
+        # have reached there and others have not.
+        order, spacings = order_bins(positions, n)
+        return float(np.ptp((table - table[0])[:, order].cumsum(axis=1)[:, :-1], axis=0) @ spacings)
     if positions is not None:
         raise ValueError("positions only defines the default cost. Give positions or cost.")
     if n**k > MAX_TUPLES:

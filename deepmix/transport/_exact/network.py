@@ -1,9 +1,9 @@
 """A spanning tree for the network simplex, with the arcs that it has been offered so far.
 
-Mass that has no route yet passes through a root, at a *toll* for each of its two arcs. The toll
-bounds the potentials, so costs are rounded up to multiples of ``2**-50`` of it, and from there all
-arithmetic is exact. It starts near the cheap costs and rises only while mass still prefers it: a
-huge cost that the plan does not need never touches the precision.
+This is the big-M method. Mass that has no route yet passes through a root, along artificial arcs
+that cost M. M bounds the potentials, so costs are rounded up to multiples of ``2**-50 M``, the
+*resolution*, and from there all arithmetic is exact. M starts near the cheap costs and rises only
+while mass still prefers the root: a huge cost that the plan does not need never costs precision.
 """
 
 import math
@@ -39,27 +39,31 @@ class Arcs(NamedTuple):
 class Network:
     """Sources and then sinks, with positive ``supplies``, and arcs that cost zero or more."""
 
-    def __init__(self, supplies: Integers, n_sources: int, arcs: Arcs, toll: float) -> None:
+    def __init__(self, supplies: Integers, n_sources: int, arcs: Arcs, big_m: float) -> None:
         root = len(supplies)
-        self.n_sources, self.arcs, self.n_pivots = n_sources, arcs, 0
-        self.tick = math.ldexp(1.0, max(math.frexp(min(toll, 1e300))[1] - simplex.TOLL_BITS, -1074))
+        self.n_sources = n_sources
+        self.arcs = arcs
+        self.n_pivots = 0
+        exponent = math.frexp(min(big_m, 1e300))[1] - simplex.BIG_M_BITS
+        self.resolution = math.ldexp(1.0, max(exponent, -1074))
         self._tree = np.empty((5, root + 1), np.uint32)
-        self._height = np.empty(root + 1, np.int64)
+        self._potential = np.empty(root + 1, np.int64)
         self._flow = supplies.copy()
-        unless_compiled(simplex.plant, root)(self._tree, self._height, n_sources)
+        unless_compiled(simplex.initialise, root // 16)(self._tree, self._potential, n_sources)
         self._root_tails, self._root_heads = np.arange(root, dtype=np.uint32)[None].repeat(2, 0)
         self._root_tails[n_sources:] = self._root_heads[:n_sources] = root
 
     @property
-    def toll(self) -> float:
-        return self.tick * simplex.TOLL
+    def big_m(self) -> float:
+        return self.resolution * simplex.BIG_M
 
     def attach(self, arcs: Arcs) -> Arcs:
         """Fill these arcs greedily, in order, and return those that are not in the tree."""
-        ticks = np.empty(len(arcs.costs), np.int64)
-        simplex.count_ticks(arcs.costs, self.tick, ticks)
-        state = self._tree, self._flow, self._height, self.n_sources
-        self.n_pivots += simplex.attach(*state, arcs.tails, arcs.heads, ticks)
+        costs = np.empty(len(arcs.costs), np.int64)
+        unless_compiled(simplex.quantise, len(costs) // 16)(arcs.costs, self.resolution, costs)
+        state = self._tree, self._flow, self._potential, self.n_sources
+        attach = unless_compiled(simplex.attach, len(costs))
+        self.n_pivots += attach(*state, arcs.tails, arcs.heads, costs)
         parents = self._tree[simplex.PARENT]
         return arcs.select(
             (parents[arcs.tails] != arcs.heads) & (parents[arcs.heads] != arcs.tails)
@@ -69,27 +73,28 @@ class Network:
         """Pivot to the cheapest flow over the arcs offered."""
         tails = np.concatenate((self.arcs.tails, self._root_tails))
         heads = np.concatenate((self.arcs.heads, self._root_heads))
-        ticks = np.empty(len(tails), np.int64)
-        unless_compiled(simplex.count_ticks, len(ticks))(self.arcs.costs, self.tick, ticks)
-        state = self._tree, self._flow, self._height, self.n_sources
-        improve, optimal = unless_compiled(simplex.improve, len(ticks)), False
+        costs = np.empty(len(tails), np.int64)
+        unless_compiled(simplex.quantise, len(costs) // 16)(self.arcs.costs, self.resolution, costs)
+        state = self._tree, self._flow, self._potential, self.n_sources
+        optimise = unless_compiled(simplex.optimise, len(costs))
+        optimal = False
         while not optimal:
-            pivots, optimal = improve(*state, tails, heads, ticks, _STEPS_BETWEEN_SIGNALS)
+            pivots, optimal = optimise(*state, tails, heads, costs, _STEPS_BETWEEN_SIGNALS)
             self.n_pivots += pivots
 
-    def raise_toll(self) -> None:
-        if self.toll > 1e305:
+    def raise_big_m(self) -> None:
+        if self.big_m > 1e305:
             raise ValueError(
                 "The plan needs costs too near the largest float. Scale the costs down, or use "
                 "inf for a route that is meant to be forbidden."
             )
-        self.tick *= 1 << _RISE_BITS
-        coarsen = unless_compiled(simplex.coarsen, len(self._flow))
-        coarsen(self._tree, self._height, self.n_sources, _RISE_BITS)
+        self.resolution *= 1 << _RISE_BITS
+        rescale = unless_compiled(simplex.rescale, len(self._flow))
+        rescale(self._tree, self._potential, self.n_sources, _RISE_BITS)
 
     def potentials(self) -> Floats:
-        """A value for each node. Those of an arc's ends sum to at most a tick over its cost."""
-        values = (self._height[:-1] - self._height[0]) * self.tick
+        """A value for each node. Those of an arc's ends sum to its cost at most, once rounded."""
+        values = (self._potential[:-1] - self._potential[0]) * self.resolution
         values[self.n_sources :] *= -1
         return values
 

@@ -2,10 +2,12 @@
 
 The nodes are the sources, then the sinks, then a root. An arc leaves a source or the root and
 enters a sink or the root, so the arc between a node and its parent points up exactly where the
-node is a source. The reduced cost of an arc is ``cost - height[tail] + height[head]``.
+node is a source. The reduced cost of an arc is ``cost - potential[tail] + potential[head]``.
 
 The spanning tree is one table, with a column for each node. Its nodes are also chained in a ring,
 in depth-first order, so that a subtree is the stretch from a node to its ``LAST``.
+
+Pivots are sequential, so the reference is this source run by Python, and a linear program.
 """
 
 import numpy as np
@@ -16,64 +18,64 @@ from deepmix.transport._checks import Floats, Integers
 
 PARENT, NEXT, PREVIOUS, LAST, SIZE = range(5)
 
-TOLL_BITS = 50
-TOLL = 1 << TOLL_BITS  # the cost of an arc to or from the root, in ticks
-FIRST_TOLL = 64  # times a typical cost
-TOLL_RANGE = 4096  # a toll this many times the dearest cost in use makes the ticks too coarse
+BIG_M_BITS = 50
+BIG_M = 1 << BIG_M_BITS  # the integer cost of an artificial arc, to or from the root
+FIRST_BIG_M = 64  # times a typical cost
+BIG_M_RANGE = 4096  # an M this many times the dearest cost in use rounds costs too coarsely
 
 Nodes = NDArray[np.uint32]  # unsigned, so that indexing needs no test for negative indices
 
 
 @kernel
-def plant(tree: Nodes, height: Integers, n_sources: int) -> None:
-    """Hang every node from the root, by an arc that costs the toll."""
-    root = len(height) - 1
+def initialise(tree: Nodes, potential: Integers, n_sources: int) -> None:
+    """Hang every node from the root, by an artificial arc."""
+    root = len(potential) - 1
     for node in range(root + 1):
         tree[PARENT, node] = root
         tree[NEXT, node] = node + 1 if node < root else 0
         tree[PREVIOUS, node] = node - 1 if node else root
         tree[LAST, node] = node
         tree[SIZE, node] = 1
-        height[node] = TOLL if node < n_sources else -TOLL
+        potential[node] = BIG_M if node < n_sources else -BIG_M
     tree[LAST, root] = root - 1
     tree[SIZE, root] = root + 1
-    height[root] = 0
+    potential[root] = 0
 
 
 @kernel
-def coarsen(tree: Nodes, height: Integers, n_sources: int, bits: int) -> None:
-    """Recompute the heights with costs ``bits`` shorter, rounded up, but the same toll."""
-    root = len(height) - 1
+def rescale(tree: Nodes, potential: Integers, n_sources: int, bits: int) -> None:
+    """Recompute the potentials with costs ``bits`` shorter, rounded up, but the same M."""
+    root = len(potential) - 1
     node = tree[PREVIOUS, root]
     while node != root:
-        height[node] -= height[tree[PARENT, node]]
+        potential[node] -= potential[tree[PARENT, node]]
         node = tree[PREVIOUS, node]
     node = tree[NEXT, root]
     while node != root:
         parent = tree[PARENT, node]
         sign = 1 if node < n_sources else -1
-        cost = TOLL if parent == root else -((-sign * height[node]) >> bits)
-        height[node] = height[parent] + sign * cost
+        cost = BIG_M if parent == root else -((-sign * potential[node]) >> bits)
+        potential[node] = potential[parent] + sign * cost
         node = tree[NEXT, node]
 
 
 @kernel
-def count_ticks(costs: Floats, tick: float, ticks: Integers) -> None:
-    """Round costs up to whole ticks, and fill the rest of ``ticks`` with the toll.
+def quantise(costs: Floats, resolution: float, integer_costs: Integers) -> None:
+    """Round costs up to integers, and fill the rest of ``integer_costs`` with M.
 
-    No arc that costs over two tolls is in an optimal tree, so those can be capped.
+    No arc that costs over 2 M is in an optimal tree, so those can be capped.
     """
     for arc in range(len(costs)):
-        ticks[arc] = np.ceil(min(costs[arc] / tick, 4.0 * TOLL))
-    for arc in range(len(costs), len(ticks)):
-        ticks[arc] = TOLL
+        integer_costs[arc] = np.ceil(min(costs[arc] / resolution, 4.0 * BIG_M))
+    for arc in range(len(costs), len(integer_costs)):
+        integer_costs[arc] = BIG_M
 
 
 @kernel
-def improve(
+def optimise(
     tree: Nodes,
     flow: Integers,
-    height: Integers,
+    potential: Integers,
     n_sources: int,
     tails: Nodes,
     heads: Nodes,
@@ -89,20 +91,22 @@ def improve(
     start = idle = pivots = 0
     while idle < n_arcs and budget > 0:
         stop = min(start + block, n_arcs)
-        gain, best = np.int64(0), np.uint64(0)  # a literal 0 would compile _pivot twice
+        reduced_cost = np.int64(0)  # a literal 0 would compile _pivot twice
+        best = np.uint64(0)
         for arc in range(np.uint64(start), np.uint64(stop)):
-            reduced = costs[arc] - height[tails[arc]] + height[heads[arc]]
-            if reduced < gain:
-                gain, best = reduced, np.uint64(arc)
+            candidate = costs[arc] - potential[tails[arc]] + potential[heads[arc]]
+            if candidate < reduced_cost:
+                reduced_cost, best = candidate, np.uint64(arc)
         idle += stop - start
         start = stop if stop < n_arcs else 0
-        if gain < 0:
-            budget -= block + _pivot(tree, flow, height, n_sources, tails[best], heads[best], gain)
+        if reduced_cost < 0:
+            tail, head = tails[best], heads[best]
+            budget -= block + _pivot(tree, flow, potential, n_sources, tail, head, reduced_cost)
             pivots += 1
             idle = 0
-    level = height[-1]
-    for node in range(len(height)):
-        height[node] -= level
+    level = potential[-1]
+    for node in range(len(potential)):
+        potential[node] -= level
     return pivots, idle >= n_arcs
 
 
@@ -110,29 +114,35 @@ def improve(
 def attach(
     tree: Nodes,
     flow: Integers,
-    height: Integers,
+    potential: Integers,
     n_sources: int,
     tails: Nodes,
     heads: Nodes,
     costs: Integers,
 ) -> int:
     """Pivot on each arc whose ends both still hang from the root. Returns the number of pivots."""
-    root, pivots = len(height) - 1, 0
+    root, pivots = len(potential) - 1, 0
     for arc in range(len(costs)):
         tail, head = tails[arc], heads[arc]
-        gain = costs[arc] - height[tail] + height[head]
-        if gain < 0 and tree[PARENT, tail] == root and tree[PARENT, head] == root:
-            _pivot(tree, flow, height, n_sources, tail, head, gain)
+        reduced_cost = costs[arc] - potential[tail] + potential[head]
+        if reduced_cost < 0 and tree[PARENT, tail] == root and tree[PARENT, head] == root:
+            _pivot(tree, flow, potential, n_sources, tail, head, reduced_cost)
             pivots += 1
     return pivots
 
 
 @kernel
 def _pivot(
-    tree: Nodes, flow: Integers, height: Integers, n_sources: int, tail: int, head: int, gain: int
+    tree: Nodes,
+    flow: Integers,
+    potential: Integers,
+    n_sources: int,
+    tail: int,
+    head: int,
+    reduced_cost: int,
 ) -> int:
-    """Push flow round the cycle that an arc closes, and swap the arc for one that runs dry."""
-    # Of several that run dry, the last one met on a tour from the apex leaves. Every empty arc of
+    """Push flow round the cycle that an arc closes, and swap the arc for a blocking one."""
+    # Of several that block, the last one met on a tour from the apex leaves. Every empty arc of
     # the tree then points up, which rules out cycling (Cunningham's rule).
     tail_room = head_room = np.iinfo(np.int64).max
     left = tail_top = tail
@@ -148,9 +158,13 @@ def _pivot(
             right = tree[PARENT, right]
     apex = left
     if head_room <= tail_room:
-        amount, top, inner, anchor, shift = head_room, head_top, head, tail, -gain
+        amount, top = head_room, head_top
+        inner, anchor = head, tail
+        shift = -reduced_cost
     else:
-        amount, top, inner, anchor, shift = tail_room, tail_top, tail, head, gain
+        amount, top = tail_room, tail_top
+        inner, anchor = tail, head
+        shift = reduced_cost
 
     # The subtree of `top` moves under `anchor`, and `inner` becomes its top.
     moved = tree[SIZE, top]
@@ -169,22 +183,24 @@ def _pivot(
     before, end = tree[PREVIOUS, top], tree[LAST, top]
     _link(tree, before, tree[NEXT, end])
     _move_last(tree, tree[PARENT, top], end, before)
-    end = _turn_over(tree, flow, n_sources, inner, top, push)
+    end = _reverse_path(tree, flow, n_sources, inner, top, push)
     tree[PARENT, inner], flow[inner] = anchor, amount
     _link(tree, end, tree[NEXT, anchor])
     _link(tree, anchor, inner)
     _move_last(tree, anchor, anchor, end)
 
-    # Only differences of height matter, so shift the smaller part, from both ends at once.
+    # Only differences of potential matter, so shift the smaller part, from both ends at once.
     count = int(moved)
-    if 2 * count > len(height):
-        inner, end, shift, count = tree[NEXT, end], anchor, -shift, len(height) - count
+    if 2 * count > len(potential):
+        inner, end = tree[NEXT, end], anchor
+        shift = -shift
+        count = len(potential) - count
     for _ in range(count >> 1):
-        height[inner] += shift
-        height[end] += shift
+        potential[inner] += shift
+        potential[end] += shift
         inner, end = tree[NEXT, inner], tree[PREVIOUS, end]
     if count & 1:
-        height[inner] += shift
+        potential[inner] += shift
     return count
 
 
@@ -205,7 +221,9 @@ def _move_last(tree: Nodes, node: int, old: int, new: int) -> None:
 
 
 @kernel(inline="always")
-def _turn_over(tree: Nodes, flow: Integers, n_sources: int, inner: int, top: int, push: int) -> int:
+def _reverse_path(
+    tree: Nodes, flow: Integers, n_sources: int, inner: int, top: int, push: int
+) -> int:
     """Reverse the path from ``inner`` up to ``top``, and return the subtree's new last node."""
     total = tree[SIZE, top]
     child, parent = inner, tree[PARENT, inner]

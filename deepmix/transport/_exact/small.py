@@ -6,15 +6,15 @@ import numpy as np
 
 from deepmix._kernels.compile import kernel
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._exact.masses import DUST, DUST_OF_BIN
+from deepmix.transport._exact.masses import NEGLIGIBLE, NEGLIGIBLE_OF_BIN
 from deepmix.transport._exact.simplex import (
-    FIRST_TOLL,
+    BIG_M,
+    BIG_M_RANGE,
+    FIRST_BIG_M,
     PARENT,
-    TOLL,
-    TOLL_RANGE,
-    count_ticks,
-    improve,
-    plant,
+    initialise,
+    optimise,
+    quantise,
 )
 
 
@@ -44,12 +44,12 @@ def solve(
         flow[node] = np.rint(weights[node] / unit)
         spare_supply += flow[node] if node < n else 0
         spare_demand += 0 if node < n else flow[node]
-        if max(spare_supply, spare_demand) * unit > DUST * mass:
+        if max(spare_supply, spare_demand) * unit > NEGLIGIBLE * mass:
             return 0, 0
 
     # Take off each row's least cost and then each column's, and list every arc.
     tails, heads = np.empty(n * m + root, np.uint32), np.empty(n * m + root, np.uint32)
-    reduced, ticks = np.empty(n * m), np.empty(n * m + root, np.int64)
+    reduced, integer_costs = np.empty(n * m), np.empty(n * m + root, np.int64)
     for node in range(root):
         duals[node] = np.inf
         tails[n * m + node], heads[n * m + node] = (node, root) if node < n else (root, node)
@@ -68,28 +68,32 @@ def solve(
             total += reduced[i * m + j]
     if not (total == 0 or 1e-280 < total < 1e280):
         return 0, 0
-    tick = math.ldexp(1.0, math.frexp(FIRST_TOLL * total / (n * m))[1]) / TOLL
-    count_ticks(reduced, tick, ticks)
+    resolution = math.ldexp(1.0, math.frexp(FIRST_BIG_M * total / (n * m))[1]) / BIG_M
+    quantise(reduced, resolution, integer_costs)
 
-    tree, height = np.empty((5, root + 1), np.uint32), np.empty(root + 1, np.int64)
-    plant(tree, height, n)
-    n_pivots, _ = improve(tree, flow, height, n, tails, heads, ticks, np.int64(1 << 62))
+    tree, potential = np.empty((5, root + 1), np.uint32), np.empty(root + 1, np.int64)
+    initialise(tree, potential, n)
+    n_pivots, _ = optimise(tree, flow, potential, n, tails, heads, integer_costs, np.int64(1 << 62))
 
-    count, unrouted, dearest, level = 0, 0.0, 0.0, 0.0
+    count = 0
+    unrouted = dearest = level = 0.0
     for node in range(root):
-        parent, amount = int(tree[PARENT, node]), flow[node] * unit
+        parent = int(tree[PARENT, node])
+        amount = flow[node] * unit
         sign = 1 if node < n else -1
-        duals[node] += sign * (height[node] - height[0]) * tick
+        duals[node] += sign * (potential[node] - potential[0]) * resolution
         level += sign * duals[node] * (weights[node] / mass) / 2
         if parent == root:
             unrouted += amount
-        elif amount > min(DUST * mass, DUST_OF_BIN * min(weights[node], weights[parent])):
+        elif amount > min(
+            NEGLIGIBLE * mass, NEGLIGIBLE_OF_BIN * min(weights[node], weights[parent])
+        ):
             rows[count], columns[count] = min(node, parent), max(node, parent) - n
             amounts[count] = amount
             dearest = max(dearest, reduced[rows[count] * m + columns[count]])
             count += 1
     for node in range(root):
         duals[node] -= level if node < n else -level
-    if unrouted > DUST * mass or 0 < dearest < tick * TOLL / TOLL_RANGE:
+    if unrouted > NEGLIGIBLE * mass or 0 < dearest < resolution * BIG_M / BIG_M_RANGE:
         return 0, 0
     return count, n_pivots

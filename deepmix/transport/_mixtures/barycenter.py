@@ -1,11 +1,12 @@
 """The mixture that is nearest, in MW2, to several others.
 
-Each of its components is the Wasserstein barycentre of a *team*: one component from each mixture.
-The weights of the teams are a plan between all the mixtures at once (Delon and Desolneux, 2020).
+Each of its components is the Wasserstein barycentre of a tuple of components, one from each
+mixture. The tuples' weights are a multi-marginal plan (Delon and Desolneux, 2020).
 """
 
 import math
 from collections.abc import Iterable
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,15 +14,22 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from deepmix._checks import check_integer
+from deepmix._clustering import lloyd, merge_greedily
+from deepmix._gaussians import Gaussians
 from deepmix._threads import single_threaded_blas
 from deepmix.transport._checks import Floats, Integers, check_weights
-from deepmix.transport._costs import row_slices, sum_by
-from deepmix.transport._exact.emd import emd
-from deepmix.transport._exact.masses import staircase, to_units
+from deepmix.transport._costs import MatrixCosts, row_slices, sum_by
+from deepmix.transport._exact.emd import transport
+from deepmix.transport._exact.masses import BITS, north_west_corner, to_whole_units
 from deepmix.transport._exact.multi import cheapest_tuples
-from deepmix.transport._mixtures.bures import rotations, seconds_for_gap
-from deepmix.transport._mixtures.components import Components, sources_of
-from deepmix.transport._mixtures.flat import Flat, check_size
+from deepmix.transport._mixtures.bures import aligned
+from deepmix.transport._mixtures.factorisation import (
+    Factorisation,
+    check_size,
+    decomposition_work,
+    sources_of,
+    to_estimator,
+)
 from deepmix.transport._mixtures.listed import cost_matrix, match
 from deepmix.transport._mixtures.reduce import reduce
 
@@ -30,23 +38,27 @@ if TYPE_CHECKING:
 
 _LARGEST = 4096  # components of one mixture, and
 _LARGEST_VALUES = 2**20  # entries of their covariances, past which it is first reduced
-_ALL_TEAMS = 0.02  # seconds for a gap of each, under which every team is tried
-_ROUNDS, _TOLERANCE = 20, 1e-3  # a share of the objective
+_ENUMERATION_WORK = 15_000_000  # of one decomposition a tuple, under which every tuple is tried
+_MOST_SEARCHED = 12  # mixtures. The work of the search for tuples grows as their number cubed.
+_ROUNDS = 20
+_TOLERANCE = 1e-3  # a share of the objective
 _STEPS = 200
 _FINE, _ROUGH = 1e-9, 1e-3  # a last step, as a share of a radius. The cost is off by its square.
+_ROUNDING_UNITS = 1 << 12  # Sums of weights that are meant to be equal differ by less.
 
 
-class _Teams(NamedTuple):
-    members: Integers  # (n_teams, n_mixtures)
+class _Plan(NamedTuple):
+    """A multi-marginal plan."""
+
+    tuples: Integers  # (n_tuples, n_mixtures)
     weights: Floats
 
 
-class _Centres(NamedTuple):
-    means: Floats
-    roots: Floats
+class _Assignment(NamedTuple):
+    """The weight that each centre takes from each component, of all mixtures in turn."""
 
-    def flat(self, weights: Floats) -> Flat:
-        return Flat(weights, self.means, self.roots.mT @ self.roots)
+    plan: sparse.coo_array
+    objective: float
 
 
 def mixture_barycenter(
@@ -67,7 +79,7 @@ def mixture_barycenter(
         Not negative, and scaled to sum to 1. By default they are equal.
     n_components : int, optional
         The most components to give. By default it is as many as the optimum needs, which is at most
-        the sum of the models' counts.
+        the sum of the models' counts, and for more than 12 models the sum of 12 of those.
 
     Returns
     -------
@@ -91,174 +103,206 @@ def mixture_barycenter(
         check_integer("n_components", n_components, 1)
     d = sources[0].gaussians.n_features
     largest = max(min(_LARGEST, _LARGEST_VALUES // d**2), n_components or 0, 32)
-    check_size(sum(min(source.gaussians.count, largest) for source in sources), d)
-    flats = [reduce(s.read(), largest) for s, share in zip(sources, shares, strict=True) if share]
+    sizes = [min(source.gaussians.count, largest) for source in sources]
+    check_size(sum(sizes), d, "The barycentre")
+    mixtures = [
+        Factorisation.of(reduce(source.read(), largest))
+        for source, share in zip(sources, shares, strict=True)
+        if share
+    ]
     with single_threaded_blas():
-        problem = _Barycenter(
-            [flat.components() for flat in flats], shares[shares > 0] / shares.sum()
-        )
-        flat = problem.free()
-        if n_components is not None and n_components < len(flat.weights):
-            flat = problem.limited(flat, n_components)
-    return flat.fitted(names)
+        found = _Barycenter(mixtures, shares[shares > 0]).solve(n_components)
+    return to_estimator(found, names)
 
 
 class _Barycenter:
-    def __init__(self, mixtures: list[Components], shares: Floats) -> None:
-        self.mixtures, self.shares = mixtures, shares
-        self.roots = [
-            m.shape_roots(np.arange(len(m.means))) * m.radii[:, :, None] for m in mixtures
-        ]
+    """The components of all mixtures stand in one list, with those of each from its ``start``."""
 
-    def free(self) -> Flat:
-        """The barycentre with as many components as it needs."""
-        sizes, d = [len(m.means) for m in self.mixtures], self.mixtures[0].n_features
-        if len(sizes) > 2 and math.prod(sizes) <= _ALL_TEAMS / seconds_for_gap(d):
-            teams = self._best_of(np.indices(sizes).reshape(len(sizes), -1).T)[0]
+    def __init__(self, mixtures: list[Factorisation], shares: Floats) -> None:
+        self.mixtures = mixtures
+        self.shares = shares / shares.sum()
+        self.sizes = [len(mixture.means) for mixture in mixtures]
+        self.starts = np.cumsum([0, *self.sizes[:-1]])
+        self.means = np.concatenate([mixture.means for mixture in mixtures])
+        self.roots = np.concatenate([_roots_of(mixture) for mixture in mixtures])
+
+    def solve(self, count: int | None) -> Gaussians:
+        """The barycentre with at most ``count`` components, or with as many as it needs."""
+        everyone = list(range(len(self.mixtures)))
+        most_tuples = _ENUMERATION_WORK // decomposition_work(self.means.shape[1])
+        among = everyone
+        if len(everyone) > 2 and math.prod(self.sizes) <= most_tuples:
+            plan = self._best_of(np.array(list(product(*map(range, self.sizes)))), among)[0]
         else:
-            teams = _Teams(np.arange(sizes[0])[:, None], self.mixtures[0].weights[:, 0])
-            for last in range(1, len(sizes)):
-                teams = self._recruit(teams, list(range(last)), last)
-            if len(sizes) > 2:
-                teams = self._improve(teams)
-        return self._centres(teams.members, range(len(sizes)))[0].flat(teams.weights)
+            # A mixture splits the components of the barycentre by its weight, and by its size.
+            splits = self.shares * (np.array(self.sizes) - 1)
+            among = sorted(np.argsort(-splits, kind="stable")[:_MOST_SEARCHED].tolist())
+            plan = self._search(among)
+        centres = self._centres(plan, among, _FINE)[0]
+        if count is not None and count < centres.count:
+            return self._k_means(_merge_by_ward(centres, count))
+        return centres if among == everyone else self._k_means(centres)
 
-    def _improve(self, teams: _Teams) -> _Teams:
-        """Match each mixture again to the rest of the teams, and keep the best of all teams met."""
-        everyone, previous = range(len(self.mixtures)), np.inf
+    def _search(self, among: list[int]) -> _Plan:
+        """Add the mixtures one by one. Then match each to the rest again, while that gains."""
+        weights = self.mixtures[among[0]].weights[:, 0]
+        plan = _Plan(np.arange(len(weights))[:, None], weights)
+        for place in range(1, len(among)):
+            plan = self._extend(plan, among[: place + 1], place)
+        if len(among) <= 2:
+            return plan
+        previous = np.inf
         for _ in range(_ROUNDS):
-            met = [teams.members]
-            for one in everyone:
-                rest, groups = np.unique(
-                    np.delete(teams.members, one, 1), axis=0, return_inverse=True
-                )
-                teams = _Teams(rest, sum_by(groups.ravel(), teams.weights))
-                teams = self._recruit(teams, [m for m in everyone if m != one], one)
-                met.append(teams.members)
-            teams, cost = self._best_of(np.unique(np.vstack(met), axis=0))
+            seen = [plan.tuples]
+            for place in range(len(among)):
+                rest = np.delete(plan.tuples, place, axis=1)
+                rest, groups = np.unique(rest, axis=0, return_inverse=True)
+                marginal = _Plan(rest, sum_by(groups.ravel(), plan.weights))
+                plan = self._extend(marginal, among, place)
+                seen.append(plan.tuples)
+            plan, cost = self._best_of(np.unique(np.vstack(seen), axis=0), among)
             if cost >= (1 - _TOLERANCE) * previous:
                 break
             previous = cost
-        return teams
+        return plan
 
-    def _recruit(self, teams: _Teams, among: list[int], new: int) -> _Teams:
-        """Add a member from mixture ``new``, by transport from the teams' barycentres."""
-        centres = self._centres(teams.members, among, rough=True)[0].flat(teams.weights)
-        plan = match(centres.components(), self.mixtures[new], None)[0].sparse_plan.tocoo()
-        return _Teams(np.insert(teams.members[plan.row], new, plan.col, axis=1), plan.data)
+    def _extend(self, plan: _Plan, among: list[int], place: int) -> _Plan:
+        """Add ``among[place]`` to a plan of the others, by transport from its barycentres."""
+        centres = self._centres(plan, among[:place] + among[place + 1 :], _ROUGH)[0]
+        result = match(Factorisation.of(centres), self.mixtures[among[place]], None)[0]
+        pairs = result.sparse_plan.tocoo()
+        return _Plan(np.insert(plan.tuples[pairs.row], place, pairs.col, axis=1), pairs.data)
 
-    def _best_of(self, members: Integers) -> tuple[_Teams, float]:
-        costs = self._centres(members, range(len(self.mixtures)), rough=True)[1]
-        starts = np.cumsum([0] + [len(m.means) for m in self.mixtures[:-1]])
-        marginals = np.concatenate([m.weights[:, 0] for m in self.mixtures])
-        masses = cheapest_tuples((members + starts).T, costs, marginals)
-        return _Teams(members[masses > 0], masses[masses > 0]), float(masses @ costs)
+    def _best_of(self, tuples: Integers, among: list[int]) -> tuple[_Plan, float]:
+        """The cheapest plan over these tuples, and its cost."""
+        costs = self._centres(_Plan(tuples, np.ones(len(tuples))), among, _ROUGH)[1]
+        marginals = [self.mixtures[m].weights[:, 0] for m in among]
+        starts = np.cumsum([0, *map(len, marginals[:-1])])
+        masses = cheapest_tuples((tuples + starts).T, costs, np.concatenate(marginals))
+        return _Plan(tuples[masses > 0], masses[masses > 0]), float(masses @ costs)
 
-    def _centres(
-        self, members: Integers, among: Iterable[int], rough: bool = False
-    ) -> tuple[_Centres, Floats]:
-        """The barycentre of each team over some of the mixtures, and the team's cost."""
-        among = list(among)
+    def _centres(self, plan: _Plan, among: list[int], tolerance: float) -> tuple[Gaussians, Floats]:
+        """The barycentre of each tuple of a plan between some mixtures, and the tuple's cost."""
+        members = plan.tuples + self.starts[among]
         shares = self.shares[among] / self.shares[among].sum()
-        means = np.stack(
-            [self.mixtures[m].means[members[:, c]] for c, m in enumerate(among)], axis=1
-        )
-        n, _, d = means.shape
-        centres, costs = _Centres(shares @ means, np.empty((n, d, d))), np.empty(n)
+        means = shares @ self.means[members]
+        costs = ((self.means[members] - means[:, None]) ** 2).sum(axis=2) @ shares
+        n, d = means.shape
+        covariances = np.empty((n, d, d))
         for part in row_slices(n, len(among) * d * d, 1 << 18):
-            roots = np.concatenate([self.roots[m][members[part, c]] for c, m in enumerate(among)])
-            size = len(roots) // len(among)
-            averaging = sparse.hstack([share * sparse.eye_array(size) for share in shares], "csr")
-            centres.roots[part], costs[part] = _average_roots(roots[:size], roots, averaging, rough)
-        return centres, costs + ((means - centres.means[:, None]) ** 2).sum(axis=2) @ shares
+            chosen = members[part]
+            owners = np.arange(len(chosen)).repeat(len(among))
+            entries = np.tile(shares, len(chosen)), (owners, chosen.ravel())
+            averaging = sparse.coo_array(entries, shape=(len(chosen), len(self.means)))
+            roots, spreads = self._average_roots(self.roots[chosen[:, 0]], averaging, tolerance)
+            covariances[part] = roots @ roots.mT
+            costs[part] += spreads
+        return Gaussians.listed(plan.weights, means, covariances), costs
 
-    def limited(self, free: Flat, count: int) -> Flat:
-        """Lloyd's algorithm from the merged barycentre: plans, then groups, then their centres."""
-        flat, least = _merge_nearest(free, count), np.inf
-        for _ in range(_ROUNDS):
-            centres = flat.components()
-            costs = [cost_matrix(centres, mixture, "emd", None) for mixture in self.mixtures]
-            teams = self._glue(flat.weights, costs)
-            prices: Any = sum(
-                s * c[:, m] for s, c, m in zip(self.shares, costs, teams.members.T, strict=True)
-            )
-            objective = prices.min(axis=0) @ teams.weights
-            flat = self._recentre(centres, teams, prices.argmin(axis=0))
-            if objective >= (1 - _TOLERANCE) * least:
+    def _average_roots(
+        self, start: Floats, averaging: sparse.coo_array, tolerance: float
+    ) -> tuple[Floats, Floats]:
+        """The root and the cost of the Bures barycentre that each row of ``averaging`` weighs.
+
+        A step aligns each root with its centre, and averages them. That is the fixed-point
+        iteration of Alvarez-Esteban and others (2016). With two members, the first step is exact.
+        """
+        owners = averaging.row
+        roots = self.roots[averaging.col]
+        by_owner = sparse.csr_array((averaging.data, (owners, np.arange(len(owners)))))
+        centres = start
+        for _ in range(_STEPS):
+            previous = centres
+            nearest = aligned(roots, centres[owners])
+            centres = (by_owner @ nearest.reshape(len(roots), -1)).reshape(start.shape)
+            steps = np.linalg.norm(centres - previous, axis=(1, 2))
+            if (steps <= tolerance * np.linalg.norm(centres, axis=(1, 2))).all():
                 break
-            least = objective
-        return flat
+        return centres, by_owner @ ((nearest - centres[owners]) ** 2).sum(axis=(1, 2))
 
-    def _glue(self, weights: Floats, costs: list[Floats]) -> _Teams:
-        """Teams that agree with the optimal plan from the centres to each mixture."""
-        members, units = np.zeros((1, 0), np.int64), np.array([1 << 60])
-        for mixture, cost in zip(self.mixtures, costs, strict=True):
-            plan = emd(weights, mixture.weights[:, 0], cost).sparse_plan.tocoo()  # by row
-            amounts = to_units(plan.data, 60)
-            amounts[amounts.argmax()] += (1 << 60) - amounts.sum()
-            i, j, units = staircase(units, amounts)
-            members = np.c_[members[i], plan.col[j]]
-        real = units > 1 << 12  # The rest are slivers between totals that differ by rounding.
-        return _Teams(members[real], np.ldexp(units[real], -60))
+    def _k_means(self, centres: Gaussians) -> Gaussians:
+        """Improve the centres and their weights, in time proportional to the mixtures."""
 
-    def _recentre(self, centres: Components, teams: _Teams, labels: Integers) -> Flat:
-        kept, labels = np.unique(labels, return_inverse=True)
-        weights = sum_by(labels, teams.weights)
-        means, roots, owners, shares = 0.0, [], [], []
-        for m, mixture in enumerate(self.mixtures):
-            entries = (
-                teams.weights / weights[labels] * self.shares[m],
-                (labels, teams.members[:, m]),
-            )
-            plan = sparse.csr_array(entries, shape=(len(kept), len(mixture.means))).tocoo()
-            means = means + plan @ mixture.means
-            roots.append(self.roots[m][plan.col])
-            owners.append(plan.row)
-            shares.append(plan.data)
-        places = np.concatenate(owners), np.arange(sum(map(len, owners)))
-        averaging = sparse.csr_array((np.concatenate(shares), places))
-        start = centres.shape_roots(kept) * centres.radii[kept, :, None]
-        found = _average_roots(start, np.concatenate(roots), averaging, rough=len(kept) > 1)[0]
-        return _Centres(np.asarray(means), found).flat(weights)
+        def converged(previous: _Assignment, last: _Assignment) -> bool:
+            return last.objective >= (1 - _TOLERANCE) * previous.objective
+
+        start = Factorisation.of(centres)
+        found = lloyd(start, self._assign, self._update, _ROUNDS, converged)[0]
+        return reduce(found, centres.count)
+
+    def _assign(self, centres: Factorisation) -> _Assignment:
+        """Glue the optimal plans from the centres into tuples, and give each its nearest centre.
+
+        Each plan lays its moves along the unit interval, centre by centre. Between two ends of
+        moves lies one tuple, which differs from the last only in the mixture whose move ended. So
+        the tuples' costs are a running sum, and their members are never listed.
+        """
+        moves = []
+        for mixture, share in zip(self.mixtures, self.shares, strict=True):
+            cost = cost_matrix(centres, mixture, "emd", None)
+            result = transport(centres.weights[:, 0], mixture.weights[:, 0], MatrixCosts(cost))
+            plan = result.sparse_plan.tocoo()
+            moves.append((plan.col, to_whole_units(plan.data), share * cost))
+        ends = np.unique(np.concatenate([units.cumsum() for _, units, _ in moves]))
+        changes = np.zeros((len(ends) + 1, len(centres.means)))
+        for components, units, cost in moves:
+            first_tuples = ends.searchsorted(units.cumsum() - units, side="right")
+            np.add.at(changes, first_tuples, np.diff(cost.T[components], axis=0, prepend=0))
+        costs = changes[:-1].cumsum(axis=0)
+        lengths = np.diff(ends, prepend=0)
+        objective = math.ldexp(costs.min(axis=1) @ lengths, -BITS)
+
+        # Join neighbours with one centre into runs. A tuple left by rounding joins a real one.
+        real = lengths > _ROUNDING_UNITS
+        labels = costs[real].argmin(axis=1)
+        (lasts,) = np.diff(labels).nonzero()
+        run_labels = np.r_[labels[lasts], labels[-1]]
+        run_units = np.diff(np.r_[0, ends[real][lasts], ends[-1]])
+        entries = []
+        for (components, units, _), start, share in zip(
+            moves, self.starts, self.shares, strict=True
+        ):
+            runs, places, amounts = north_west_corner(run_units, units)
+            weights = share * np.ldexp(amounts, -BITS)
+            entries.append((weights, run_labels[runs], start + components[places]))
+        weights, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+        plan = sparse.coo_array((weights, (rows, columns)), (len(centres.means), len(self.means)))
+        return _Assignment(plan, objective)
+
+    def _update(self, centres: Factorisation, assignment: _Assignment) -> Factorisation:
+        """Move each centre to the barycentre of what it was given. One given nothing is dropped."""
+        plan = assignment.plan.tocsr()
+        weights = plan.sum(axis=1)
+        kept = np.flatnonzero(weights)
+        averaging = (plan[kept] / weights[kept, None]).tocoo()
+        tolerance = _ROUGH if len(kept) > 1 else _FINE
+        roots = self._average_roots(_roots_of(centres)[kept], averaging, tolerance)[0]
+        means = averaging.tocsr() @ self.means
+        return Factorisation.of(Gaussians.listed(weights[kept], means, roots @ roots.mT))
 
 
-def _average_roots(
-    start: Floats, roots: Floats, averaging: sparse.csr_array, rough: bool
-) -> tuple[Floats, Floats]:
-    """Roots of Bures barycentres, and their costs. Each of ``roots`` belongs to one of them.
-
-    A step turns each root to face its centre, and averages them. That is the fixed-point iteration
-    of Alvarez-Esteban and others (2016). With two members, the first step is exact.
-    """
-    centres, owners = start, averaging.tocsc().indices
-    tolerance = _ROUGH if rough else _FINE
-    for _ in range(_STEPS):
-        facing = rotations(centres[owners], roots) @ roots
-        previous, centres = (
-            centres,
-            (averaging @ facing.reshape(len(roots), -1)).reshape(start.shape),
-        )
-        steps, sizes = (np.linalg.norm(a, axis=(1, 2)) for a in (centres - previous, centres))
-        if (steps <= tolerance * sizes).all():
-            break
-    return centres, averaging @ ((facing - centres[owners]) ** 2).sum(axis=(1, 2))
+def _roots_of(flat: Factorisation) -> Floats:
+    sites = np.arange(len(flat.means))
+    return flat.component_roots(sites, np.zeros_like(sites))
 
 
-def _merge_nearest(flat: Flat, count: int) -> Flat:
-    """Ward's merging under the Wasserstein distance, with plain averages as a start."""
-    components = flat.components()
-    squares = cost_matrix(components, components, "emd", None)
-    weights, means, covariances = (values.copy() for values in flat)
-    alive = np.ones(len(weights), bool)
-    losses = squares * weights * weights[:, None] / (weights + weights[:, None])
-    np.fill_diagonal(losses, np.inf)
-    for _ in range(len(weights) - count):
-        i, j = divmod(int(losses.argmin()), len(weights))
-        total = weights[i] + weights[j]
-        merged = (weights + weights[i]) * losses[i] + (weights + weights[j]) * losses[j]
-        losses[i] = losses[:, i] = (merged - weights * losses[i, j]) / (weights + total)
-        losses[j] = losses[:, j] = np.inf
-        for values in (means, covariances):
-            values[i] += weights[j] / total * (values[j] - values[i])
-        weights[i], alive[j] = total, False
-    return Flat(weights[alive], means[alive], covariances[alive])
+def _merge_by_ward(gaussians: Gaussians, count: int) -> Gaussians:
+    """Ward's merging under the Wasserstein distance. A cluster's centre is its plain average."""
+    weights, means, covariances = gaussians.flatten()
+    factorised = Factorisation.of(gaussians)
+    squares = cost_matrix(factorised, factorised, "emd", None)  # between the clusters' centroids
+
+    def losses(i: int, others: Integers) -> Floats:
+        return squares[i, others] * weights[i] * weights[others] / (weights[i] + weights[others])
+
+    def merge(i: int, j: int) -> None:
+        weights[i] += weights[j]
+        share = weights[j] / weights[i]
+        means[i] += share * (means[j] - means[i])
+        covariances[i] += share * (covariances[j] - covariances[i])
+        # The recurrence of Lance and Williams (1967).
+        mean_squares = (1 - share) * squares[i] + share * squares[j]
+        squares[i] = squares[:, i] = mean_squares - share * (1 - share) * squares[i, j]
+
+    kept = np.unique(merge_greedily(len(weights), count, losses, merge))
+    return Gaussians.listed(weights[kept], means[kept], covariances[kept])

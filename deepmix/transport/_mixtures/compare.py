@@ -14,13 +14,13 @@ from deepmix.transport._checks import Floats, check_number
 from deepmix.transport._costs import MatrixCosts
 from deepmix.transport._entropic.sinkhorn import sinkhorn
 from deepmix.transport._exact.emd import transport
-from deepmix.transport._mixtures.bures import seconds_for_gap
 from deepmix.transport._mixtures.comparison import MAX_LISTED, Matching, MixtureComparison, Problem
-from deepmix.transport._mixtures.components import Components, sources_of
+from deepmix.transport._mixtures.factorisation import Factorisation, decomposition_work, sources_of
 from deepmix.transport._mixtures.listed import cost_matrix, match
 from deepmix.transport._result import Shipments
 
-_LONG = 0.5  # seconds for one comparison
+_LONG_WORK = 2**29  # of a comparison that should have all threads to itself
+_PAIR_WORK = 1000  # of the simplex, for each pair of components
 
 
 def compare_mixtures(
@@ -39,7 +39,8 @@ def compare_mixtures(
         covariance, which needs more than 2 degrees of freedom.
     method : {"emd", "sinkhorn", "wmd"}
         ``"emd"`` moves the weights between components at their squared 2-Wasserstein distance,
-        and takes the root of the work. This is the metric MW2 of Delon and Desolneux (2020).
+        and takes the root of the work. Despite its name, this is the metric MW2 of Delon and
+        Desolneux (2020), and not the Earth Mover's Distance between the two densities.
         ``"sinkhorn"`` does the same with the entropic plan, which gives an upper bound and a soft
         matching. ``"wmd"`` moves the weights between the means at their Euclidean distance. It
         ignores covariances, and is a lower bound.
@@ -115,9 +116,11 @@ def pairwise_mixture_distances(
     return distances
 
 
-def _takes_long(model: Components) -> bool:
-    gaps = 0 if model.diagonal else model.n_shapes**2 * seconds_for_gap(model.n_features)
-    return gaps + 1e-6 * model.weights.size**2 > _LONG
+def _takes_long(model: Factorisation) -> bool:
+    work = _PAIR_WORK * model.weights.size**2
+    if not model.diagonal:
+        work += model.n_shapes**2 * decomposition_work(model.n_features)
+    return work > _LONG_WORK
 
 
 def _check_method(method: str, epsilon: float | None) -> None:
@@ -129,7 +132,7 @@ def _check_method(method: str, epsilon: float | None) -> None:
 
 
 def _compare(
-    p: Components, q: Components, method: str, epsilon: float | None, n_jobs: int | None
+    p: Factorisation, q: Factorisation, method: str, epsilon: float | None, n_jobs: int | None
 ) -> Matching:
     listed = max(p.weights.size, q.weights.size) <= MAX_LISTED
     if p.equals(q) and not (listed and epsilon):
@@ -143,27 +146,31 @@ def _compare(
 
         found = bound_work(p, q, method == "wmd", n_jobs)
     if epsilon and not listed:
-        found = found._replace(upper=_bound_blurred_work(p, q, found, epsilon))
+        found = found._replace(upper=_bound_entropic_work(p, q, found, epsilon))
     if method == "wmd":
         return found
     return found._replace(lower=math.sqrt(found.lower), upper=math.sqrt(found.upper))
 
 
 def _solve_listed(
-    p: Components, q: Components, method: str, epsilon: float | None, n_jobs: int | None
+    p: Factorisation, q: Factorisation, method: str, epsilon: float | None, n_jobs: int | None
 ) -> Matching:
-    a, b, whole = p.listed()[1], q.listed()[1], True
+    a, b = p.listed()[1], q.listed()[1]
+    whole = True  # whether every cost is exact
     if method == "emd":
         result, cost, whole = match(p, q, n_jobs)
     else:
         cost = cost_matrix(p, q, method, n_jobs)
         result = sinkhorn(a, b, cost, epsilon) if epsilon else transport(a, b, MatrixCosts(cost))
     plan = result.sparse_plan.tocoo()
-    shipments, prices = Shipments(plan.row, plan.col, plan.data), cost[plan.row, plan.col]
+    shipments = Shipments(plan.row, plan.col, plan.data)
+    prices = cost[plan.row, plan.col]
     return Matching(result.cost, result.cost, shipments, prices, cost if whole else None)
 
 
-def _bound_blurred_work(p: Components, q: Components, found: Matching, epsilon: float) -> float:
+def _bound_entropic_work(
+    p: Factorisation, q: Factorisation, found: Matching, epsilon: float
+) -> float:
     """An upper bound on the work of the entropic plan. The least work bounds it from below.
 
     That plan minimises its work plus epsilon times its mutual information, which is not negative.

@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from deepmix._checks import check_integer
 from deepmix._gaussians import mixture_in
 from deepmix.transport._checks import Floats
-from deepmix.transport._mixtures.components import Source, sources_of
+from deepmix.transport._mixtures.factorisation import Source, sources_of
 
 MAX_SAMPLES = 10**9
 _BATCH_VALUES = 1 << 23
@@ -74,16 +74,14 @@ def kl_divergence(
     Estimate
         Its ``value`` and ``standard_error``, in nats.
     """
-    (first, second), random = _densities(p, q, n_samples), check_random_state(random_state)
+    first, second = _densities(p, q, n_samples)
+    random = check_random_state(random_state)
     source, target = first.source.gaussians, second.source.gaussians
-    if source.count == target.count == 1 and source.dof is None and target.dof is None:
-        return Estimate(_between_gaussians(first, second), 0.0)
-    if (
-        source.dof is not None
-        and target.dof is None
-        and (source.dof[source.weights > 0] <= 2).any()
-    ):
-        return Estimate(math.inf, 0.0)
+    if target.dof is None:
+        if source.dof is None and source.count == target.count == 1:
+            return Estimate(_between_gaussians(first, second), 0.0)
+        if source.dof is not None and (source.dof[source.weights > 0] <= 2).any():
+            return Estimate(math.inf, 0.0)
     return _average(lambda ratios: ratios, first, second, n_samples, random)
 
 
@@ -108,19 +106,18 @@ def js_divergence(
     Estimate
         Its ``value`` and ``standard_error``, in nats.
     """
-    (first, second), random = _densities(p, q, n_samples), check_random_state(random_state)
+    first, second = _densities(p, q, n_samples)
+    random = check_random_state(random_state)
 
     def information(ratios: Floats) -> Floats:
         """log 2 less the entropy of the posterior: never negative, unlike the plain log ratio."""
         return np.maximum(entr(0.5) * 2 - entr(expit(ratios)) - entr(expit(-ratios)), 0)
 
     half = max(2, n_samples // 2)
-    one, other = (
-        _average(information, *pair, half, random) for pair in ((first, second), (second, first))
-    )
-    return Estimate(
-        (one.value + other.value) / 2, math.hypot(one.standard_error, other.standard_error) / 2
-    )
+    one = _average(information, first, second, half, random)
+    other = _average(information, second, first, half, random)
+    error = math.hypot(one.standard_error, other.standard_error) / 2
+    return Estimate((one.value + other.value) / 2, error)
 
 
 class _Density:
@@ -129,7 +126,9 @@ class _Density:
     def __init__(self, model: Any, source: Source) -> None:
         from deepmix.mixture import GaussianMixture
 
-        self.source, view, model = source, source.gaussians, mixture_in(model)
+        self.source = source
+        view = source.gaussians
+        model = mixture_in(model)
         self.order = np.arange(view.n_features) if source.order is None else np.array(source.order)
         # A Bayesian mixture scores by an expected log-density, which does not integrate to 1.
         if hasattr(model, "__deepmix_gaussians__") and not hasattr(model, "weight_concentration_"):
@@ -152,6 +151,20 @@ class _Density:
     def score(self, X: Floats) -> Floats:
         return self.model.score_samples(X[:, self.order.argsort()])
 
+    def low_rank(self) -> tuple[Floats, Floats] | None:
+        """``variances`` and ``W``, if a single Gaussian has ``diag(variances) + W @ W.T``."""
+        if self.source.gaussians.diagonal:
+            variances = self.source.gaussians.flatten(self.order)[2][0]
+            return variances, np.zeros((len(variances), 1))
+        if not hasattr(self.model, "loadings_"):
+            return None
+        return self.model.noise_variances_[0, self.order], self.model.loadings_[0, self.order]
+
+    def cholesky(self) -> tuple[Floats, Floats]:
+        """A single Gaussian's mean, and the lower triangular root of its covariance."""
+        _, (mean,), (covariance,) = self.source.gaussians.flatten(self.order)
+        return mean, np.linalg.cholesky(np.diag(covariance) if covariance.ndim == 1 else covariance)
+
 
 def _densities(p: Any, q: Any, n_samples: int) -> tuple[_Density, _Density]:
     check_integer("n_samples", n_samples, 2)
@@ -169,32 +182,59 @@ def _average(
     random: np.random.RandomState,
 ) -> Estimate:
     """The mean of a function of ``log p - log q``, over rows drawn from ``p`` a batch at a time."""
-    batch, mean, squares = max(1, _BATCH_VALUES // len(p.order)), 0.0, 0.0
+    batch = max(1, _BATCH_VALUES // len(p.order))
+    mean = squares = 0.0
     for start in range(0, n, batch):
         X = p.sample(min(batch, n - start), random)
         values = function(p.score(X) - q.score(X))
-        step, share = values.mean() - mean, len(X) / (start + len(X))
+        step = values.mean() - mean
+        share = len(X) / (start + len(X))
         squares += len(X) * values.var() + start * share * step**2
         mean += share * step
     return Estimate(float(mean), math.sqrt(squares / (n - 1) / n))
 
 
 def _between_gaussians(p: _Density, q: _Density) -> float:
-    diagonal = p.source.gaussians.diagonal and q.source.gaussians.diagonal
-    means, roots = [], []
-    for density in (p, q):
-        _, (mean,), (covariance,) = density.source.gaussians.flatten(density.order)
-        means.append(mean)
-        if diagonal:
-            roots.append(np.sqrt(covariance))
-        else:
-            roots.append(
-                np.linalg.cholesky(np.diag(covariance) if covariance.ndim == 1 else covariance)
-            )
-    if diagonal:
-        ratios, step, skew = roots[0] / roots[1], (means[0] - means[1]) / roots[1], 0.0
-    else:
-        whitened = solve_triangular(roots[1], np.c_[roots[0], means[0] - means[1]], lower=True)
-        ratios, step = whitened.diagonal(), whitened[:, -1]
-        skew = (np.tril(whitened[:, :-1], -1) ** 2).sum()
-    return float(max(step @ step + skew + (ratios**2 - 1 - 2 * np.log(ratios)).sum(), 0) / 2)
+    first, second = p.low_rank(), q.low_rank()
+    if first is not None and second is not None:
+        step = p.source.gaussians.means[0, p.order] - q.source.gaussians.means[0, q.order]
+        return _between_factor_models(step, *first, *second)
+    mean_p, root_p = p.cholesky()
+    mean_q, root_q = q.cholesky()
+    whitened = solve_triangular(root_q, np.c_[root_p, mean_p - mean_q], lower=True)
+    ratios = whitened.diagonal()
+    step = whitened[:, -1]
+    off_diagonal = (np.tril(whitened[:, :-1], -1) ** 2).sum()
+    on_diagonal = (ratios**2 - 1 - 2 * np.log(ratios)).sum()
+    return float(max(step @ step + off_diagonal + on_diagonal, 0) / 2)
+
+
+def _between_factor_models(
+    step: Floats, noise_p: Floats, loadings_p: Floats, noise_q: Floats, loadings_q: Floats
+) -> float:
+    """The divergence between covariances ``diag(noise) + W @ W.T``, with no ``(d, d)`` matrix.
+
+    In units of its noise, ``q`` has the variances ``1 + s**2`` along the singular vectors of its
+    loadings, and 1 across them.
+    """
+    deviations = np.sqrt(noise_q)[:, None]
+    axes, singular_q, _ = np.linalg.svd(loadings_q / deviations, full_matrices=False)
+    singular_p = np.linalg.svdvals(loadings_p / np.sqrt(noise_p)[:, None])
+    variances = 1 + singular_q**2
+    ratios = noise_p / noise_q
+    log_ratio = np.log1p(singular_q**2).sum() - np.log1p(singular_p**2).sum() - np.log(ratios).sum()
+
+    # The precision of q has the diagonal 1 - explained. That cancels where the loadings explain
+    # most of a column, which is so for few. There the noise of p counts as one more loading.
+    explained = axes**2 @ (singular_q**2 / variances)
+    (few,) = (explained > 0.5).nonzero()
+    extra = np.zeros((len(step), len(few)))
+    extra[few, np.arange(len(few))] = np.sqrt(noise_p[few])
+    ratios[few] = 0
+
+    vectors = np.c_[step, loadings_p, extra] / deviations
+    along = axes.T @ vectors
+    across = vectors - axes @ along
+    squares = (across**2).sum() + (along**2 / variances[:, None]).sum()
+    of_noise = (ratios * (1 - explained) - 1).sum()
+    return float(max(squares + of_noise + log_ratio, 0) / 2)

@@ -1,13 +1,13 @@
-"""Bounds on the gap between two shapes that cost one inner product each.
+"""Bounds on the distance between two shapes, which cost one inner product each.
 
-**From above**, the gap is at most ``|sqrt(A) - sqrt(B)|^2`` in the Frobenius norm.
+**From above**, the shape distance is at most ``|sqrt(A) - sqrt(B)|^2`` in the Frobenius norm.
 
 **From below.** Take functions with ``sum_k f_k(a) f_k(b) = a b / (a + b)``, and let ``F(A)`` be the
 matrices ``f_k(A)``. In the eigenbasis of A, a change ``dA`` moves ``F`` by the squared length
 ``sum_ij dA_ij^2 / (2 (a_i + a_j))``, which is the Bures metric itself. So ``F`` keeps the length of
 every curve, and it puts the shapes on a sphere of squared radius 1/2. The Bures angle between two
 shapes is then at least the arc between their images. Keeping only some coordinates of ``F``, in any
-orthonormal basis, can only shorten the chord. On patch models the bound is about 0.9 of the gap.
+orthonormal basis, can only shorten the chord. On patch models the bound is 0.9 of the distance.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.bures import orbits
-from deepmix.transport._mixtures.components import Components
+from deepmix.transport._mixtures.factorisation import Factorisation
 
 Singles = NDArray[np.float32]
 
@@ -42,7 +42,7 @@ class Embedded(NamedTuple):
 
 
 def embed(
-    p: Components, q: Components, width: int, n_jobs: int | None
+    p: Factorisation, q: Factorisation, width: int, n_jobs: int | None
 ) -> tuple[Embedded, Embedded]:
     """Give the shapes of two mixtures at most ``width`` features, in one frame."""
     frame = _choose_frame(p, q, width)
@@ -53,8 +53,8 @@ def embed(
     return first, second
 
 
-def lower_gaps(first: Singles, second: Singles, d: int) -> Singles:
-    """A lower bound on the gap of every pair, less all that float32 can have added."""
+def lower_bounds(first: Singles, second: Singles, d: int) -> Singles:
+    """A lower bound on every shape distance, less all that float32 can have added."""
     keep = np.float32(1 - (first.shape[1] + 8) * 2.0**-23)
     chords = first @ second.T
     chords *= -2
@@ -66,8 +66,8 @@ def lower_gaps(first: Singles, second: Singles, d: int) -> Singles:
     return chords
 
 
-def upper_gaps(first: Embedded, second: Embedded, i: Integers, j: Integers) -> Floats:
-    """An upper bound on the gap of each pair of shapes, with all that float16 can have taken."""
+def upper_bounds(first: Embedded, second: Embedded, i: Integers, j: Integers) -> Floats:
+    """An upper bound on each pair's shape distance, with all that float16 can have taken."""
     lengths = np.empty(len(i))
     for part in row_slices(len(i), first.roots.shape[1], 1 << 18):
         differences = np.subtract(first.roots[i[part]], second.roots[j[part]], dtype=np.float32)
@@ -87,9 +87,9 @@ def _functions(values: Floats) -> Floats:
     return np.sqrt(2 * _POLES) * values / (values + _POLES) * ratios.cumprod(axis=-1)
 
 
-def _spectra(model: Components, sites: Integers) -> tuple[Floats, Floats]:
+def _spectra(model: Factorisation, sites: Integers) -> tuple[Floats, Floats]:
     roots = model.shape_roots(sites)
-    values, vectors = np.linalg.eigh(roots.mT @ roots)
+    values, vectors = np.linalg.eigh(roots @ roots.mT)
     return np.maximum(values, 0), vectors
 
 
@@ -101,23 +101,27 @@ def _apply(values: Floats, vectors: Floats) -> Singles:
     return (scaled @ singles.mT.copy()).reshape(n, -1)
 
 
-def _choose_frame(p: Components, q: Components, width: int) -> _Frame:
+def _choose_frame(p: Factorisation, q: Factorisation, width: int) -> _Frame:
     """Keep what differs most between near shapes, in a sample of those that carry the cost."""
-    random, d = np.random.default_rng(0), p.n_features
+    random = np.random.default_rng(0)
+    d = p.n_features
     size = int(np.clip(2**22 // d**2, 2, _SAMPLE))
     spectra = []
     for model in (p, q):
-        worth = (model.weights * model.radii**2).sum(axis=1)
-        chosen = np.argsort(-worth / (1 - random.random(len(worth))))[:size]
+        importance = (model.weights * model.radii**2).sum(axis=1)
+        chosen = np.argsort(-importance / (1 - random.random(len(importance))))[:size]
         spectra.append(_spectra(model, chosen))
     (a, u), (b, v) = spectra
     nearest = (_apply(a[..., None] ** 0.5, u) @ _apply(b[..., None] ** 0.5, v).T).argmax(axis=1)
     b, v = b[nearest], v[nearest]
+    # The basis is the principal axes of the sample.
     basis = np.linalg.eigh(((u * a[:, None]) @ u.mT + (v * b[:, None]) @ v.mT).sum(axis=0))[1]
+    # The mixing is the principal components of how the functions differ within its pairs.
     f, g = _functions(a), _functions(b)
     cross = f.mT @ (u.mT @ v) ** 2 @ g
     mixing = np.linalg.eigh((f.mT @ f + g.mT @ g - cross - cross.mT).sum(axis=0))[1]
     mixing = mixing[:, -_FUNCTIONS:]
+    # Of the entries of those matrices, keep the ones that differ most.
     differences = _apply(f @ mixing, basis.T @ u) - _apply(g @ mixing, basis.T @ v)
     places = _triangles(d, _FUNCTIONS)
     energies = ((differences[:, places] * _entry_weights(places, d)) ** 2).sum(axis=0)
@@ -133,25 +137,27 @@ def _entry_weights(places: Integers, d: int) -> Singles:
     return np.where(places // d % d == places % d, 1, np.sqrt(2)).astype(np.float32)
 
 
-def _embed(model: Components, frame: _Frame, n_jobs: int | None) -> Embedded:
-    d, leaders = model.n_features, orbits(model.symmetries)
+def _embed(model: Factorisation, frame: _Frame, n_jobs: int | None) -> Embedded:
+    """Shapes in one orbit of the symmetries have one spectrum, so they share a decomposition."""
+    d = model.n_features
+    orbit_of = orbits(model.symmetries)
     triangle = _triangles(d, 1)
     features = np.empty((model.n_shapes, len(frame.kept)), np.float32)
     roots = np.empty((model.n_shapes, len(triangle)), np.float16)
     weights = _entry_weights(frame.kept, d), _entry_weights(triangle, d)
     into_frame = frame.basis.T[None]
-    if (turns := model.symmetries) is not None:
-        into_frame = into_frame @ turns @ np.linalg.inv(turns[leaders])
+    if model.symmetries is not None:
+        into_frame = into_frame @ model.symmetries @ np.linalg.inv(model.symmetries[orbit_of])
 
     def fill(part: slice) -> None:
-        firsts = np.arange(len(model.roots))[part] * len(leaders)
-        for leader in np.unique(leaders):
-            values, vectors = _spectra(model, firsts + leader)
+        firsts = np.arange(len(model.roots))[part] * len(orbit_of)
+        for orbit in np.unique(orbit_of):
+            values, vectors = _spectra(model, firsts + orbit)
             columns = np.dstack((_functions(values) @ frame.mixing, np.sqrt(values)))
-            for turn in np.flatnonzero(leaders == leader):
-                matrices = _apply(columns, into_frame[turn] @ vectors)
-                features[firsts + turn] = matrices.take(frame.kept, axis=1) * weights[0]
-                roots[firsts + turn] = matrices.take(triangle - d * d, axis=1) * weights[1]
+            for symmetry in np.flatnonzero(orbit_of == orbit):
+                matrices = _apply(columns, into_frame[symmetry] @ vectors)
+                features[firsts + symmetry] = matrices.take(frame.kept, axis=1) * weights[0]
+                roots[firsts + symmetry] = matrices.take(triangle - d * d, axis=1) * weights[1]
 
     list(thread_map(fill, row_slices(len(model.roots), d * d, 1 << 15), n_jobs))
     return Embedded(features, roots)

@@ -15,8 +15,8 @@ from deepmix._frames import column_names
 from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, Integers, as_floats, column_order
 from deepmix.transport._costs import row_slices
-from deepmix.transport._mixtures.bures import rotations
-from deepmix.transport._mixtures.components import Components
+from deepmix.transport._mixtures.bures import aligned
+from deepmix.transport._mixtures.factorisation import Factorisation
 from deepmix.transport._result import Shipments
 
 _NEGLIGIBLE = -32.0  # nats under a row's likeliest component
@@ -39,17 +39,19 @@ def check_rows(X: Any, width: int, names: tuple[str, ...]) -> tuple[Floats, Inte
 
 
 def move_rows(
-    X: Floats, p: Components, q: Components, plan: Shipments, n_jobs: int | None
+    X: Floats, p: Factorisation, q: Factorisation, plan: Shipments, n_jobs: int | None
 ) -> Floats:
-    mean_map, moved = _MeanMap(p, q, plan), np.empty_like(X)
+    mean_map = _MeanMap(p, q, plan)
+    moved = np.empty_like(X)
     for part in row_slices(len(X), max(X.shape[1], len(mean_map.sites)), _BLOCK_VALUES):
         moved[part] = mean_map.move(X[part], n_jobs)
     return moved
 
 
 class _MeanMap:
-    def __init__(self, p: Components, q: Components, plan: Shipments) -> None:
-        self.p, self.q, self.diagonal = p, q, p.diagonal and q.diagonal
+    def __init__(self, p: Factorisation, q: Factorisation, plan: Shipments) -> None:
+        self.p, self.q = p, q
+        self.diagonal = p.diagonal and q.diagonal
         self.sources, self.targets = p.locate(plan.rows), q.locate(plan.columns)
         self.shares = plan.amounts / p.weights[self.sources]
         self.sites = np.unique(self.sources[0])
@@ -84,20 +86,23 @@ class _MeanMap:
 
     def _standardiser(self, site: int) -> Callable[[Floats], tuple[Floats, Floats]]:
         """From rows to the coordinates of a site's shape, and their log joint at each scale."""
-        p, d = self.p, self.p.n_features
+        p = self.p
+        d = p.n_features
         radii = p.radii[site, :, None]
+        # Each size is a column's deviation given the columns before it.
         if self.diagonal:
-            root = sizes = p.shape_diagonals(np.array([site]))[0]
+            root = p.shape_diagonals(np.array([site]))[0]
+            sizes = largest = root
         else:
             root = p.shape_roots(np.array([site]))[0]
-            sizes = np.abs(np.diagonal(np.linalg.qr(root, mode="r")))
-        # Each size is a column's deviation given the columns before it.
-        if not (sizes > 1e-14 * (root if self.diagonal else np.abs(root).max(axis=0))).all():
+            sizes = np.abs(np.diagonal(np.linalg.qr(root.T, mode="r")))
+            largest = np.abs(root).max(axis=1)
+        if not (sizes > 1e-14 * largest).all():
             raise ValueError(
                 "p has a singular covariance, so it has no density to place rows by. Fit it with "
                 "a reg_covar above 0."
             )
-        inverse = 1 / root if self.diagonal else np.linalg.inv(root)
+        inverse = 1 / root if self.diagonal else np.linalg.inv(root.T)
         with np.errstate(divide="ignore"):
             offsets = np.log(p.weights[site, :, None]) - d * np.log(radii) - np.log(sizes).sum()
         dof = np.inf if p.dof is None else p.dof[site]
@@ -106,11 +111,8 @@ class _MeanMap:
 
         def standardise(X: Floats) -> tuple[Floats, Floats]:
             with np.errstate(over="ignore"):
-                Z = (
-                    (X - p.means[site]) * inverse
-                    if self.diagonal
-                    else (X - p.means[site]) @ inverse
-                )
+                residuals = X - p.means[site]
+                Z = residuals * inverse if self.diagonal else residuals @ inverse
                 squares = np.einsum("ij,ij->i", Z, Z) / radii**2
             if dof < np.inf:
                 squares = (dof + d) * np.log1p(squares / (dof - 2))
@@ -123,7 +125,8 @@ class _MeanMap:
         p, q = self.p, self.q
         Z, joints = self._standardiser(site)(X)
         (moves,) = (self.sources[0] == site).nonzero()
-        scales, targets = self.sources[1][moves], (self.targets[0][moves], self.targets[1][moves])
+        scales = self.sources[1][moves]
+        targets = self.targets[0][moves], self.targets[1][moves]
         partners, places = np.unique(targets[0], return_inverse=True)
         # What each scale of this site sends to each partner: weight, and weight times stretch.
         weights, stretches = np.zeros((2, p.radii.shape[1], len(partners)))
@@ -134,15 +137,13 @@ class _MeanMap:
         images = posteriors @ (weights @ np.c_[q.means[partners], np.ones(len(partners))])
         if self.diagonal:
             images[:, :-1] += Z * (posteriors @ stretches @ q.shape_diagonals(partners))
-        else:
-            left, maps = p.shape_roots(np.array([site])), np.zeros((len(weights), Z.shape[1] ** 2))
-            for part in row_slices(len(partners), maps.shape[1]):
-                right = q.shape_roots(partners[part])
-                maps += stretches[:, part] @ (rotations(left, right) @ right).reshape(
-                    len(right), -1
-                )
-            for scale in np.unique(scales):
-                images[:, :-1] += posteriors[:, scale, None] * (
-                    Z @ maps[scale].reshape(Z.shape[1], -1)
-                )
+            return images
+        root = p.shape_roots(np.array([site]))
+        d = p.n_features
+        maps = np.zeros((len(weights), d, d))  # from z, at each scale
+        for part in row_slices(len(partners), d * d):
+            target_roots = aligned(q.shape_roots(partners[part]), root)
+            maps += np.tensordot(stretches[:, part], target_roots, 1)
+        for scale in np.unique(scales):
+            images[:, :-1] += posteriors[:, scale, None] * (Z @ maps[scale].T)
         return images

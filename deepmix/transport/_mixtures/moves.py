@@ -6,13 +6,13 @@ import numpy as np
 
 from deepmix.transport._checks import Floats
 from deepmix.transport._costs import sum_by
-from deepmix.transport._mixtures.bures import rotations
+from deepmix.transport._mixtures.bures import aligned
 from deepmix.transport._mixtures.comparison import MixtureComparison, priced_moves
-from deepmix.transport._mixtures.components import sources_of
+from deepmix.transport._mixtures.factorisation import check_size, sources_of
 
 
 class Moves(NamedTuple):
-    """Pairs of components, the costliest first. The map keeps ``z`` in ``mean + z @ root``."""
+    """Pairs of components, the costliest first. The map keeps ``z`` in ``mean + root @ z``."""
 
     shares: Floats  # (n,) of the whole work
     weights: Floats  # (n,)
@@ -31,22 +31,24 @@ def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -
             f"{shape} components. Pass the result of compare_mixtures(p, q), in that order."
         )
     (rows, columns, amounts), prices = priced_moves(comparison)
-    models, work = [source.read() for source in sources], amounts * prices
-    ends = models[0].locate(rows), models[1].locate(columns)
-    first, second = (
-        sites // model.n_symmetries for model, (sites, _) in zip(models, ends, strict=True)
-    )
+    check_size(min(count, len(rows)), sources[0].gaussians.n_features, "The plot")
+    first, second = (source.read() for source in sources)
+    work = amounts * prices
     order = np.argsort(-work, kind="stable")
-    pairs = (first.astype(np.int64) * shape[1] + second)[order]
-    _, heads, groups = np.unique(pairs, return_index=True, return_inverse=True)
-    totals, weights = sum_by(groups, work[order]), sum_by(groups, amounts[order])
+    from_sites, from_scales = first.locate(rows[order])
+    to_sites, to_scales = second.locate(columns[order])
+
+    from_paths = from_sites.astype(np.int64) // first.n_symmetries
+    to_paths = to_sites // second.n_symmetries
+    pairs = from_paths * shape[1] + to_paths
+    _, costliest, groups = np.unique(pairs, return_index=True, return_inverse=True)
+    totals = sum_by(groups, work[order])
+    weights = sum_by(groups, amounts[order])
     top = np.argsort(-totals, kind="stable")[:count]
-    shown, means, roots = order[heads[top]], [], []
-    for model, (sites, scales) in zip(models, ends, strict=True):
-        means.append(model.means[sites[shown]])
-        radii = model.radii[sites[shown], scales[shown]]
-        roots.append(model.shape_roots(sites[shown]) * radii[:, None, None])
-    roots[1] = rotations(*roots) @ roots[1]
-    return Moves(
-        totals[top] / (work.sum() or 1), weights[top], np.array(means), np.array(roots), names
-    )
+    shown = costliest[top]
+
+    means = np.array([first.means[from_sites[shown]], second.means[to_sites[shown]]])
+    from_roots = first.component_roots(from_sites[shown], from_scales[shown])
+    to_roots = second.component_roots(to_sites[shown], to_scales[shown])
+    roots = np.array([from_roots, aligned(to_roots, from_roots)])
+    return Moves(totals[top] / (work.sum() or 1), weights[top], means, roots, names)

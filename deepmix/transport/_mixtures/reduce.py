@@ -4,23 +4,31 @@ A group of components becomes the Gaussian of their joint mean and covariance. B
 bound on the divergence: the sum over components of weight times KL(component, its group).
 """
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from deepmix._checks import check_integer
+from deepmix._clustering import lloyd, merge_greedily
+from deepmix._gaussians import Gaussians
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._costs import row_slices
-from deepmix.transport._mixtures.bures import seconds_for_gap
-from deepmix.transport._mixtures.components import Components, sources_of
-from deepmix.transport._mixtures.flat import Flat, check_size
+from deepmix.transport._mixtures.factorisation import (
+    Factorisation,
+    check_size,
+    decomposition_work,
+    sources_of,
+    to_estimator,
+)
 
 if TYPE_CHECKING:
     from deepmix.mixture import GaussianMixture
 
-_GREEDY = 512  # components, at most, whose pairs are all weighed
-_GREEDY_SECONDS = 3.0  # for weighing pairs, each of which takes a fifth of the time of a gap
-_SWEEPS, _TOLERANCE = 30, 1e-3  # nats
+_GREEDY = 512  # components, at most, whose pairs are all priced
+_GREEDY_WORK = 12_500_000_000  # at most, for pricing those pairs
+_MAX_ITER = 30
+_TOLERANCE = 1e-3  # nats
 
 
 def reduce_mixture(model: Any, n_components: int) -> "GaussianMixture":
@@ -51,21 +59,24 @@ def reduce_mixture(model: Any, n_components: int) -> "GaussianMixture":
     """
     check_integer("n_components", n_components, 1)
     (source,), names = sources_of({"model": model})
-    check_size(min(n_components, source.gaussians.count), source.gaussians.n_features)
-    return reduce(source.read(), n_components).fitted(names)
+    count = min(n_components, source.gaussians.count)
+    check_size(count, source.gaussians.n_features, "The result")
+    return to_estimator(reduce(source.read(), n_components), names)
 
 
-def reduce(model: Components, count: int) -> Flat:
-    size = np.count_nonzero(model.weights)
-    if size <= count:
-        return Flat.of(model)
-    groups = _Groups(model)
-    most = min(int((5 * _GREEDY_SECONDS / seconds_for_gap(model.n_features)) ** 0.5), _GREEDY)
-    if size <= most:
-        flat = Flat.of(model)
+def reduce(model: Factorisation, count: int) -> Gaussians:
+    """At most ``count`` Gaussians with full covariances, all with weight."""
+    sites, scales = model.locate(np.flatnonzero(model.listed()[1]))
+    if len(sites) <= count:
+        return model.gaussians(sites, scales)
+    k_means = _KMeans(model)
+    most = min(math.isqrt(_GREEDY_WORK // decomposition_work(model.n_features)), _GREEDY)
+    if len(sites) <= most:
+        start = model.gaussians(sites, scales)
     else:
-        flat = groups.settle(groups.seeds(max(count, min(most, 4 * count))), _SWEEPS // 3)
-    return groups.settle(_merge_greedily(flat, count), _SWEEPS)
+        seeds = k_means.seeds(max(count, min(most, 4 * count)))
+        start = k_means.run(seeds, _MAX_ITER // 3)
+    return k_means.run(_merge_by_divergence(start, count), _MAX_ITER)
 
 
 def _log_determinants(covariances: Floats) -> Floats:
@@ -78,91 +89,96 @@ def _log_determinants(covariances: Floats) -> Floats:
         ) from None
 
 
-def _merge_greedily(flat: Flat, count: int) -> Flat:
-    k, d = flat.means.shape
-    if k <= count:
-        return flat
-    weights, means, covariances = (values.copy() for values in flat)
+def _merge_by_divergence(gaussians: Gaussians, count: int) -> Gaussians:
+    """Runnalls's merging: a pair loses the rise in weight times log-determinant."""
+    weights, means, covariances = gaussians.flatten()
     own = weights * _log_determinants(covariances)
-    losses, alive = np.full((k, k), np.inf), np.ones(k, bool)
 
-    def merged(i: int, others: Integers) -> Flat:
-        totals, steps = weights[i] + weights[others], means[others] - means[i]
-        theirs, mine = (weights[others] / totals)[:, None], (weights[i] / totals)[:, None]
-        spreads = theirs[:, None] * covariances[others] + mine[:, None] * covariances[i]
-        spreads += (mine * theirs * steps)[:, :, None] * steps[:, None]
-        return Flat(totals, means[i] + theirs * steps, spreads)
+    def joint_covariances(i: int, others: Integers) -> Floats:
+        totals = weights[i] + weights[others]
+        mine = (weights[i] / totals)[:, None, None]
+        theirs = (weights[others] / totals)[:, None, None]
+        steps = (means[others] - means[i])[:, :, None]
+        joint = theirs * covariances[others] + mine * covariances[i]
+        joint += mine * theirs * steps * steps.mT
+        return joint
 
-    def weigh(i: int, candidates: Integers) -> None:
-        for part in row_slices(len(candidates), d * d):
-            others = candidates[part]
-            pairs = merged(i, others)
-            loss = pairs.weights * _log_determinants(pairs.covariances) - own[i] - own[others]
-            losses[i, others] = losses[others, i] = loss
+    def losses(i: int, others: Integers) -> Floats:
+        parts = row_slices(len(others), gaussians.n_features**2)
+        logs = [_log_determinants(joint_covariances(i, others[part])) for part in parts]
+        return (weights[i] + weights[others]) * np.concatenate(logs) - own[i] - own[others]
 
-    for i in range(k):
-        weigh(i, np.arange(i))
-    for _ in range(k - count):
-        i, j = divmod(int(losses.argmin()), k)
-        own[i] += own[j] + losses[i, j]
-        (weights[i],), (means[i],), (covariances[i],) = merged(i, np.array([j]))
-        losses[j] = losses[:, j] = np.inf
-        alive[j] = False
-        weigh(i, np.flatnonzero(alive & (np.arange(k) != i)))
-    return Flat(weights[alive], means[alive], covariances[alive])
+    def merge(i: int, j: int) -> None:
+        joint = joint_covariances(i, np.array([j]))
+        weights[i] += weights[j]
+        means[i] += weights[j] / weights[i] * (means[j] - means[i])
+        covariances[i] = joint[0]
+        own[i] = weights[i] * _log_determinants(joint)[0]
+
+    kept = np.unique(merge_greedily(len(weights), count, losses, merge))
+    return Gaussians.listed(weights[kept], means[kept], covariances[kept])
 
 
-class _Groups:
-    """Lloyd's algorithm under the divergence. It lists the covariances of paths alone."""
+class _Assignment(NamedTuple):
+    labels: Integers  # (n_sites, n_scales)
+    loss: float  # the mean cross-entropy of a component under its group, but for a constant
 
-    def __init__(self, model: Components) -> None:
-        self.model, d = model, model.n_features
-        self.turns = np.eye(d)[None] if model.symmetries is None else model.symmetries
+
+class _KMeans:
+    """k-means on the components, under the divergence. It lists the covariances of paths alone."""
+
+    def __init__(self, model: Factorisation) -> None:
+        self.model = model
         roots = model.roots
-        self.squares = roots**2 if model.diagonal else (roots.mT @ roots).reshape(len(roots), -1)
-        self.stretches = (model.radii / model.norms[:, None]) ** 2  # of each site's `squares`
-
-    def seeds(self, count: int) -> Flat:
-        """Components drawn by the root of their weight, so that light regions get some too."""
-        model, luck = self.model, 1 - np.random.default_rng(0).random(self.model.weights.shape)
-        chosen = np.argsort(-(np.sqrt(model.weights) / luck).ravel())[:count]
-        sites, scales = np.divmod(chosen, model.weights.shape[1])
-        roots = model.shape_roots(sites) * model.radii[sites, scales, None, None]
-        return Flat(model.weights[sites, scales], model.means[sites], roots.mT @ roots)
-
-    def settle(self, flat: Flat, n_sweeps: int) -> Flat:
-        previous, count = np.inf, len(flat.weights)
-        for _ in range(n_sweeps):
-            labels, losses = self._nearest(flat)
-            flat = self._moments(self._fill_empty(labels, count), count)
-            loss = (self.model.weights * losses).sum() / 2
-            if previous - loss < _TOLERANCE:
-                break
-            previous = loss
-        return flat
-
-    def _nearest(self, flat: Flat) -> tuple[Integers, Floats]:
-        """Each component's best group, and twice its cross-entropy there but for a constant."""
-        model, (k, d) = self.model, flat.means.shape
-        labels, losses = (
-            np.zeros(model.weights.shape, np.int64),
-            np.full(model.weights.shape, np.inf),
+        identity = np.eye(model.n_features)[None]
+        self.symmetries = identity if model.symmetries is None else model.symmetries
+        # Each path's covariance as one row, and the factor by which each component scales it.
+        self.covariances = (
+            roots**2 if model.diagonal else (roots @ roots.mT).reshape(len(roots), -1)
         )
-        volumes = _log_determinants(flat.covariances)
-        for part in row_slices(k, max(len(self.turns) * d * d, len(model.means)), 1 << 21):
-            precisions = np.linalg.inv(flat.covariances[part])
-            pulled = self.turns.mT @ precisions[:, None] @ self.turns
-            pulled = pulled.diagonal(axis1=2, axis2=3) if model.diagonal else pulled
-            traces = pulled.reshape(-1, self.squares.shape[1]) @ self.squares.T
-            traces = traces.reshape(len(precisions), len(self.turns), -1).mT
-            for group, precision in enumerate(precisions, part.start):
-                steps = model.means - flat.means[group]
-                offsets = np.einsum("ij,ij->i", steps @ precision, steps) + volumes[group]
-                trace = np.tile(traces[group - part.start].ravel(), len(steps) // model.n_shapes)
-                values = self.stretches * trace[:, None] + offsets[:, None]
-                labels[values < losses] = group
-                np.minimum(losses, values, out=losses)
-        return labels, losses
+        self.factors = (model.radii / model.norms[:, None]) ** 2
+
+    def seeds(self, count: int) -> Gaussians:
+        """Components drawn by the root of their weight, so that light regions get some too."""
+        weights = self.model.weights
+        uniform = 1 - np.random.default_rng(0).random(weights.shape)
+        chosen = np.argsort(-(np.sqrt(weights) / uniform).ravel())[:count]
+        return self.model.gaussians(*np.divmod(chosen, weights.shape[1]))
+
+    def run(self, centres: Gaussians, max_iter: int) -> Gaussians:
+        def converged(previous: _Assignment, last: _Assignment) -> bool:
+            return previous.loss - last.loss < _TOLERANCE
+
+        return lloyd(centres, self._assign, self._update, max_iter, converged)[0]
+
+    def _assign(self, centres: Gaussians) -> _Assignment:
+        model = self.model
+        _, means, covariances = centres.flatten()
+        k, d = means.shape
+        labels = np.zeros(model.weights.shape, np.int64)
+        least = np.full(model.weights.shape, np.inf)
+        log_determinants = _log_determinants(covariances)
+        for part in row_slices(k, max(model.n_symmetries * d * d, len(model.means)), 1 << 21):
+            precisions = np.linalg.inv(covariances[part])
+            for group, precision, traces in zip(
+                range(k)[part], precisions, self._traces(precisions), strict=True
+            ):
+                residuals = model.means - means[group]
+                squares = np.einsum("ij,ij->i", residuals @ precision, residuals)
+                by_site = np.tile(traces.ravel(), len(residuals) // model.n_shapes)
+                losses = self.factors * by_site[:, None]
+                losses += (squares + log_determinants[group])[:, None]
+                labels[losses < least] = group
+                np.minimum(least, losses, out=least)
+        return _Assignment(self._fill_empty(labels, k), (model.weights * least).sum() / 2)
+
+    def _traces(self, precisions: Floats) -> Floats:
+        """``tr(precision @ covariance)``, by precision, path and symmetry."""
+        transformed = self.symmetries.mT @ precisions[:, None] @ self.symmetries
+        if self.model.diagonal:
+            transformed = transformed.diagonal(axis1=2, axis2=3)
+        traces = transformed.reshape(-1, self.covariances.shape[1]) @ self.covariances.T
+        return traces.reshape(len(precisions), len(self.symmetries), -1).mT
 
     def _fill_empty(self, labels: Integers, count: int) -> Integers:
         """Give each empty group the heaviest component of a group that has several."""
@@ -174,24 +190,29 @@ class _Groups:
             labels.flat[place] = group
         return labels
 
-    def _moments(self, labels: Integers, count: int) -> Flat:
-        model, d = self.model, self.model.n_features
-        flat = Flat(np.empty(count), np.empty((count, d)), np.empty((count, d, d)))
+    def _update(self, centres: Gaussians, assignment: _Assignment) -> Gaussians:
+        """The Gaussian of each group's joint mean and covariance."""
+        model, labels = self.model, assignment.labels
+        k, d = centres.means.shape
+        weights, means, covariances = np.empty(k), np.empty((k, d)), np.empty((k, d, d))
         order = labels.argsort(axis=None, kind="stable")
-        members = np.split(order, labels.flat[order].searchsorted(np.arange(1, count)))
+        members = np.split(order, labels.flat[order].searchsorted(np.arange(1, k)))
         for group, places in enumerate(members):
-            sites, shares = places // labels.shape[1], model.weights.flat[places]
-            flat.weights[group] = shares.sum()
-            shares /= flat.weights[group]
-            flat.means[group] = shares @ model.means[sites]
-            steps = model.means[sites] - flat.means[group]
-            by_shape = np.bincount(
-                sites % model.n_shapes, shares * self.stretches.flat[places], model.n_shapes
-            )
-            by_shape = by_shape.reshape(-1, len(self.turns))
-            paths = by_shape.any(axis=1)
-            sums = by_shape[paths].T @ self.squares[paths]
-            sums = sums[:, :, None] * np.eye(d) if model.diagonal else sums.reshape(-1, d, d)
-            within = (self.turns @ sums @ self.turns.mT).sum(axis=0)
-            flat.covariances[group] = within + (steps.T * shares) @ steps
-        return flat
+            sites = places // labels.shape[1]
+            weights[group] = model.weights.flat[places].sum()
+            shares = model.weights.flat[places] / weights[group]
+            means[group] = shares @ model.means[sites]
+            residuals = model.means[sites] - means[group]
+            within = self._sum_covariances(sites, shares * self.factors.flat[places])
+            covariances[group] = within + (residuals.T * shares) @ residuals
+        return Gaussians.listed(weights, means, covariances)
+
+    def _sum_covariances(self, sites: Integers, factors: Floats) -> Floats:
+        """Add up the paths' covariances under each symmetry, and apply each symmetry once."""
+        model, d = self.model, self.model.n_features
+        by_path = np.bincount(sites % model.n_shapes, factors, model.n_shapes)
+        by_path = by_path.reshape(-1, len(self.symmetries))
+        used = by_path.any(axis=1)
+        sums = by_path[used].T @ self.covariances[used]
+        sums = sums[:, :, None] * np.eye(d) if model.diagonal else sums.reshape(-1, d, d)
+        return (self.symmetries @ sums @ self.symmetries.mT).sum(axis=0)

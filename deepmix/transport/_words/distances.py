@@ -61,8 +61,8 @@ def wcd(doc_a: Document, doc_b: Document, vectors: Any, *, metric: str = "euclid
         The lower bound.
     """
     (x, a), (y, b) = _read_pair(doc_a, doc_b, vectors, metric)
-    gap = a @ (x - x[0]) - b @ (y - x[0])  # centred, for vectors far from zero
-    return math.hypot(*gap) if metric == "euclidean" else float(gap @ gap)
+    step = a @ (x - x[0]) - b @ (y - x[0])  # centred, for vectors far from zero
+    return math.hypot(*step) if metric == "euclidean" else float(step @ step)
 
 
 def rwmd(doc_a: Document, doc_b: Document, vectors: Any, *, metric: str = "euclidean") -> float:

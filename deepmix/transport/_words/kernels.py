@@ -1,27 +1,22 @@
-"""Kernels that bound the Word Mover's Distance from below, by feasible potentials.
-
-Any potentials with ``u[j] + v[i] <= cost[j, i]`` give a bound, so they may be found roughly: in
-float32, by a few Sinkhorn steps with a polynomial for the exponential. Two sweeps then make them
-feasible. The first sweeps, from the nearest words, already give at least the relaxed distance.
-
-``table`` has a row of costs to the query's words for each slot, all in [0, 4]. A document is its
-words' ``slots`` and ``weights``. ``work`` has the rows named here, and one more for each word.
-"""
+"""The kernels of `bounds`, which says what they do and holds their references."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from deepmix._kernels.compile import kernel
 from deepmix.transport._checks import Floats, Integers
-
-Singles = NDArray[np.float32]
-
-V, SCALING, SUMS, N_NAMED_ROWS = range(4)
-
-_STEPS = 8  # in each stage
-_FIRST_EPSILON, _FALL = 0.3, 0.45  # the first is a share of the bound so far
-_ROUNDING = 2e-7  # what a float32 subtraction may add
-_SMALL, _LARGE = np.float32(1e-6), np.float32(1e6)
+from deepmix.transport._words.bounds import (
+    FALL,
+    FIRST_EPSILON,
+    LARGE,
+    N_NAMED_ROWS,
+    ROUNDING,
+    SCALING,
+    SMALL,
+    STEPS,
+    SUMS,
+    Singles,
+    V,
+)
 
 
 @kernel
@@ -43,7 +38,7 @@ def rough_bounds(
     for doc in range(len(bounds)):
         bound = 0.0
         for i in range(len(query)):
-            work[V, i] = _LARGE
+            work[V, i] = LARGE
         for place in range(starts[doc], starts[doc + 1]):
             word = slots[place]
             u = nearest[word]
@@ -51,7 +46,7 @@ def rough_bounds(
             for i in range(len(query)):
                 work[V, i] = min(work[V, i], table[word, i] - u)
         for i in range(len(query)):
-            bound += query[i] * work[V, i] * (1 - _ROUNDING)
+            bound += query[i] * work[V, i] * (1 - ROUNDING)
         bounds[doc] = max(bounds[doc], bound)
 
 
@@ -67,14 +62,14 @@ def fine_bound(
 ) -> float:
     """A bound for one document, raised in stages until it passes ``cutoff``."""
     for i in range(len(query)):
-        work[V, i] = _LARGE
+        work[V, i] = LARGE
     for word in words:  # start from the query's nearest words
         for i in range(len(query)):
             work[V, i] = min(work[V, i], table[word, i])
     bound = 0.0
     for stage in range(n_stages + 1):
         if stage:
-            epsilon = _FIRST_EPSILON * _FALL ** (stage - 1) * bound + 1e-9
+            epsilon = FIRST_EPSILON * FALL ** (stage - 1) * bound + 1e-9
             _smooth(table, query, words, shares, epsilon, work)
         bound = max(bound, _make_feasible(table, query, words, shares, work))
         if bound > cutoff:
@@ -90,7 +85,7 @@ def _make_feasible(
     _lower_to_zero(work, len(query))
     bound = 0.0
     for i in range(len(query)):
-        work[SUMS, i] = _LARGE
+        work[SUMS, i] = LARGE
     for j in range(len(words)):
         word = words[j]
         u = _row_potential(table, word, work)
@@ -99,7 +94,7 @@ def _make_feasible(
             work[SUMS, i] = min(work[SUMS, i], table[word, i] - u)
     for i in range(len(query)):
         v = work[V, i] = work[SUMS, i]
-        bound += query[i] * (v - _ROUNDING * abs(v))
+        bound += query[i] * (v - ROUNDING * abs(v))
     return bound
 
 
@@ -108,7 +103,8 @@ def _smooth(
     table: Singles, query: Floats, words: Integers, shares: Floats, epsilon: float, work: Singles
 ) -> None:
     """Move v by some Sinkhorn steps, with ``(1 - x / 16) ** 16`` for ``exp(-x)``."""
-    width, rate = len(query), np.float32(1 / (16 * epsilon))
+    width = len(query)
+    rate = np.float32(1 / (16 * epsilon))
     _lower_to_zero(work, width)
     for j in range(len(words)):
         word = words[j]
@@ -121,21 +117,21 @@ def _smooth(
             t *= t
             work[N_NAMED_ROWS + j, i] = t * t
     for i in range(width):
-        work[SCALING, i] = query[i] + _SMALL
-    for _ in range(_STEPS):
+        work[SCALING, i] = query[i] + SMALL
+    for _ in range(STEPS):
         for i in range(width):
             work[SUMS, i] = 0
         for j in range(len(words)):
             total = np.float32(0)
             for i in range(width):
                 total += work[N_NAMED_ROWS + j, i] * work[SCALING, i]
-            share = np.float32(shares[j] + _SMALL) / total
+            share = np.float32(shares[j] + SMALL) / total
             for i in range(width):
                 work[SUMS, i] += work[N_NAMED_ROWS + j, i] * share
         for i in range(width):
-            work[SCALING, i] = min(query[i] / work[SUMS, i] + _SMALL, _LARGE)
+            work[SCALING, i] = min(query[i] / work[SUMS, i] + SMALL, LARGE)
     for i in range(width):
-        work[V, i] += epsilon * np.log(work[SCALING, i] / (query[i] + _SMALL))
+        work[V, i] += epsilon * np.log(work[SCALING, i] / (query[i] + SMALL))
 
 
 @kernel

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._words.bags import Bag, Bags
+from deepmix.transport._words.bounds import QueryCosts
 from deepmix.transport._words.distances import move_words
 
 _BATCH_DOCUMENTS = 1024
@@ -21,7 +22,8 @@ class Index:
     """A corpus, with its vectors also centred and scaled into the unit ball for the bounds."""
 
     def __init__(self, bags: Bags) -> None:
-        self.bags, self.lengths = bags, np.diff(bags.starts)
+        self.bags = bags
+        self.lengths = np.diff(bags.starts)
         self.centre = bags.vectors.mean(axis=0)
         points = bags.vectors - self.centre
         self.radius = float(np.linalg.norm(points, axis=1).max()) or 1.0
@@ -34,15 +36,16 @@ class Index:
 
     def nearest(self, query: Bag, k: int, metric: str) -> tuple[Floats, Integers]:
         """The ``k`` least distances, and their documents."""
-        points, weights = (query[0] - self.centre) / self.radius, query[1].copy()
+        points = (query[0] - self.centre) / self.radius
+        weights = query[1].copy()
         norms = np.einsum("ij,ij->i", points, points)
         reach = max(1.0, math.sqrt(norms.max()))
         power = 1 if metric == "euclidean" else 2
         unit = (self.radius * reach) ** power  # of the bounds
         lifted = np.vstack((-2 * points.T, np.ones(len(points)), self.keep * norms - 1e-30))
         lifted = (lifted / reach**2).astype(np.float32)
-        gaps = np.linalg.norm(self.centroids - weights @ points, axis=1) / reach
-        by_centroid = np.maximum(gaps - 1e-12, 0) ** power
+        distances = np.linalg.norm(self.centroids - weights @ points, axis=1) / reach
+        by_centroid = np.maximum(distances - 1e-12, 0) ** power
 
         best: list[tuple[float, int]] = []
         cutoff = 8.0  # every cost is at most 4
@@ -66,8 +69,8 @@ class Index:
                 del best[k:]
                 if len(best) == k:
                     cutoff = best[-1][0] / unit * (1 + 1e-6) + 1e-14
-        distances, nearest = zip(*best, strict=True)
-        return np.array(distances), np.array(nearest)
+        least, nearest = zip(*best, strict=True)
+        return np.array(least), np.array(nearest)
 
     def _next_batch(self, waiting: Integers, bounds: Floats, cutoff: float, width: int) -> Integers:
         batch = waiting[:_BATCH_DOCUMENTS]
@@ -87,9 +90,7 @@ class _Batch:
         bounds: Floats,
         power: int,
     ) -> None:
-        from deepmix.transport._words import kernels  # imports numba
-
-        self.bounds, self._query, self._fine_bound = bounds, query_weights, kernels.fine_bound
+        self.bounds = bounds
         lengths = index.lengths[documents]
         self._starts = np.concatenate(([0], lengths.cumsum()))
         offsets = index.bags.starts[documents] - self._starts[:-1]
@@ -102,16 +103,14 @@ class _Batch:
         slots[distinct] = numbers[: len(distinct)]
         self._slots = slots[words]
 
-        self._table = index.lifted[distinct] @ lifted_query
-        np.maximum(self._table, 0, out=self._table)
+        table = index.lifted[distinct] @ lifted_query
+        np.maximum(table, 0, out=table)
         if power == 1:
-            np.sqrt(self._table, out=self._table)
-        self._work = np.empty((kernels.N_NAMED_ROWS + lengths.max(), len(self._query)), np.float32)
-        bags, nearest = (self._starts, self._slots, self._weights), np.empty_like(self._table[:, 0])
-        kernels.rough_bounds(self._table, self._query, *bags, nearest, bounds, self._work)
+            np.sqrt(table, out=table)
+        self._costs = QueryCosts(table, query_weights, int(lengths.max()))
+        self._costs.raise_all(self._starts, self._slots, self._weights, bounds)
 
     def tighten(self, place: int, n_stages: int, cutoff: float) -> None:
         part = slice(self._starts[place], self._starts[place + 1])
-        bag = self._slots[part], self._weights[part]
-        bound = self._fine_bound(self._table, self._query, *bag, n_stages, cutoff, self._work)
+        bound = self._costs.bound(self._slots[part], self._weights[part], n_stages, cutoff)
         self.bounds[place] = max(self.bounds[place], bound)

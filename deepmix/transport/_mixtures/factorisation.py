@@ -1,4 +1,4 @@
-"""A fitted mixture as transport reads it: checked, and with its structure kept.
+"""The factorisation of a mixture's Gaussians that transport works on, and its checks.
 
 A *site* is a path under one symmetry. It has a mean and a *shape*, which is its covariance scaled
 to a trace of 1. A *component* is a site at one scale, with a weight and a *radius*, the root of its
@@ -8,7 +8,7 @@ trace. A flat mixture has one site for each component.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,26 +16,50 @@ from deepmix._gaussians import Gaussians, gaussians_of
 from deepmix.transport._checks import Floats, Integers, check_weights, column_order
 from deepmix.transport._costs import row_slices
 
-MAX_VALUES = 2**28  # of the covariances of a model's paths: 2 GiB
+if TYPE_CHECKING:
+    from deepmix.mixture import GaussianMixture
+
+MAX_VALUES = 2**28  # of full covariances that are held at once: 2 GiB
+MAX_WORK = 2**38  # of decomposing each of them once
 _ROUNDING = 1e-5  # of a covariance's largest entry: what one fitted in float32 may be off by
 
 
+def decomposition_work(d: int) -> int:
+    """Multiply-adds, in order of size, to decompose a ``(d, d)`` matrix. The 8 is for overheads."""
+    return (d + 8) ** 3
+
+
+def check_size(count: int, d: int, name: str) -> None:
+    """Refuse full covariances that are too many or too wide to store and decompose."""
+    most = min(MAX_VALUES // d**2, MAX_WORK // decomposition_work(d))
+    if count > most:
+        raise ValueError(
+            f"{name} needs {count:,} full covariance(s) of {d:,} columns, and at that width the "
+            f"limit is {most:,}. Use fewer columns or components. To compare such models, use "
+            'js_divergence, kl_divergence or method="wmd", which need no full covariance.'
+        )
+
+
 @dataclass(frozen=True)
-class Components:
+class Factorisation:
     """Site ``path * n_symmetries + symmetry`` has a row in each of the first four arrays."""
 
     weights: Floats  # (n_sites, n_scales)
     radii: Floats  # (n_sites, n_scales)
     means: Floats  # (n_sites, d)
     norms: Floats  # (n_sites,), what its root is divided by to give its shape's
-    # R for each path's covariance R.T @ R: (n_paths, d, d), or its diagonal. One alone is shared.
+    # A path's covariance is root @ root.T: (n_paths, d, d), or diagonals. One alone is shared.
     roots: Floats
     n_symmetries: int = 1
     symmetries: Floats | None = None
     dof: Floats | None = None  # (n_sites,). The radii are those of the covariances even so.
 
     @classmethod
-    def points(cls, weights: Floats, means: Floats, n_symmetries: int = 1) -> "Components":
+    def of(cls, gaussians: Gaussians) -> "Factorisation":
+        return Source(gaussians, "the result").read()
+
+    @classmethod
+    def points(cls, weights: Floats, means: Floats, n_symmetries: int = 1) -> "Factorisation":
         """Components with no spread."""
         no_root = np.zeros((1, means.shape[1]))
         return cls(weights, 0 * weights, means, np.ones(len(means)), no_root, n_symmetries)
@@ -54,14 +78,23 @@ class Components:
         return len(self.roots) * (1 if self.symmetries is None else self.n_symmetries)
 
     def shape_roots(self, sites: Integers) -> Floats:
-        """Matrices R, ``(n, d, d)``, with ``R.T @ R`` the shape of each site."""
-        paths, turns = np.divmod(sites % self.n_shapes, self.n_symmetries)
+        """A root of each site's shape, ``(n, d, d)``."""
+        paths, symmetries = np.divmod(sites % self.n_shapes, self.n_symmetries)
         roots = self.roots[paths]
         if self.diagonal:
             roots = roots[:, :, None] * np.eye(self.n_features)
         if self.symmetries is not None:
-            roots = roots @ self.symmetries[turns].mT
+            roots = self.symmetries[symmetries] @ roots
         return roots / self.norms[sites, None, None]
+
+    def component_roots(self, sites: Integers, scales: Integers) -> Floats:
+        """A root of each component's covariance, ``(n, d, d)``."""
+        return self.shape_roots(sites) * self.radii[sites, scales, None, None]
+
+    def gaussians(self, sites: Integers, scales: Integers) -> Gaussians:
+        """These components, with full covariances."""
+        roots = self.component_roots(sites, scales)
+        return Gaussians.listed(self.weights[sites, scales], self.means[sites], roots @ roots.mT)
 
     def shape_diagonals(self, sites: Integers) -> Floats:
         """The diagonals of `shape_roots`, for a diagonal mixture."""
@@ -69,21 +102,21 @@ class Components:
 
     def number(self, sites: Integers, scales: Integers) -> Integers:
         """The public number of each component: by path, then scale, then symmetry."""
-        paths, turns = np.divmod(sites, self.n_symmetries)
-        return (paths * self.weights.shape[1] + scales) * self.n_symmetries + turns
+        paths, symmetries = np.divmod(sites, self.n_symmetries)
+        return (paths * self.weights.shape[1] + scales) * self.n_symmetries + symmetries
 
     def locate(self, numbers: Integers) -> tuple[Integers, Integers]:
         """The site and the scale of each component."""
-        rest, turns = np.divmod(numbers, self.n_symmetries)
+        rest, symmetries = np.divmod(numbers, self.n_symmetries)
         paths, scales = np.divmod(rest, self.weights.shape[1])
-        return paths * self.n_symmetries + turns, scales
+        return paths * self.n_symmetries + symmetries, scales
 
     def listed(self) -> tuple[Integers, Floats, Floats]:
         """The site, weight and radius of every component, in the public order."""
         places = self.locate(np.arange(self.weights.size))
         return places[0], self.weights[places], self.radii[places]
 
-    def equals(self, other: "Components") -> bool:
+    def equals(self, other: "Factorisation") -> bool:
         mine, theirs = vars(self).values(), vars(other).values()
         return all(np.array_equal(a, b) for a, b in zip(mine, theirs, strict=True))
 
@@ -96,47 +129,49 @@ class Source:
     name: str
     order: list[int] | None = None
 
-    def read(self, *, spread: bool = True) -> Components:
+    def read(self, *, spread: bool = True) -> Factorisation:
         """Without ``spread``, the covariances are left unread and count as zero."""
         model, name = self.gaussians, self.name
         if not np.abs(model.means).max() < 1e150:
             raise ValueError(f"{name}.means_ holds NaN or a number past 1e150. Fit it again.")
-        paths = check_weights(model.weights, f"{name}.weights_")
-        by_scale = (paths / math.fsum(paths.tolist()))[:, None] * model.scale_weights
+        by_path = check_weights(model.weights, f"{name}.weights_")
+        by_path = by_path / math.fsum(by_path.tolist())
+        by_scale = by_path[:, None] * model.scale_weights
         weights = by_scale[:, None] * model.symmetry_weights[:, None]
+        weights = weights.reshape(-1, len(model.scales))
+
+        n_symmetries = len(model.symmetry_weights)
         columns = slice(None) if self.order is None else np.array(self.order)
-        turns = None if model.symmetries is None else model.symmetries[:, columns]
-        means, n_turns = model.means[:, columns], len(model.symmetry_weights)
-        if turns is not None:
-            means = np.einsum("sij,pj->psi", turns, model.means).reshape(-1, model.n_features)
-        weights = weights.reshape(len(means), -1)
+        if model.symmetries is None:
+            symmetries = None
+            means = model.means[:, columns]
+        else:
+            symmetries = model.symmetries[:, columns]
+            means = np.einsum("sij,pj->psi", symmetries, model.means).reshape(len(weights), -1)
+            columns = slice(None)  # The symmetries now put the columns in order.
         if not spread:
-            return Components.points(weights, means, n_turns)
-        roots = self._roots(columns if turns is None else slice(None))
-        norms = np.resize(_norms(roots, turns), len(means))
-        dof = None if model.dof is None else model.dof.repeat(n_turns)
-        radii = (norms * self._tails().repeat(n_turns))[:, None] * model.scales
-        return Components(
-            weights, radii, means, np.where(norms, norms, 1), roots, n_turns, turns, dof
-        )
+            return Factorisation.points(weights, means, n_symmetries)
+
+        roots = self._roots(columns)
+        norms = np.resize(_norms(roots, symmetries), len(means))
+        radii = (norms * self._tails().repeat(n_symmetries))[:, None] * model.scales
+        norms[norms == 0] = 1
+        dof = None if model.dof is None else model.dof.repeat(n_symmetries)
+        return Factorisation(weights, radii, means, norms, roots, n_symmetries, symmetries, dof)
 
     def _roots(self, columns: Integers | slice) -> Floats:
         model, label = self.gaussians, f"{self.name}.covariances_"
         k, d = model.means.shape
-        each = d if model.diagonal else d * d
-        if k * each > MAX_VALUES:
-            raise ValueError(
-                f"The covariances of {self.name} would hold {k * each:,} numbers, and the limit is "
-                f"{MAX_VALUES:,}. Fit fewer columns or components, or use js_divergence."
-            )
+        if not model.diagonal:
+            check_size(k, d, self.name)
         roots = np.empty((k, d) if model.diagonal else (k, d, d))
-        for part in row_slices(k, each):
+        for part in row_slices(k, roots[0].size):
             covariances = np.asarray(model.covariances(part, columns), np.float64)
             if not np.abs(covariances).max() < 1e300:
                 raise ValueError(f"{label} must be finite, and under 1e300.")
             if not model.diagonal:
                 roots[part] = [
-                    _factor(c, f"{label}[{i}]") for i, c in enumerate(covariances, part.start)
+                    _root(c, f"{label}[{i}]") for i, c in enumerate(covariances, part.start)
                 ]
             elif covariances.min() < 0:
                 raise ValueError(f"{label} holds a negative variance.")
@@ -171,8 +206,9 @@ def sources_of(models: Mapping[str, Any]) -> tuple[list[Source], tuple[str, ...]
                 f"{first} has {views[first].n_features} features and {name} has {view.n_features}. "
                 "Mixtures can be compared only over the same columns."
             )
-        order = None
-        if view.names and view.names != names and not (order := column_order(names, view.names)):
+        reordered = bool(view.names) and view.names != names
+        order = column_order(names, view.names) if reordered else None
+        if reordered and order is None:
             raise ValueError(
                 f"The columns of {named} and {name} differ: {list(names)} and {list(view.names)}. "
                 "Fit both to the same columns, or to plain arrays to match them by position."
@@ -181,22 +217,34 @@ def sources_of(models: Mapping[str, Any]) -> tuple[list[Source], tuple[str, ...]
     return sources, names
 
 
+def to_estimator(gaussians: Gaussians, names: tuple[str, ...]) -> "GaussianMixture":
+    """A fitted mixture of Gaussians with full covariances, over columns of these names."""
+    from deepmix.mixture import GaussianMixture
+
+    weights, means, covariances = gaussians.flatten()
+    symmetric = (covariances + covariances.mT) / 2
+    model = GaussianMixture.from_parameters(weights / weights.sum(), means, symmetric)
+    if names:
+        model.feature_names_in_ = np.array(names, object)
+    return model
+
+
 def _norms(roots: Floats, symmetries: Floats | None) -> Floats:
     if symmetries is None:
         return np.linalg.norm(roots.reshape(len(roots), -1), axis=1)
-    return np.concatenate([np.linalg.norm(root @ symmetries.mT, axis=(1, 2)) for root in roots])
+    return np.concatenate([np.linalg.norm(symmetries @ root, axis=(1, 2)) for root in roots])
 
 
-def _factor(covariance: Floats, name: str) -> Floats:
-    """A matrix R with ``R.T @ R`` equal to a covariance, which may be singular."""
+def _root(covariance: Floats, name: str) -> Floats:
+    """A root of a covariance, which may be singular."""
     tolerance = _ROUNDING * np.abs(covariance).max()
     if np.abs(covariance - covariance.T).max() > tolerance:
         raise ValueError(f"{name} is not symmetric, so it is not a covariance.")
     try:
-        return np.asarray(np.linalg.cholesky(covariance).T, dtype=np.float64)
+        return np.asarray(np.linalg.cholesky(covariance), dtype=np.float64)
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(covariance)
     if values[0] < -tolerance:
         raise ValueError(f"{name} has the eigenvalue {values[0]:.3g}, so it is not a covariance.")
     values[values < 4e-16 * values[-1]] = 0  # the root would magnify this noise to 1e-8
-    return (vectors * np.sqrt(values)).T
+    return vectors * np.sqrt(values)

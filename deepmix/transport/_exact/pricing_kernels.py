@@ -1,0 +1,129 @@
+"""The kernels of `pricing`, which says what each does and holds its reference."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from deepmix._kernels.compile import kernel
+from deepmix.transport._checks import Floats, Integers
+from deepmix.transport._exact.pricing import JITTER
+
+
+@kernel
+def shortlist(
+    block: Floats,
+    rows: Integers,
+    columns: Integers,
+    base: Floats,
+    dual: Floats,
+    threshold: float,
+    slacks: Floats,
+    partners: Integers,
+    costs: Floats,
+) -> None:
+    """`Shortlists.offer`. Most arcs fail a first test, which the processor makes on vectors."""
+    width = len(columns)
+    worst = slacks.shape[1] - 1
+    column_base, column_dual, column_worst = np.empty(width), np.empty(width), np.empty(width)
+    for j in range(width):
+        column_base[j], column_dual[j] = base[columns[j]], dual[columns[j]]
+        column_worst[j] = slacks[columns[j], worst]
+    n_words = (width + 7) // 8
+    words = np.empty(n_words, np.uint64)
+    words[-1] = 0
+    hits = words.view(np.uint8)  # a word is eight tests at a glance
+    # Costs often fall steadily towards a diagonal. Taken in order, each would displace the last.
+    row_step, word_step = _stride(len(rows)), _stride(n_words)
+    i = word = 0
+    for _ in range(len(rows)):
+        i = (i + row_step) % len(rows)
+        row = rows[i]
+        row_base, row_dual, row_worst = base[row], dual[row], slacks[row, worst]
+        for j in range(width):
+            slack = block[i, j] - row_base - column_base[j] - column_dual[j] - row_dual - threshold
+            slack *= 1 + JITTER
+            hits[j] = (slack < row_worst) | (slack < column_worst[j])
+        for _ in range(n_words):
+            word += word_step
+            word -= n_words if word >= n_words else 0
+            if not words[np.uint64(word)]:
+                continue
+            for k in range(np.uint64(8 * word), np.uint64(min(8 * word + 8, width))):
+                cost = block[i, k] - row_base - column_base[k]
+                slack = cost - column_dual[k] - row_dual - threshold
+                mixed = (row * 0x9E3779B1 + 1 & 0x7FFFFFFF) * (columns[k] * 0x85EBCA6B & 0x7FFFFFFF)
+                slack *= 1 + (mixed >> 16 & 0xFFFFFF) * (JITTER / 0x1000000)
+                if slack < row_worst:
+                    row_worst = _insert(slacks, partners, costs, row, slack, columns[k], cost)
+                if slack < column_worst[k]:
+                    column_worst[k] = _insert(slacks, partners, costs, columns[k], slack, row, cost)
+
+
+@kernel
+def two_best(block: Floats, dual: Floats, partners: Integers, margins: Floats) -> None:
+    for i in range(len(block)):
+        least = second = np.inf
+        best = runner_up = 0
+        for j in range(len(dual)):
+            slack = block[i, j] - dual[j]
+            if slack < least:
+                second, runner_up = least, best
+                least, best = slack, j
+            elif slack < second:
+                second, runner_up = slack, j
+        partners[0, i], partners[1, i] = best, runner_up
+        margins[i] = second - least if second < np.inf else np.inf
+
+
+@kernel
+def _stride(count: int) -> int:
+    """A step that visits each of ``count`` places once, spread evenly."""
+    step = max(1, int(0.618 * count))
+    while True:
+        divisor, rest = count, step
+        while rest:
+            divisor, rest = rest, divisor % rest
+        if divisor == 1:
+            return step
+        step += 1
+
+
+@kernel
+def _insert(
+    slacks: Floats,
+    partners: Integers,
+    costs: Floats,
+    node: int,
+    slack: float,
+    partner: int,
+    cost: float,
+) -> float:
+    place = worst = slacks.shape[1] - 1
+    while place and slack < slacks[node, place - 1]:
+        slacks[node, place] = slacks[node, place - 1]
+        partners[node, place] = partners[node, place - 1]
+        costs[node, place] = costs[node, place - 1]
+        place -= 1
+    slacks[node, place], partners[node, place], costs[node, place] = slack, partner, cost
+    return slacks[node, worst]
+
+
+@kernel
+def list_arcs(
+    partners: Integers, costs: Floats
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
+    n_nodes, depth = partners.shape
+    tails, heads = np.empty(partners.size, np.uint32), np.empty(partners.size, np.uint32)
+    listed = np.empty(partners.size)
+    count = 0
+    for rank in range(depth):
+        for node in range(n_nodes):
+            partner = partners[node, rank]
+            new = partner >= 0
+            if new:
+                for earlier in range(rank + (partner < node)):
+                    new &= partners[partner, earlier] != node
+            if new:
+                tails[count], heads[count] = min(node, partner), max(node, partner)
+                listed[count] = costs[node, rank]
+                count += 1
+    return tails[:count], heads[:count], listed[:count]
