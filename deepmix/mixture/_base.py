@@ -15,7 +15,7 @@ from deepmix._checks import all_or_nothing, check_amount, check_integer
 from deepmix._state import Saveable
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture._covariance.collapse import Collapse, warn_of
-from deepmix.mixture._covariance.regularise import resolution_of, wake_columns
+from deepmix.mixture._covariance.regularise import rescale_constant_columns, resolution_of
 from deepmix.mixture._density import Density
 from deepmix.mixture._engine import driver
 from deepmix.mixture._engine.driver import Limits, Run, Steps
@@ -38,7 +38,7 @@ class Mixture(Saveable, Density):
     converged_: bool
     n_iter_: int
     _weight_seen: float  # the total weight of the rows trained on
-    _resolution: np.ndarray  # the least gap between two values of each column
+    _resolution: np.ndarray  # the least difference between two values of each column
 
     @abstractmethod
     def _em_steps(self, rows: Rows, resumed: Any) -> Steps:
@@ -231,11 +231,11 @@ class Mixture(Saveable, Density):
         if self._resolution.all():
             return resumed
         X = rows.sample(20_000, np.random.default_rng(0)).X
-        woken = wake_columns(self.__deepmix_gaussians__(), self._resolution, X)
-        if woken is None:
+        rescaling = rescale_constant_columns(self.__deepmix_gaussians__(), self._resolution, X)
+        if rescaling is None:
             return resumed
-        self._resolution = woken.resolution
-        return self._rescaled(resumed, woken.factors, woken.shifts)
+        self._resolution = rescaling.resolution
+        return self._rescaled(resumed, rescaling.factors, rescaling.shifts)
 
     def _rescaled(self, resumed: Any, factors: np.ndarray, shifts: np.ndarray) -> Any:
         """The model of ``factors * x + shifts``, where this estimator can give it."""

@@ -14,7 +14,7 @@ from deepmix.mixture._covariance.parameters import check_definite, check_shaped
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES, CovarianceType
 from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.rows import Rows
-from deepmix.mixture._flat.components import Components, free_type
+from deepmix.mixture._flat.model import FlatModel, free_type
 from deepmix.mixture._flat.steps import GaussianSteps
 from deepmix.mixture._flat.variational import Posterior, Priors, VariationalSteps
 from deepmix.mixture._flat_mixture import FlatMixture
@@ -247,7 +247,7 @@ def _mean_and_covariance(plain: GaussianSteps) -> tuple[np.ndarray, np.ndarray]:
     seen = np.ma.masked_invalid(X)
     variances = np.maximum(seen.var(axis=0).filled(0), 1e-200)
     guess = variances if kind.diagonal else np.diag(variances)
-    one = Components.of(kind, np.ones(1), seen.mean(axis=0).filled(0)[None], guess[None])
+    one = FlatModel.of(kind, np.ones(1), seen.mean(axis=0).filled(0)[None], guess[None])
     moments = plain.rows.total(partial(plain.job, one, False, "statistics"))[0].moments
     (weight,) = moments.weights
     return moments.means[0], moments.scatter[0] / max(weight - 1, weight / 2)

@@ -20,7 +20,7 @@ from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.progress import Lines, Progress
 from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._flat.attributes import read_components
-from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.model import FlatModel
 from deepmix.mixture._flat.start import METHODS, Starter
 from deepmix.mixture._flat.steps import GaussianSteps, Given
 from deepmix.mixture._saved import FLAT_FIELDS, check_flat
@@ -44,7 +44,7 @@ class FlatMixture(Mixture):
     _optional: ClassVar[tuple[str, ...]] = ("feature_names", "column_steps", "prior_root")
 
     @classmethod
-    def _from(cls, model: Components) -> Self:
+    def _from(cls, model: FlatModel) -> Self:
         estimator = cls(len(model.weights), covariance_type=model.kind.name)  # type: ignore[call-arg]
         return estimator._become(model)
 
@@ -141,7 +141,7 @@ class FlatMixture(Mixture):
             else resumed
         )
 
-    def _resumed(self) -> Components:
+    def _resumed(self) -> FlatModel:
         if not hasattr(self, "_weight_seen"):
             raise ValueError(
                 "Attributes that were set by hand can score, but not train on. Build the model "
@@ -166,14 +166,14 @@ class FlatMixture(Mixture):
         self.lower_bounds_ = earlier + [iteration.objective for iteration in run.iterations]
         self.lower_bound_ = run.objective
 
-    def _set_components(self, model: Components) -> None:
+    def _set_components(self, model: FlatModel) -> None:
         self._covariance_type = model.kind.name
         self.weights_, self.means_ = model.weights, np.ascontiguousarray(model.means)
         self.covariances_ = np.array(model.covariances, order="C", copy=None)
         self.precisions_cholesky_ = np.array(model.factors, order="C", copy=None)
         self.precisions_ = model.kind.square(model.factors)
 
-    def _components(self) -> Components:
+    def _components(self) -> FlatModel:
         names = dict.fromkeys([getattr(self, "_covariance_type", None), str(self.covariance_type)])
         kinds = [COVARIANCE_TYPES[name] for name in names if name in COVARIANCE_TYPES]
         return read_components(self, kinds or [self._kind()])

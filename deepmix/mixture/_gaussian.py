@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from deepmix._checks import check_choice
 from deepmix._frames import column_names
 from deepmix.mixture._covariance.parameters import check_definite, check_shaped, check_weights
-from deepmix.mixture._flat.components import Components, free_type
+from deepmix.mixture._flat.model import FlatModel, free_type
 from deepmix.mixture._flat.steps import Given
 from deepmix.mixture._flat_mixture import FlatMixture
 from deepmix.mixture._missing.conditioning import Known, condition
@@ -169,7 +169,7 @@ class GaussianMixture(FlatMixture):
         weights = check_weights("weights", weights, k)
         covariances = check_definite("covariances", covariances, kind, k, d)
         centres = check_shaped("means", means, (k, d))
-        model = cls._from(Components.of(kind, weights, centres, covariances))
+        model = cls._from(FlatModel.of(kind, weights, centres, covariances))
         if (names := column_names(means)) is not None:
             model.feature_names_in_ = names
         return model
@@ -207,7 +207,7 @@ class GaussianMixture(FlatMixture):
         if kind.name not in _KEPT_BY_CONDITIONING:
             kind = free_type(kind.diagonal)
         return GaussianMixture._from(
-            Components.of(kind, weights, means, kind.constrain(covariances, weights))
+            FlatModel.of(kind, weights, means, kind.constrain(covariances, weights))
         )
 
     def _check_settings(self) -> None:

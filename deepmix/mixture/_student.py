@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from deepmix._gaussians import Gaussians
-from deepmix.mixture._flat.components import free_type
-from deepmix.mixture._flat.student import StudentComponents, StudentSteps
+from deepmix.mixture._flat.model import free_type
+from deepmix.mixture._flat.student import StudentModel, StudentSteps
 from deepmix.mixture._flat_mixture import FlatMixture
 from deepmix.mixture._missing.conditioning import Known, condition
 
@@ -96,13 +96,13 @@ class StudentMixture(FlatMixture):
         gaussians = self.__deepmix_gaussians__()
         *parameters, dof = condition(gaussians, known)
         kind = free_type(gaussians.diagonal)
-        return StudentMixture._from(StudentComponents.of(kind, *parameters, dof=dof))  # type: ignore[arg-type]
+        return StudentMixture._from(StudentModel.of(kind, *parameters, dof=dof))  # type: ignore[arg-type]
 
     def __deepmix_gaussians__(self) -> Gaussians:
         return replace(super().__deepmix_gaussians__(), dof=self.dof_)
 
-    def _components(self) -> StudentComponents:
-        return StudentComponents.around(super()._components(), np.asarray(self.dof_, np.float64))
+    def _components(self) -> StudentModel:
+        return StudentModel.around(super()._components(), np.asarray(self.dof_, np.float64))
 
     def _set_components(self, model: Any) -> None:
         super()._set_components(model)

@@ -14,11 +14,11 @@ from deepmix.mixture._engine.moments import Moments, weighted_moments
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Block, JobFactory, Rows
-from deepmix.mixture._flat.components import Components, free_type
 from deepmix.mixture._flat.factor_steps import FactorSteps
 from deepmix.mixture._flat.factors import FactorJob
+from deepmix.mixture._flat.model import FlatModel, free_type
 from deepmix.mixture._flat.steps import Given
-from deepmix.mixture._flat.student import StudentComponents
+from deepmix.mixture._flat.student import StudentModel
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._input import check_enough, read_rows
 from deepmix.mixture._start.mending import best_partition
@@ -156,7 +156,7 @@ def collapse_of(estimator: Any, table: Table) -> str:
 
 def mixture_of(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, dof: float) -> Any:
     """A fitted mixture of full covariances: Student-t, or Gaussian if ``dof`` is infinite."""
-    model = Components.of(free_type(diagonal=False), weights, means, covariances)
+    model = FlatModel.of(free_type(diagonal=False), weights, means, covariances)
     if math.isinf(dof):
         return GaussianMixture._from(model)
-    return StudentMixture._from(StudentComponents.around(model, np.full(len(weights), dof)))
+    return StudentMixture._from(StudentModel.around(model, np.full(len(weights), dof)))

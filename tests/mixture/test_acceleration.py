@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 from sklearn import mixture
 
 from deepmix import GaussianMixture, StudentMixture
-from deepmix.mixture._flat.coordinates import GaussianChart
+from deepmix.mixture._flat.coordinates import GaussianCoordinates
 from deepmix.mixture._flat.steps import GaussianSteps
 
 
@@ -42,7 +42,7 @@ def test_it_climbs_further_in_fewer_iterations(crowded, maker, kind, monkeypatch
 
     fast = fit()
     for steps in (GaussianSteps, *GaussianSteps.__subclasses__()):
-        monkeypatch.setattr(steps, "chart", lambda self: None)
+        monkeypatch.setattr(steps, "coordinates", lambda self: None)
     plain = fit()
     assert np.diff(fast.lower_bounds_).min() > -1e-7
     assert fast.lower_bound_ > plain.lower_bound_ - 1e-6
@@ -53,7 +53,7 @@ def test_the_gradient_is_that_of_finite_differences(crowded):
     X, fitted = crowded[:500], GaussianMixture(3, reg_covar=0.0, random_state=0).fit(crowded)
     model = fitted._components()
     moved = fitted.partial_fit(X, step_size=1.0)._components()
-    chart = GaussianChart(frozenset(), None)
+    coordinates = GaussianCoordinates(frozenset(), None)
 
     def objective(vector):
         logs, means, covariances = np.split(vector, [3, 9])
@@ -62,13 +62,13 @@ def test_the_gradient_is_that_of_finite_differences(crowded):
         joint = [multivariate_normal.logpdf(X, *pair) for pair in pairs] + logs[:, None]
         return logsumexp(joint, axis=0).mean() - logsumexp(logs)
 
-    at = chart.vector(model)
+    at = coordinates.vector(model)
     slopes = [(objective(at + h) - objective(at - h)) / 2e-6 for h in 1e-6 * np.eye(len(at))]
-    assert_allclose(chart.gradient(model, moved), slopes, atol=1e-7)
+    assert_allclose(coordinates.gradient(model, moved), slopes, atol=1e-7)
 
 
 @pytest.mark.parametrize("name", ["weights", "means", "covariances"])
-def test_leaps_leave_what_is_fixed(crowded, name):
+def test_acceleration_leaves_what_is_fixed(crowded, name):
     given = {
         "weights": {"weights_init": [0.2, 0.3, 0.5]},
         "means": {"means_init": [[0, 0], [1, 0], [0, 1]]},

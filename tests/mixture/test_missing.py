@@ -11,7 +11,7 @@ kinds = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 
 
 @pytest.fixture(autouse=True, params=["numpy", "kernels"])
-def both_ways(request, monkeypatch):
+def in_numpy_and_in_kernels(request, monkeypatch):
     if request.param == "kernels":
         monkeypatch.setattr("deepmix.mixture._missing.incomplete.use_kernels", lambda work: True)
 

@@ -5,10 +5,12 @@ to 1, each function minimises ``sum_k shares[k] * (log det C[k] + trace(inv(C[k]
 the ``C`` of its family. They take matrices ``(k, d, d)`` or diagonals ``(k, d)``.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from deepmix._kernels.switch import use_kernels
 from deepmix.mixture._engine.moments import diagonals, per_component
 
 # (free covariances, shares, the covariances to climb from or None) to constrained covariances
@@ -19,6 +21,7 @@ _VOLUME_TOL = 1e-4  # of a log-volume. The likelihood is then within about its s
 _MAX_SWEEPS = 6  # The next M-step goes on from there.
 _SWEEP_TOL = 1e-6  # nats a row
 _MAX_CONDITION = 1e9
+_COST_OF_PYTHON = 2**12  # in multiply-adds, for each pair of axes
 
 
 def alike(free: np.ndarray, shares: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
@@ -63,19 +66,45 @@ def shared_axes(one_volume: bool) -> Rule:
     """
 
     def constrain(free: np.ndarray, shares: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
-        from deepmix.mixture._covariance.family_kernels import rotate
-
         if previous is None:
             blend = _mean(free, shares)
         else:  # Any blend has their axes. Uneven shares keep its variances from tying.
             blend = _mean(previous, np.sqrt(np.arange(2.0, len(free) + 2)))
         axes = np.ascontiguousarray(_principal_axes(blend[None])[1][0].T)
         turned = np.ascontiguousarray((axes @ free @ axes.T).transpose(1, 2, 0))
-        rotate(turned, axes, shares, one_volume, _MAX_SWEEPS, _SWEEP_TOL)
+        if use_kernels(_COST_OF_PYTHON * len(axes) ** 2):
+            from deepmix.mixture._covariance.family_kernels import rotate
+
+            rotate(turned, axes, shares, one_volume, _MAX_SWEEPS, _SWEEP_TOL)
+        else:
+            _rotate(turned, axes, shares, one_volume)
         variances = np.einsum("iik->ki", turned)
         return _compose(axes.T, equal_volumes(variances, shares, None) if one_volume else variances)
 
     return constrain
+
+
+def _rotate(turned: np.ndarray, axes: np.ndarray, shares: np.ndarray, one_volume: bool) -> None:
+    """The reference of `family_kernels.rotate`."""
+    d = len(axes)
+    for _ in range(_MAX_SWEEPS):
+        weights = shares
+        if one_volume:
+            weights = shares * volumes(np.einsum("iik->ki", turned))
+            weights /= weights.sum()
+        gain = 0.0
+        for i, j in zip(*np.tril_indices(d, -1), strict=True):
+            contrasts = weights * (1 / turned[j, j] - 1 / turned[i, i])
+            even = contrasts @ (turned[i, i] - turned[j, j]) / 2
+            odd = contrasts @ turned[i, j]
+            if odd * odd > _SWEEP_TOL / d**2 * (math.hypot(even, odd) + even):
+                gain += math.hypot(even, odd) - even
+                angle = math.atan2(odd, even) / 2
+                cos, sin = math.cos(angle), math.sin(angle)
+                for rows in (axes, turned, turned.swapaxes(0, 1)):
+                    rows[i], rows[j] = cos * rows[i] + sin * rows[j], cos * rows[j] - sin * rows[i]
+        if gain < 2 * _SWEEP_TOL:
+            break
 
 
 def volumes(covariances: np.ndarray) -> np.ndarray:

@@ -11,9 +11,9 @@ RELATIVE = 1e-6
 
 
 def column_resolution(X: np.ndarray) -> np.ndarray:
-    """The smallest gap between two values of each column; 0 for a constant one."""
-    gaps = np.diff(np.sort(X, axis=0), axis=0)
-    smallest = np.where(gaps > 0, gaps, np.inf).min(axis=0, initial=np.inf)
+    """The smallest difference between two values of each column; 0 for a constant one."""
+    differences = np.diff(np.sort(X, axis=0), axis=0)
+    smallest = np.where(differences > 0, differences, np.inf).min(axis=0, initial=np.inf)
     return np.where(np.isfinite(smallest), smallest, 0.0)
 
 
@@ -22,27 +22,29 @@ def resolution_of(model: Gaussians) -> np.ndarray:
     return 1e-3 * _deviations(model, np.arange(model.n_features))
 
 
-class Woken(NamedTuple):
+class Rescaling(NamedTuple):
     resolution: np.ndarray
     factors: np.ndarray  # The model should become that of ``factors * x + shifts``.
     shifts: np.ndarray
 
 
-def wake_columns(model: Gaussians, resolution: np.ndarray, X: np.ndarray) -> Woken | None:
+def rescale_constant_columns(
+    model: Gaussians, resolution: np.ndarray, X: np.ndarray
+) -> Rescaling | None:
     """What follows if a column that was constant has other values in ``X``."""
-    asleep = np.flatnonzero(resolution == 0)
-    values, noise = model.means[model.weights.argmax(), asleep], _deviations(model, asleep)
+    constant = np.flatnonzero(resolution == 0)
+    values, noise = model.means[model.weights.argmax(), constant], _deviations(model, constant)
     X = np.vstack(
-        [values, np.where(np.abs(X[:, asleep] - values) > 1e-6 * noise, X[:, asleep], values)]
+        [values, np.where(np.abs(X[:, constant] - values) > 1e-6 * noise, X[:, constant], values)]
     )
     found = column_resolution(X)
     if not found.any():
         return None
-    woken = Woken(resolution.copy(), np.ones(len(resolution)), np.zeros(len(resolution)))
+    rescaling = Rescaling(resolution.copy(), np.ones(len(resolution)), np.zeros(len(resolution)))
     factors = np.where(found > 0, X.std(axis=0) / noise, 1.0)
-    woken.resolution[asleep], woken.factors[asleep] = found, factors
-    woken.shifts[asleep] = np.where(found > 0, X.mean(axis=0) - factors * values, 0.0)
-    return woken
+    rescaling.resolution[constant], rescaling.factors[constant] = found, factors
+    rescaling.shifts[constant] = np.where(found > 0, X.mean(axis=0) - factors * values, 0.0)
+    return rescaling
 
 
 def _deviations(model: Gaussians, columns: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from deepmix.mixture._engine.moments import Additive, Moments, listed_moments
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.rows import Block, pieces_for_missing
 from deepmix.mixture._engine.scoring import Scorer
-from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.model import FlatModel
 
 if TYPE_CHECKING:
     from deepmix.mixture._deep.missing import IncompletePaths
@@ -67,7 +67,7 @@ class _PathJob:
         return pieces_for_missing(X, len(self.paths.offsets))
 
     @cached_property
-    def _gaussians(self) -> Components:
+    def _gaussians(self) -> FlatModel:
         from deepmix.mixture._deep.missing import code_gaussians
 
         return code_gaussians(self.paths.model)

@@ -7,7 +7,7 @@ import numpy as np
 
 from deepmix._gaussians import Gaussians, Index
 from deepmix.mixture._engine.symmetry import Symmetries
-from deepmix.mixture._flat.components import apply_each
+from deepmix.mixture._flat.model import apply_each
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from deepmix.mixture._deep.paths import Paths
 from deepmix.mixture._deep.settings import MAX_VALUES
 from deepmix.mixture._engine.moments import Moments
 from deepmix.mixture._engine.posteriors import log_of, softmax
-from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.model import FlatModel
 from deepmix.mixture._missing.incomplete import measure_incomplete
 
 _PIECE_VALUES = 2**21
 
 
-def code_gaussians(model: Layers) -> Components:
+def code_gaussians(model: Layers) -> FlatModel:
     """A Gaussian for each code, at scale 1."""
     d, matrices = model.n_features, model.symmetries.matrices
     count, limit = model.weights.size * len(matrices), MAX_VALUES // 8 // d**2
@@ -32,7 +32,7 @@ def code_gaussians(model: Layers) -> Components:
     roots = (matrices[:, None] @ model.path_roots()).reshape(-1, d, d)
     means = (model.path_means() @ matrices.mT).reshape(-1, d)
     weights = np.outer(model.symmetry_weights, model.weights).ravel()
-    return Components.of(COVARIANCE_TYPES["full"], weights, means, roots @ roots.mT)
+    return FlatModel.of(COVARIANCE_TYPES["full"], weights, means, roots @ roots.mT)
 
 
 def pieces(X: np.ndarray, paths: Paths) -> Iterator[slice]:
@@ -44,7 +44,7 @@ def pieces(X: np.ndarray, paths: Paths) -> Iterator[slice]:
 class IncompletePaths:
     """``joint`` is ``log p(observed values, code)``, in the order of ``rows``."""
 
-    def __init__(self, X: np.ndarray, paths: Paths, gaussians: Components) -> None:
+    def __init__(self, X: np.ndarray, paths: Paths, gaussians: FlatModel) -> None:
         self.paths, self.rows = paths, measure_incomplete(X, gaussians)
         model, rows = paths.model, self.rows
         terms = paths.slopes[:, None, None] * rows.distances

@@ -12,7 +12,7 @@ import numpy as np
 
 from deepmix.mixture._covariance.prior import CovariancePrior, auto_strength
 from deepmix.mixture._deep.layers import Layers
-from deepmix.mixture._flat.components import free_type
+from deepmix.mixture._flat.model import free_type
 
 _PATH_ROWS = 10  # With fewer rows a path than this, the "auto" prior on top nodes stiffens too.
 _LOAD = 6  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.

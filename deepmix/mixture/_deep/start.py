@@ -14,7 +14,7 @@ from deepmix.mixture._deep.prior import Prior
 from deepmix.mixture._engine.rows import Block, Rows
 from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._flat import start as flat
-from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.model import FlatModel
 from deepmix.mixture._flat.steps import Given
 from deepmix.mixture._start.partition import sample_size
 
@@ -61,13 +61,13 @@ class Starter:
             np.full(len(self.symmetries), 1 / len(self.symmetries)),
         )
 
-    def _gaussians(self, sample: Block, k: int, seed: np.random.RandomState) -> Components:
+    def _gaussians(self, sample: Block, k: int, seed: np.random.RandomState) -> FlatModel:
         kind, regulariser = COVARIANCE_TYPES["full"], Regulariser("auto", self.resolution)
         # The best flat start is not always the best under more layers, so restarts vary it.
         mend, self.n_starts = self.n_starts % 3 == 0, self.n_starts + 1
         return flat.Starter(sample, k, kind, regulariser, "auto", seed, mend).start(Given())
 
-    def _prior(self, parts: Components, n_rows: int) -> Prior:
+    def _prior(self, parts: FlatModel, n_rows: int) -> Prior:
         rounding = rounding_share(self.strength, self.top_size, self.weight)
         regulariser = Regulariser(self.reg_covar, self.resolution, rounding)
         noise = regulariser.amount(parts.weights, parts.means, parts.variances())

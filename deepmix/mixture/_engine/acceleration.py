@@ -14,7 +14,7 @@ _MEMORY = 10
 _MAX_VALUES = 2**24  # in that memory
 
 
-class Chart(ABC):
+class Coordinates(ABC):
     """Models as vectors, along which they can be extrapolated."""
 
     @abstractmethod
@@ -37,48 +37,58 @@ class _Point(NamedTuple):
     gradient: np.ndarray
 
 
-class Leaps:
+class QuasiNewton:
     """Proposes the point for the next E-step. The driver keeps it only if the objective rises."""
 
-    def __init__(self, chart: Chart) -> None:
-        self.chart, self.reach = chart, 4.0  # the longest leap, in EM steps
+    def __init__(self, coordinates: Coordinates) -> None:
+        self.coordinates = coordinates
+        self.radius = 4.0  # of the trust region, in EM steps
         self.changes: deque[tuple[_Point, float]] = deque()  # each with its curvature
         self.last: _Point | None = None
-        self.to_come = np.inf  # the gain that the last proposal promised
+        self.predicted_gain = np.inf  # of the last proposal
 
     def propose(self, model: Any, moved: Any) -> Any:
         """A model beyond the M-step that ``moved`` from ``model``, or None."""
-        place = self.chart.vector(model)
-        here = _Point(place, self.chart.vector(moved) - place, self.chart.gradient(model, moved))
-        last, self.last, self.to_come = self.last, here, np.inf
-        plain = here.step @ here.gradient
-        if last is None or not plain > 0:
+        place = self.coordinates.vector(model)
+        em_step = self.coordinates.vector(moved) - place
+        here = _Point(place, em_step, self.coordinates.gradient(model, moved))
+        last, self.last = self.last, here
+        self.predicted_gain = np.inf
+        em_slope = em_step @ here.gradient
+        if last is None or not em_slope > 0:
             return None
-        change = _Point(*(a - b for a, b in zip(here, last, strict=True)))
-        curvature = -change.place @ change.gradient
-        if curvature > 0:
-            self.changes.append((change, curvature))
-            if len(self.changes) > min(_MEMORY, max(2, _MAX_VALUES // (3 * len(place)))):
-                self.changes.popleft()
-        leap = self._newton_step(here)
-        if not leap @ here.gradient > 0:
+        curvature = self._remember(last, here)
+        step = self._newton_step(here)
+        if not step @ here.gradient > 0:
             self.changes.clear()
             return None
         if curvature > 0:
-            self.to_come = leap @ here.gradient / 2
+            self.predicted_gain = step @ here.gradient / 2
         else:  # The objective bends upwards, as on leaving a plateau.
-            leap *= 2
-        share = min(1.0, self.reach * plain / (leap @ here.gradient))
-        self.reach *= 4 if share < 1 else 1
+            step *= 2
+        share = min(1.0, self.radius * em_slope / (step @ here.gradient))
+        if share < 1:
+            self.radius *= 4
         for _ in range(4):
-            found = self.chart.model(place + here.step + share * (leap - here.step), moved)
+            found = self.coordinates.model(place + em_step + share * (step - em_step), moved)
             if found is not None:
                 return found
             share /= 2
         return None
 
     def failed(self) -> None:
-        self.reach = 2.0
+        self.radius = 2.0
+
+    def _remember(self, last: _Point, here: _Point) -> float:
+        """The curvature between two points. Only a positive one is kept."""
+        change = _Point(*(a - b for a, b in zip(here, last, strict=True)))
+        curvature = -change.place @ change.gradient
+        if curvature > 0:
+            self.changes.append((change, curvature))
+            room = max(2, _MAX_VALUES // (3 * len(here.place)))
+            if len(self.changes) > min(_MEMORY, room):
+                self.changes.popleft()
+        return float(curvature)
 
     def _newton_step(self, here: _Point) -> np.ndarray:
         """The two loops of L-BFGS, with EM as the first guess at the inverse curvature."""

@@ -113,7 +113,7 @@ def by_differences(X: np.ndarray, means: np.ndarray, whiten: np.ndarray, out: np
     """``out[c] = |whiten[c] @ (X - means[c])|^2``. A last axis of 1 makes ``whiten`` a diagonal."""
     (n, d), width, diagonal = X.shape, lanes(X), whiten.shape[2] == 1
     columns, origin = scratch(d * width, X), np.zeros(d)
-    gaps, white = scratch(0 if diagonal else d * width, X), scratch(6 * width, X)
+    residuals, white = scratch(0 if diagonal else d * width, X), scratch(6 * width, X)
     ends = np.zeros((len(means), d // 6 + 1), np.int64)  # Six rows hold only zeros from there on.
     for c in range(0 if diagonal else len(means)):
         for i in range(d):
@@ -126,16 +126,24 @@ def by_differences(X: np.ndarray, means: np.ndarray, whiten: np.ndarray, out: np
         for c in range(len(means)):
             sums = filled(X, 0.0)
             for i in range(d):
-                gap = load(columns, i * width) - item(means, c * d + i)
+                residual = load(columns, i * width) - item(means, c * d + i)
                 if diagonal:
-                    gap = gap * item(whiten, c * d + i)
-                    sums = sums + gap * gap
+                    residual = residual * item(whiten, c * d + i)
+                    sums = sums + residual * residual
                 else:
-                    store(gaps, i * width, gap)
+                    store(residuals, i * width, residual)
             for i in range(0, 0 if diagonal else d, 6):
                 m, at = min(6, d - i), (0, width)
                 multiply(
-                    whiten, ((c * d + i) * d, d, 1), gaps, at, white, at, m, ends[c, i // 6], False
+                    whiten,
+                    ((c * d + i) * d, d, 1),
+                    residuals,
+                    at,
+                    white,
+                    at,
+                    m,
+                    ends[c, i // 6],
+                    False,
                 )
                 for j in range(m):
                     sums = sums + load(white, j * width) * load(white, j * width)

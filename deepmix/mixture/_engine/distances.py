@@ -74,9 +74,12 @@ class Quadratics:
         columns = np.ascontiguousarray(self._undone(X).mT)[:, None]
         out = np.empty((len(columns), len(chosen), len(X)))
         for part in cached_parts(len(chosen), columns.size):
-            gaps, whiten = columns - self.means[chosen[part], :, None], self.whiten[chosen[part]]
-            gaps = whiten[:, :, None] * gaps if self.diagonal else whiten @ gaps
-            np.einsum("skin,skin->skn", gaps, gaps, out=out[:, part])
+            residuals, whiten = (
+                columns - self.means[chosen[part], :, None],
+                self.whiten[chosen[part]],
+            )
+            residuals = whiten[:, :, None] * residuals if self.diagonal else whiten @ residuals
+            np.einsum("skin,skin->skn", residuals, residuals, out=out[:, part])
         return out
 
     def _undone(self, X: np.ndarray) -> np.ndarray:
@@ -106,9 +109,9 @@ class Quadratics:
             flips, terms = plain_terms(d, self.diagonal)
         centre = np.median(self.means, axis=0)
         if self.diagonal:
-            frames, gaps, precisions = np.empty((0, 0, 0)), self.means - centre, self.whiten**2
-            constants = (precisions * gaps**2).sum(axis=1)
-            coefficients = np.column_stack([precisions, -2 * precisions * gaps, constants])
+            frames, residuals, precisions = np.empty((0, 0, 0)), self.means - centre, self.whiten**2
+            constants = (precisions * residuals**2).sum(axis=1)
+            coefficients = np.column_stack([precisions, -2 * precisions * residuals, constants])
             sizes = d + constants
             fits_float32 = bool(precisions.min() > 1e-12 and precisions.max() < 1e12)
         else:
@@ -144,19 +147,19 @@ class Quadratics:
             origin = (origin + swap @ origin) / 2
             frames[:, :d, :d] = basis @ self.symmetries.inverses[cosets[:, 0]]
             frames[:, :d, d] = -origin
-            gaps, centre = self.means @ basis.T - origin, np.zeros(d)
+            residuals, centre = self.means @ basis.T - origin, np.zeros(d)
         else:
             frames[:, :d, :d] = basis
-            gaps = (self.means - centre) @ basis.T
+            residuals = (self.means - centre) @ basis.T
         coefficients, sums = np.empty((k, len(left))), np.empty(k)
         places, twice = left * (d + 1) + right, np.where(left == right, 1.0, 2.0)
         at_once = max(1, 2**16 // (d * d))
         for start in range(0, k, at_once):
             part = slice(start, start + at_once)
             whiten = self.whiten[part] @ back
-            affine = np.concatenate([whiten, -whiten @ gaps[part, :, None]], axis=2)
+            affine = np.concatenate([whiten, -whiten @ residuals[part, :, None]], axis=2)
             forms = affine.mT @ affine
             coefficients[part] = forms.reshape(len(forms), -1)[:, places] * twice
-            spread = gaps[part] ** 2 + ((basis @ roots[part]) ** 2).sum(axis=2)
+            spread = residuals[part] ** 2 + ((basis @ roots[part]) ** 2).sum(axis=2)
             sums[part] = np.einsum("kii,ki->k", forms[:, :d, :d], spread)
         return centre, frames, coefficients, sums

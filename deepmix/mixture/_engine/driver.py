@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from deepmix.mixture._engine.acceleration import Chart, Leaps
+from deepmix.mixture._engine.acceleration import Coordinates, QuasiNewton
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Rows
 
@@ -50,7 +50,7 @@ class Steps(ABC, Generic[Model]):
     def maximise(self, model: Model, statistics: Any, step_size: float) -> Model:
         """The M-step. Below 1, ``step_size`` is the batch's share against the model so far."""
 
-    def chart(self) -> Chart | None:
+    def coordinates(self) -> Coordinates | None:
         """What lets the driver accelerate EM, if this kind of model allows it."""
         return None
 
@@ -89,6 +89,27 @@ class Iteration:
     seconds: float  # since the run began
 
 
+class _Revivals:
+    """When dead parts may be replaced. That takes ``settling`` iterations to pay, so it must come
+    neither sooner after the last change nor later before the end."""
+
+    def __init__(self, settling: int, budget: int, changed: bool) -> None:
+        self.settling = settling
+        self.settled_from = settling if changed else 0
+        self.latest = budget - settling
+        self.count = 0
+
+    def allowed(self, done: int) -> bool:
+        return self.count < _MAX_REVIVALS and self.settled_from - 1 <= done <= self.latest
+
+    def record(self, done: int) -> None:
+        self.count += 1
+        self.settled_from = done + self.settling
+
+    def settled(self, done: int) -> bool:
+        return done > self.settled_from
+
+
 @dataclass
 class Run(Generic[Model]):
     """A model under EM from one start."""
@@ -105,8 +126,8 @@ class Run(Generic[Model]):
         self._event: str | None = None  # what changed since the last iteration
         self._earlier: Model | None = None  # the model before the last M-step
         self._carried: Any = None
-        self._leaps: Leaps | None = None  # once EM has slowed down
-        self._leap: Model | None = None  # what the next E-step tries first
+        self._accelerator: QuasiNewton | None = None  # once EM has slowed down
+        self._proposal: Model | None = None  # what the next E-step tries first
 
     def fit(self, max_iter: int, tol: float, progress: Progress) -> None:
         """Grow to full size and converge. Growth takes at most half of the iterations."""
@@ -121,50 +142,67 @@ class Run(Generic[Model]):
         """One iteration of stepwise EM, at full size."""
         self._grow(self.steps.stages(self.model)[-1])
         statistics = self._iterate(step_size).statistics
-        if self._adopt(self.steps.revive(self.model, statistics, batch=True), "revived"):
+        if self._revive(statistics, batch=True):
             self.iterations[-1].event = self.iterations[-1].event or "revived"
 
     def _converge(self, budget: int, tol: float, progress: Progress) -> None:
-        steps, gain = self.steps, np.inf
-        self.converged, revivals, restarted = False, 0, False
-        settled_from = steps.settling if self._event else 0
+        """Iterate until EM stalls with no better start to escape to, or the budget is spent."""
+        self.converged = False
+        revivals = _Revivals(self.steps.settling, budget, changed=self._event is not None)
+        may_escape = True
+        gain = np.inf
         for done in range(1, budget + 1):
             before = -np.inf if self._event else self.objective
             expected = self._iterate(1.0)
             earlier_gain, gain = gain, abs(self.objective - before)
             progress.iterated(self.objective, self.objective - before, self._sizes)
-            # A revival needs time to settle, both from the last change and before the end.
-            in_time = settled_from - 1 <= done <= budget - steps.settling
-            if in_time and revivals < _MAX_REVIVALS:
-                revived = steps.revive(self.model, expected.statistics, batch=False)
-                if self._adopt(revived, "revived"):
-                    revivals, settled_from = revivals + 1, done + steps.settling
-            stalled = _has_stalled(gain, earlier_gain, tol)
-            if tol > 0 and self._leaps is None and _SLOW * earlier_gain < gain < _NEAR:
-                chart = steps.chart()
-                self._leaps = None if chart is None else Leaps(chart)
-            if self._leaps is not None:
-                self._leap = self._leaps.propose(self._earlier, self.model)
-                recent = self.objective - self.iterations[-_WINDOW - 1 :][0].objective
-                arrived = abs(recent) + self._leaps.to_come < tol or gain < _NOTHING * tol
-                stalled = arrived or (stalled and done == budget)
-            if done > settled_from and stalled:
-                better = None if restarted else steps.escape(self.model, expected)
+            if revivals.allowed(done) and self._revive(expected.statistics, batch=False):
+                revivals.record(done)
+            self._accelerate(gain, earlier_gain, tol)
+            stalled = self._has_stalled(gain, earlier_gain, tol, last=done == budget)
+            if stalled and revivals.settled(done):
+                better = self.steps.escape(self.model, expected) if may_escape else None
                 self.converged = better is None
                 if self.converged or done == budget:
                     return
-                restarted = self._adopt(better, "restarted")
+                self._adopt(better, "restarted")
+                may_escape = False
             del expected  # It is large, and the next pass is about to make another.
 
+    def _revive(self, statistics: Any, batch: bool) -> bool:
+        return self._adopt(self.steps.revive(self.model, statistics, batch), "revived")
+
+    def _accelerate(self, gain: float, earlier_gain: float, tol: float) -> None:
+        """Once EM has slowed down, propose a point for each next E-step."""
+        slow = _SLOW * earlier_gain < gain < _NEAR
+        if self._accelerator is None and slow and tol > 0:
+            coordinates = self.steps.coordinates()
+            if coordinates is not None:
+                self._accelerator = QuasiNewton(coordinates)
+        if self._accelerator is not None:
+            self._proposal = self._accelerator.propose(self._earlier, self.model)
+
+    def _has_stalled(self, gain: float, earlier_gain: float, tol: float, last: bool) -> bool:
+        if gain < _NOTHING * tol:
+            return True
+        # Small gains that still rise are those of a fit that is leaving a plateau.
+        small_and_falling = gain < tol and gain <= earlier_gain
+        if self._accelerator is None:
+            return small_and_falling
+        window = self.iterations[-_WINDOW - 1 :]
+        recent_gain = abs(self.objective - window[0].objective)
+        arrived = recent_gain + self._accelerator.predicted_gain < tol
+        return arrived or (small_and_falling and last)
+
     def _expect(self) -> Expected:
-        """The E-step: at the proposed leap if that gains, and else at the last M-step's model."""
-        leap, self._leap = self._leap, None
-        if self._leaps is not None and leap is not None:
-            expected = self.steps.expect(leap, self._carried)
+        """The E-step: at the proposed point if that gains, and else at the last M-step's model."""
+        proposal, self._proposal = self._proposal, None
+        if self._accelerator is not None and proposal is not None:
+            expected = self.steps.expect(proposal, self._carried)
             if expected.objective > self.objective:
-                self.model = leap
+                self.model = proposal
                 return expected
-            self._leaps.failed()
+            self._accelerator.failed()
         return self.steps.expect(self.model, self._carried)
 
     def _iterate(self, step_size: float) -> Expected:
@@ -173,7 +211,9 @@ class Run(Generic[Model]):
             safe = self.steps.retreat(self.model, self._earlier)
             if safe is not None:
                 self.model, expected = safe, self.steps.expect(safe, self._carried)
-        self.objective, self._carried, self._earlier = *expected[1:], self.model
+        self.objective = expected.objective
+        self._carried = expected.carried
+        self._earlier = self.model
         self.model = self.steps.maximise(self.model, expected.statistics, step_size)
         seconds = time.perf_counter() - self._began
         self.iterations.append(Iteration(self.objective, self._sizes, self._event, seconds))
@@ -187,8 +227,10 @@ class Run(Generic[Model]):
     def _adopt(self, model: Model | None, event: str) -> bool:
         """Go on from a model that no M-step gave, if there is one."""
         if model is not None:
-            self.model, self._event, self._earlier, self._carried = model, event, None, None
-            self._leaps = self._leap = None
+            self.model = model
+            self._event = event
+            self._earlier = self._carried = None
+            self._accelerator = self._proposal = None
         return model is not None
 
 
@@ -214,8 +256,3 @@ def default_step_size(batch: float, seen: float, window: float) -> float:
     However small the batches, the model averages over a ``window`` of rows.
     """
     return max(batch / seen, min((batch / seen) ** 0.6, batch / window))
-
-
-def _has_stalled(gain: float, earlier_gain: float, tol: float) -> bool:
-    """Small gains that still rise are those of a fit that is leaving a plateau."""
-    return gain < tol and (gain <= earlier_gain or gain < _NOTHING * tol)

@@ -149,8 +149,8 @@ def grouped_moments(
             store_part(means, g * d + i, mean, d - i)
             if diagonal:
                 for at in range(first, last):
-                    gap = _strip(X, rows, at, i) - mean
-                    sums = sums + item(weights, at) * gap * gap
+                    residual = _strip(X, rows, at, i) - mean
+                    sums = sums + item(weights, at) * residual * residual
                 store_part(scatter, g * d + i, sums, d - i)
         if diagonal:
             continue

@@ -34,25 +34,25 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         weights = self.weights + other.weights
         share = other.weights / np.where(weights > 0, weights, 1.0)
-        gap = other.means - self.means
+        shift = other.means - self.means
         means = np.where(
             (share > 0.5)[:, None],  # Start from the heavier side: the lighter may be far off.
-            other.means - gap * (self.weights / np.where(weights > 0, weights, 1.0))[:, None],
-            self.means + gap * share[:, None],
+            other.means - shift * (self.weights / np.where(weights > 0, weights, 1.0))[:, None],
+            self.means + shift * share[:, None],
         )
-        gap *= np.sqrt(self.weights * share)[:, None]
+        shift *= np.sqrt(self.weights * share)[:, None]
         scatter = np.empty_like(self.scatter)
         at_once = max(1, 2**15 // self.scatter[0].size)
         for start in range(0, len(weights), at_once):
             part = slice(start, start + at_once)
             np.add(self.scatter[part], other.scatter[part], out=scatter[part])
-            scatter[part] += outer(gap[part], self.diagonal)
+            scatter[part] += outer(shift[part], self.diagonal)
         return Moments(weights, means, scatter)
 
     def about(self, centres: np.ndarray) -> np.ndarray:
         """The scatter about other centres than the means."""
-        gap = (self.means - centres) * np.sqrt(self.weights)[:, None]
-        return self.scatter + outer(gap, self.diagonal)
+        shift = (self.means - centres) * np.sqrt(self.weights)[:, None]
+        return self.scatter + outer(shift, self.diagonal)
 
     def pooled(self) -> "Moments":
         """The moments of all components as one."""
@@ -147,15 +147,19 @@ def _fill(
 
 
 def _plain_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Moments:
-    moments, columns = Moments.zeros(len(weights), X.shape[1], diagonal), np.ascontiguousarray(X.T)
+    moments = Moments.zeros(len(weights), X.shape[1], diagonal)
+    columns = np.ascontiguousarray(X.T)
     totals = weights.sum(axis=1, out=moments.weights)
-    shifts = weights @ (columns - columns[:, :1]).T / np.where(totals > 0, totals, 1.0)[:, None]
-    means = np.add(X[0], shifts, out=moments.means)
+    totals = np.where(totals > 0, totals, 1.0)
+    origins = X[weights.argmax(axis=1)]  # Any row but one of its own may be too far off.
     for part in cached_parts(len(weights), X.size):
-        gaps = columns - means[part, :, None]
-        pulls = gaps * weights[part, None]
+        residuals = columns - origins[part, :, None]
+        shifts = residuals @ weights[part, :, None] / totals[part, None, None]
+        moments.means[part] = origins[part] + shifts[:, :, 0]
+        residuals -= shifts
+        pulls = residuals * weights[part, None]
         moments.scatter[part] = (
-            np.einsum("kin,kin->ki", gaps, pulls) if diagonal else gaps @ pulls.mT
+            np.einsum("kin,kin->ki", residuals, pulls) if diagonal else residuals @ pulls.mT
         )
     if not diagonal:
         moments.scatter[...] = (moments.scatter + moments.scatter.mT) / 2

@@ -5,8 +5,9 @@ symmetry swaps coordinates in pairs, as a transpose does, the sum and the differ
 products only change sign too.
 """
 
+import math
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,44 +49,83 @@ class Terms(NamedTuple):
         return packed
 
 
+class _Kind(NamedTuple):
+    """Terms that are built alike. Each field is one value for all products, or one for each."""
+
+    applies: Any  # the products that have such a term
+    part: Any
+    first: Any  # the product that it holds
+    source: Any  # the product whose coefficient it takes
+    share: Any = 1  # of that coefficient
+    second: Any = 0  # a product that it holds ``mix`` times, and takes ``mix * share`` of
+    mix: Any = 0
+
+
 def terms_of(flips: Flips, diagonal: bool) -> Terms:
     left, right = product_pairs(len(flips.parity), diagonal)
-    parity, own = np.append(flips.parity, 0), np.arange(len(left))
-    classes, signs, cosets = parity[left] ^ parity[right], flips.signs, flips.cosets
-    # Each kind of term: where it applies, its part, two products, mix, two sources, two shares.
-    kinds = [np.broadcast_arrays(True, classes, own, own, 0, own, own, 1, 0)]
-    if flips.swap is not None:
-        partner = np.append(np.abs(flips.swap).argmax(axis=1), len(flips.swap))
-        turn = np.append(flips.swap.sum(axis=1), 1).astype(int)
-        number = np.zeros((len(parity), len(parity)), int)
-        number[left, right] = number[right, left] = own
-        mate, sign = number[partner[left], partner[right]], turn[left] * turn[right]
-        kept, alone = classes[mate] == classes, mate == own
-        kinds = []
-        for side, mix in enumerate([sign, -sign]):
-            part, moved = 2 * classes + side, mate if side else own
-            kinds += [
-                np.broadcast_arrays(*kind)
-                for kind in [
-                    (alone & (mix > 0), part, own, own, 0, own, own, 1, 0),
-                    (kept & (own < mate), part, own, mate, mix, own, mate, 0.5, 0.5 * mix),
-                    (~kept, part, moved, moved, 0, own, own, sign**side, 0),
-                ]
-            ]
-        blocks = np.tile(np.eye(2), (len(signs), 1, 1))  # by class: from its parts to the cosets
-        blocks[classes[kept]] = [[1, 1], [1, -1]]
-        signs = np.einsum("hc,ces->ehcs", signs, blocks).reshape(2 * len(signs), -1)
-        cosets = cosets.reshape(1, -1)
-    table = np.hstack([np.array(fields, float)[:, where] for where, *fields in kinds])
-    groups = (table[:, table[0] == part] for part in np.unique(table[0]))
-    pieces = [p for g in groups for p in np.array_split(g, -(-g.shape[1] // _CHUNK), axis=1)]
-    table = np.zeros((len(table), len(pieces), _CHUNK))
-    for chunk, piece in enumerate(pieces):
-        table[:, chunk, : piece.shape[1]] = piece
-    first, second = table[1:3].astype(int)
+    parity = np.append(flips.parity, 0)
+    classes = parity[left] ^ parity[right]  # Each flip gives the products of a class one sign.
+    if flips.swap is None:
+        own = np.arange(len(left))
+        kinds = [_Kind(applies=True, part=classes, first=own, source=own)]
+        signs, cosets = flips.signs, flips.cosets
+    else:
+        kinds, signs = _swapped_kinds(flips, left, right, classes)
+        cosets = flips.cosets.reshape(1, -1)
+    terms, chunks = _in_chunks(kinds)
+    first, second = terms.first.astype(int), terms.second.astype(int)
     factors = np.stack([left[first], right[first], left[second], right[second]], axis=2)
-    chunks = np.array([(piece.shape[1], piece[0, 0]) for piece in pieces], np.int64)
-    return Terms(factors, table[3], chunks, signs, cosets, table[4:6].astype(int), table[6:])
+    sources = np.array([terms.source, second], int)
+    shares = np.array([terms.share, terms.mix * terms.share])
+    return Terms(factors, terms.mix, chunks, signs, cosets, sources, shares)
+
+
+def _swapped_kinds(
+    flips: Flips, left: np.ndarray, right: np.ndarray, classes: np.ndarray
+) -> tuple[list[_Kind], np.ndarray]:
+    """The terms under a swap, in two parts for each class, and the signs that add the parts up."""
+    assert flips.swap is not None
+    partners = np.append(np.abs(flips.swap).argmax(axis=1), len(flips.swap))
+    partner_signs = np.append(flips.swap.sum(axis=1), 1).astype(int)
+    own = np.arange(len(left))
+    numbers = np.zeros((len(partners), len(partners)), int)
+    numbers[left, right] = numbers[right, left] = own
+    # The swap turns each product into ``sign`` times its image.
+    image = numbers[partners[left], partners[right]]
+    sign = partner_signs[left] * partner_signs[right]
+    fixed = image == own
+    same_class = classes[image] == classes
+    paired = same_class & (own < image)
+    even, odd = 2 * classes, 2 * classes + 1
+    kinds = [
+        # Within a class, the swap keeps the even part, and changes the sign of the odd one.
+        _Kind(fixed & (sign > 0), even, own, own),
+        _Kind(fixed & (sign < 0), odd, own, own),
+        _Kind(paired, even, own, own, share=0.5, second=image, mix=sign),
+        _Kind(paired, odd, own, own, share=0.5, second=image, mix=-sign),
+        # Across classes nothing is shared: one part is before the swap, and the other after it.
+        _Kind(~same_class, even, own, own),
+        _Kind(~same_class, odd, image, own, share=sign),
+    ]
+    to_cosets = np.tile(np.eye(2), (len(flips.signs), 1, 1))  # from each class's two parts
+    to_cosets[classes[same_class]] = [[1, 1], [1, -1]]
+    signs = np.einsum("hc,ces->ehcs", flips.signs, to_cosets)
+    return kinds, signs.reshape(2 * len(flips.signs), -1)
+
+
+def _in_chunks(kinds: list[_Kind]) -> tuple[_Kind, np.ndarray]:
+    """All terms, with each field ``(n_chunks, _CHUNK)``, and the length and part of each chunk."""
+    table = np.hstack([np.array(np.broadcast_arrays(*kind), float) for kind in kinds])
+    listed = _Kind(*table)
+    pieces = []
+    for part in np.unique(listed.part[listed.applies > 0]):
+        members = np.flatnonzero((listed.applies > 0) & (listed.part == part))
+        pieces += np.array_split(members, math.ceil(len(members) / _CHUNK))
+    padded = np.zeros((len(table), len(pieces), _CHUNK))
+    for chunk, members in enumerate(pieces):
+        padded[:, chunk, : len(members)] = table[:, members]
+    chunks = [(len(members), listed.part[members[0]]) for members in pieces]
+    return _Kind(*padded), np.array(chunks, np.int64)
 
 
 @cache

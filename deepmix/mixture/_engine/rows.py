@@ -59,8 +59,8 @@ def pieces_for_missing(X: np.ndarray, n_gaussians: int) -> int:
     n, d = X.shape
     if n * n_gaussians * d**3 < _MAX_BLOCK_WORK or X.dtype.kind != "f":
         return 1
-    gaps = np.isnan(X).sum(axis=1, dtype=np.float64)
-    work = n_gaussians * ((gaps**3).sum() + n * d * d * gaps.any())
+    n_missing = np.isnan(X).sum(axis=1, dtype=np.float64)
+    work = n_gaussians * ((n_missing**3).sum() + n * d * d * n_missing.any())
     return min(n, 1 + int(work / _MAX_BLOCK_WORK))
 
 

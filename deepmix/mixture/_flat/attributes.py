@@ -6,10 +6,10 @@ import numpy as np
 
 from deepmix.mixture._covariance.parameters import check_definite
 from deepmix.mixture._covariance.types import CovarianceType
-from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.model import FlatModel
 
 
-def read_components(estimator: Any, kinds: list[CovarianceType]) -> Components:
+def read_components(estimator: Any, kinds: list[CovarianceType]) -> FlatModel:
     """The model under the first of ``kinds`` that the attributes fit. Little is factorised."""
     names = ("weights_", "means_", "covariances_", "precisions_cholesky_")
     weights, means, covariances, factors = (
@@ -30,7 +30,7 @@ def read_components(estimator: Any, kinds: list[CovarianceType]) -> Components:
         ):
             continue
         if covariances is not None and factors is not None:
-            model = Components(kind, weights, means, covariances, factors)
+            model = FlatModel(kind, weights, means, covariances, factors)
             if _agree(model):
                 lower = not kind.diagonal and np.tril(factors, -1).any()
                 return model.with_covariances(covariances) if lower else model
@@ -43,11 +43,11 @@ def read_components(estimator: Any, kinds: list[CovarianceType]) -> Components:
             checked = check_definite("covariances_", covariances, kind, *means.shape)
         except ValueError as error:
             raise _unusable(str(error).rstrip(".")) from None
-        return Components.of(kind, weights, means, checked)
+        return FlatModel.of(kind, weights, means, checked)
     raise _unusable(cause)
 
 
-def _agree(model: Components) -> bool:
+def _agree(model: FlatModel) -> bool:
     """Whether the factors whiten the covariances, as far as one vector shows."""
     covariances, factors = model.covariances, model.factors
     if model.kind.diagonal:

@@ -5,23 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from deepmix.mixture._covariance.regularise import Regulariser
-from deepmix.mixture._engine.acceleration import Chart
+from deepmix.mixture._engine.acceleration import Coordinates
 from deepmix.mixture._engine.moments import diagonals, outer, per_component
-from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.model import FlatModel
 
-_MAX_CHANGE = np.log(2)  # of a weight or a variance in one leap, which keeps it from collapsing
+_MAX_CHANGE = np.log(2)  # of a weight or a variance in one step, which keeps it from collapsing
 
 
 @dataclass(frozen=True)
-class GaussianChart(Chart):
+class GaussianCoordinates(Coordinates):
     fixed: frozenset[str]
     regulariser: Regulariser
 
-    def vector(self, model: Components) -> np.ndarray:
+    def vector(self, model: FlatModel) -> np.ndarray:
         logs = np.log(np.maximum(model.weights, 1e-300))
         return np.concatenate([logs, model.means, model.each(model.covariances)], axis=None)
 
-    def gradient(self, model: Components, moved: Components) -> np.ndarray:
+    def gradient(self, model: FlatModel, moved: FlatModel) -> np.ndarray:
         shift, weights = moved.means - model.means, moved.weights
         precisions = model.each(model.kind.square(model.factors))
         change = moved.each(moved.covariances) - model.each(model.covariances)
@@ -37,7 +37,7 @@ class GaussianChart(Chart):
         parts = [weights - model.weights, weights[:, None] * pull, stretch]
         return np.concatenate(parts, axis=None)
 
-    def model(self, vector: np.ndarray, near: Components) -> Components | None:
+    def model(self, vector: np.ndarray, near: FlatModel) -> FlatModel | None:
         (k, d), kind = near.means.shape, near.kind
         weights, means, covariances = near.weights, vector[k : k + k * d], near.covariances
         if "weights" not in self.fixed:
@@ -54,7 +54,7 @@ class GaussianChart(Chart):
                 )
                 diagonals(free)[...] = diagonals(free).clip(np.minimum(variances, 2 * least))
                 covariances = kind.constrain(free, weights, covariances)
-            found = Components.of(kind, weights, means.reshape(k, d).copy(), covariances)
+            found = FlatModel.of(kind, weights, means.reshape(k, d).copy(), covariances)
         except ValueError:
             return None
         ratios = diagonals(found.each(found.factors)) / diagonals(near.each(near.factors))

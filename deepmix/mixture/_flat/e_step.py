@@ -10,7 +10,7 @@ from deepmix.mixture._engine.moments import Additive, Moments, weighted_moments
 from deepmix.mixture._engine.posteriors import TRAINING_FLOOR, softmax
 from deepmix.mixture._engine.rows import Block, pieces_for_missing
 from deepmix.mixture._engine.scoring import Scorer
-from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.model import FlatModel
 from deepmix.mixture._missing.incomplete import Incomplete, measure_incomplete
 
 
@@ -47,7 +47,7 @@ class Complete:
 
 
 class GaussianJob(Scorer):
-    def __init__(self, model: Components, in_float32: bool, output: str) -> None:
+    def __init__(self, model: FlatModel, in_float32: bool, output: str) -> None:
         self.model, self.output, self.offsets = model, output, model.offsets()
         self.quadratics = Quadratics(
             model.means, model.whiten(), lambda: model.each(model.roots), in_float32

@@ -12,9 +12,9 @@ from deepmix.mixture._covariance.types import SINGULAR, Spherical
 from deepmix.mixture._engine.driver import Expected, Steps
 from deepmix.mixture._engine.moments import per_component
 from deepmix.mixture._engine.rows import Block, Rows
-from deepmix.mixture._flat.components import Components, free_type
 from deepmix.mixture._flat.e_step import GaussianJob
 from deepmix.mixture._flat.factors import FactorJob, Factors, FactorStatistics
+from deepmix.mixture._flat.model import FlatModel, free_type
 from deepmix.mixture._flat.start import Starter
 from deepmix.mixture._flat.steps import Given, has_rows
 from deepmix.mixture._start.mending import best_partition
@@ -69,11 +69,11 @@ class FactorSteps(Steps[Factors]):
         own = best_partition(Z, weights, k, column_resolution(Z), free_type(False), generator)
         return [own, k_means(Z, weights, k, generator)]
 
-    def _from_labels(self, plain: Components, labels: np.ndarray) -> Factors:
+    def _from_labels(self, plain: FlatModel, labels: np.ndarray) -> Factors:
         X, weights = self.starter.filled
         return self._around(plain, X, (labels == np.arange(self.starter.k)[:, None]) * weights)
 
-    def _around(self, plain: Components, X: np.ndarray, shares: np.ndarray) -> Factors:
+    def _around(self, plain: FlatModel, X: np.ndarray, shares: np.ndarray) -> Factors:
         """The principal axes of each part of the rows, which ``shares (k, n)`` divides."""
         kind, rng, q, (k, d) = plain.kind, self.starter.rng, self.n_factors, plain.means.shape
         variances, labels, weights = plain.variances(), shares.argmax(axis=0), shares.sum(axis=0)

@@ -94,7 +94,7 @@ class FactorStatistics(Additive):
 
 class Inferred(NamedTuple):
     joint: np.ndarray  # (k, n)
-    gaps: np.ndarray  # (k, n, d): rows less each mean, with what is missing at its expectation
+    residuals: np.ndarray  # (k, n, d): rows less each mean, with what is missing at its expectation
     factors: np.ndarray  # (k, n, q): their posterior means
     spreads: np.ndarray  # their posterior covariances: (k, q, q), or with NaN (k, n, q, q)
 
@@ -118,17 +118,17 @@ class FactorJob(Scorer):
             return block.X
         inferred = self.infer(block.X, complete=False)
         posteriors = softmax(inferred.joint)[0]
-        expected = np.einsum("kn,knd->nd", posteriors, inferred.gaps)
+        expected = np.einsum("kn,knd->nd", posteriors, inferred.residuals)
         return np.where(np.isnan(block.X), expected + posteriors.T @ self.model.means, block.X)
 
     def statistics(self, block: Block) -> tuple[FactorStatistics, None]:
-        joint, gaps, factors, spreads = self.infer(block.X, block.complete)
+        joint, residuals, factors, spreads = self.infer(block.X, block.complete)
         weights, scores = softmax(joint, floor=TRAINING_FLOOR)
         if block.weights is not None:
             weights *= block.weights
         counts, rows, weighted = weights.sum(axis=1), weights[:, None], factors * weights[..., None]
-        x, xz, zz = (rows @ gaps)[:, 0], gaps.mT @ weighted, factors.mT @ weighted
-        xx = (rows @ np.square(gaps, out=gaps))[:, 0]
+        x, xz, zz = (rows @ residuals)[:, 0], residuals.mT @ weighted, factors.mT @ weighted
+        xx = (rows @ np.square(residuals, out=residuals))[:, 0]
         if block.complete:
             zz += counts[:, None, None] * spreads
         else:  # A missing value varies with the factors, and has its own noise besides.
@@ -144,29 +144,29 @@ class FactorJob(Scorer):
 
     def infer(self, X: np.ndarray, complete: bool) -> Inferred:
         model = self.model
-        gaps = X - model.means[:, None]
+        residuals = X - model.means[:, None]
         if complete:
             roots, log_dets = self.whole
             spreads = roots @ roots.mT
-            factors = gaps @ self.pulls @ roots @ roots.mT
+            factors = residuals @ self.pulls @ roots @ roots.mT
             energies = (log_dets + self.logs.sum(axis=1))[:, None]
         else:
             missing, (k, _, q) = np.isnan(X), model.loadings.shape
             seen = 1.0 - missing
-            np.copyto(gaps, 0.0, where=missing)
+            np.copyto(residuals, 0.0, where=missing)
             roots, log_dets = _posterior_roots((seen @ self._information).reshape(k, -1, q, q))
             spreads = roots @ roots.mT
-            factors = ((gaps @ self.pulls)[:, :, None] @ roots @ roots.mT)[:, :, 0]
+            factors = ((residuals @ self.pulls)[:, :, None] @ roots @ roots.mT)[:, :, 0]
             energies = log_dets + self.logs @ seen.T
         errors = factors @ model.loadings.mT
         if not complete:
-            np.copyto(gaps, errors, where=missing)
+            np.copyto(residuals, errors, where=missing)
         # Woodbury's formula would cancel where the noise is slight. This sum of squares cannot.
-        errors -= gaps
+        errors -= residuals
         distances = (np.square(errors, out=errors) @ self.precisions[:, :, None])[:, :, 0]
         distances += np.einsum("knq,knq->kn", factors, factors)
         joint = log_of(model.weights)[:, None] - (energies + distances) / 2
-        return Inferred(joint, gaps, factors, spreads)
+        return Inferred(joint, residuals, factors, spreads)
 
     @cached_property
     def _information(self) -> np.ndarray:

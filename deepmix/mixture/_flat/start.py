@@ -13,7 +13,7 @@ from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.moments import Moments, diagonals, per_component, weighted_moments
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Block, Rows
-from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.model import FlatModel
 from deepmix.mixture._flat.steps import GaussianSteps, Given
 from deepmix.mixture._start.mending import best_partition, same_partition
 from deepmix.mixture._start.partition import (
@@ -43,10 +43,10 @@ class Starter:
         """The sample's rows and weights, with no NaN."""
         return without_gaps(self.sample, self.k)
 
-    def start(self, given: Given) -> Components:
+    def start(self, given: Given) -> FlatModel:
         """The given values, and others that fit them."""
         if not (given.weights is None or given.means is None or given.covariances is None):
-            return Components.of(self.kind, given.weights, given.means, given.covariances)
+            return FlatModel.of(self.kind, given.weights, given.means, given.covariances)
         if given.means is None:
             return self._components(*self.moments(), given)
         return self._around_means(given.means, given)
@@ -97,10 +97,10 @@ class Starter:
         rows = Rows(self.sample.X, weights, allow_nan=True)
         return max(rivals, key=lambda labels: self._objective(self.from_labels(labels), rows, 5))
 
-    def from_labels(self, labels: np.ndarray) -> Components:
+    def from_labels(self, labels: np.ndarray) -> FlatModel:
         return self._components(self._label_moments(labels), None, Given())
 
-    def _around_means(self, means: np.ndarray, given: Given) -> Components:
+    def _around_means(self, means: np.ndarray, given: Given) -> FlatModel:
         """The rows nearest each mean may cut across long clusters. Their rivals are our own
         partition, with each part given to a mean, and one wide covariance for all."""
         (X, weights), k = self.filled, self.k
@@ -124,7 +124,7 @@ class Starter:
         objectives = np.array([self._objective(start, Rows(X, weights), 30) for start in starts])
         return starts[int(np.argmax(objectives > objectives.max() - 1e-3))]
 
-    def _objective(self, start: Components, rows: Rows, max_iter: int) -> float:
+    def _objective(self, start: FlatModel, rows: Rows, max_iter: int) -> float:
         """What a short run reaches."""
         X, weights = self.filled
         strength = auto_strength(self.kind, self.k, X.shape[1], weights.sum(), weights.mean())
@@ -138,7 +138,7 @@ class Starter:
     def _label_moments(self, labels: np.ndarray) -> Moments:
         return label_moments(*self.filled, labels.astype(np.intp), self.k, self.kind.diagonal)
 
-    def _components(self, moments: Moments, means: np.ndarray | None, given: Given) -> Components:
+    def _components(self, moments: Moments, means: np.ndarray | None, given: Given) -> FlatModel:
         """A part with too few rows for a covariance gets one more row, of the pooled spread."""
         counts, row, d = moments.weights, self.filled[1].mean(), moments.means.shape[1]
         if means is None:
@@ -153,4 +153,4 @@ class Starter:
             self.kind.regularise(free, self.regulariser.amount(counts, means, diagonals(free)))
             covariances = self.kind.constrain(free, weights)
         weights = weights / weights.sum() if given.weights is None else given.weights
-        return Components.of(self.kind, weights, means, covariances)
+        return FlatModel.of(self.kind, weights, means, covariances)

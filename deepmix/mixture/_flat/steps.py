@@ -8,13 +8,13 @@ import numpy as np
 
 from deepmix.mixture._covariance.prior import CovariancePrior, typical_root
 from deepmix.mixture._covariance.regularise import Regulariser
-from deepmix.mixture._engine.acceleration import Chart
+from deepmix.mixture._engine.acceleration import Coordinates
 from deepmix.mixture._engine.driver import Expected, Steps
 from deepmix.mixture._engine.moments import Moments, diagonals, per_component
 from deepmix.mixture._engine.rows import Rows
-from deepmix.mixture._flat.components import Components
-from deepmix.mixture._flat.coordinates import GaussianChart
+from deepmix.mixture._flat.coordinates import GaussianCoordinates
 from deepmix.mixture._flat.e_step import GaussianJob, Statistics
+from deepmix.mixture._flat.model import FlatModel
 
 _PLATEAU = 0.5  # Nats a row: a fit that gains less over one Gaussian may be stuck on it.
 
@@ -29,7 +29,7 @@ class Given:
 
 
 @dataclass
-class GaussianSteps(Steps[Components]):
+class GaussianSteps(Steps[FlatModel]):
     rows: Rows
     regulariser: Regulariser
     starter: Any  # a `Starter`, or None where EM only goes on from a model
@@ -44,16 +44,16 @@ class GaussianSteps(Steps[Components]):
     def __post_init__(self) -> None:
         self._may_escape = self.starter is not None
         self._last_prior: CovariancePrior | None = None
-        self._priced: tuple[Components, np.ndarray, float] | None = None
+        self._last_sizes: tuple[FlatModel, np.ndarray, float] | None = None
 
-    def start(self) -> Components:
+    def start(self) -> FlatModel:
         self._may_escape = self.starter.method != "auto" or self.given.means is not None
         return self.from_gaussians(self.starter.start(self.given))
 
-    def from_gaussians(self, start: Components) -> Components:
+    def from_gaussians(self, start: FlatModel) -> FlatModel:
         return start
 
-    def expect(self, model: Components, carried: Any = None) -> Expected:
+    def expect(self, model: FlatModel, carried: Any = None) -> Expected:
         statistics = self.rows.total(partial(self.job, model, self.rows.in_float32, "statistics"))[
             0
         ]
@@ -70,7 +70,7 @@ class GaussianSteps(Steps[Components]):
             objective -= self._prior_sizes(model)[1] / (self.weight_seen or weight)
         return Expected(statistics, float(objective))
 
-    def maximise(self, model: Components, statistics: Statistics, step_size: float) -> Components:
+    def maximise(self, model: FlatModel, statistics: Statistics, step_size: float) -> FlatModel:
         """Below 1, ``step_size`` mixes the statistics with those that the model itself expects:
         stepwise EM with no state but the model. That holds the rest of the noise and the prior."""
         moments, batch = statistics.moments, statistics.counts.sum()
@@ -80,10 +80,10 @@ class GaussianSteps(Steps[Components]):
             statistics += self._expected_of(model, batch * (1 - step_size) / step_size)
         return self._update(model, statistics, step_size * noise, step_size * self.strength)
 
-    def chart(self) -> Chart | None:
-        return GaussianChart(self.fixed, self.regulariser)
+    def coordinates(self) -> Coordinates | None:
+        return GaussianCoordinates(self.fixed, self.regulariser)
 
-    def escape(self, model: Components, expected: Expected) -> Components | None:
+    def escape(self, model: FlatModel, expected: Expected) -> FlatModel | None:
         """Our own start, if it clearly beats a fit that has stalled close to a single Gaussian."""
         if not self._may_escape or len(model.weights) == 1 or "means" in self.fixed:
             return None
@@ -95,7 +95,7 @@ class GaussianSteps(Steps[Components]):
         kind.regularise(
             free, self.regulariser.amount(model.weights, model.means, model.variances())
         )
-        one = Components.of(kind, np.ones(1), whole.means, kind.constrain(free, np.ones(1)))
+        one = FlatModel.of(kind, np.ones(1), whole.means, kind.constrain(free, np.ones(1)))
         gain = expected.objective - self.expect(self.from_gaussians(one)).objective
         if gain > _PLATEAU:
             return None
@@ -103,10 +103,10 @@ class GaussianSteps(Steps[Components]):
         other = self.from_gaussians(replace(self.starter, method="auto").start(held))
         if self.expect(other).objective <= expected.objective + max(gain, 0.05):
             return None
-        self.prior_root = self._priced = None  # It had the shape of the plateau.
+        self.prior_root = self._last_sizes = None  # It had the shape of the plateau.
         return other
 
-    def set_prior(self, model: Components, covariances: np.ndarray, counts: np.ndarray) -> None:
+    def set_prior(self, model: FlatModel, covariances: np.ndarray, counts: np.ndarray) -> None:
         """Take the prior's typical covariance from these, of so many rows each."""
         noise = Regulariser("auto", self.regulariser.resolution)
         amount = noise.amount(counts, model.means, diagonals(covariances))
@@ -114,12 +114,12 @@ class GaussianSteps(Steps[Components]):
         spherical = model.kind.n_parameters(1, len(root)) == 1
         self.prior_root = np.full_like(root, np.sqrt((root**2).mean())) if spherical else root
 
-    def _prior_sizes(self, model: Components) -> tuple[np.ndarray, float]:
-        if self._priced is None or self._priced[0] is not model:
+    def _prior_sizes(self, model: FlatModel) -> tuple[np.ndarray, float]:
+        if self._last_sizes is None or self._last_sizes[0] is not model:
             whiten = model.whiten()
             log_dets = -np.log(diagonals(whiten)).sum(axis=1)
-            self._priced = (model, *self._prior().sizes(whiten, log_dets, lower=True))
-        return self._priced[1:]
+            self._last_sizes = (model, *self._prior().sizes(whiten, log_dets, lower=True))
+        return self._last_sizes[1:]
 
     def _prior(self) -> CovariancePrior:
         assert self.prior_root is not None
@@ -129,8 +129,8 @@ class GaussianSteps(Steps[Components]):
         return last
 
     def _update(
-        self, old: Components, statistics: Statistics, noise: np.ndarray, strength: float
-    ) -> Components:
+        self, old: FlatModel, statistics: Statistics, noise: np.ndarray, strength: float
+    ) -> FlatModel:
         """The most probable parameters. A component with no rows keeps its place and shape."""
         moments, counts, fixed = statistics.moments, statistics.counts, self.fixed
         alive = has_rows(counts)
@@ -153,9 +153,9 @@ class GaussianSteps(Steps[Components]):
             if not alive.all():
                 free[~alive] = old.each(old.covariances)[~alive]
             covariances = old.kind.constrain(free, counts, old.covariances)
-        return Components.of(old.kind, weights, means, covariances)
+        return FlatModel.of(old.kind, weights, means, covariances)
 
-    def _expected_of(self, model: Components, n_rows: float) -> Statistics:
+    def _expected_of(self, model: FlatModel, n_rows: float) -> Statistics:
         """The statistics that the model expects of its own rows."""
         counts, covariances = n_rows * model.weights, model.each(model.covariances)
         moments = Moments(counts, model.means, covariances * per_component(counts, covariances))

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
 from deepmix.mixture._engine.moments import Moments, per_component
-from deepmix.mixture._flat.components import Components
-from deepmix.mixture._flat.coordinates import GaussianChart
+from deepmix.mixture._flat.coordinates import GaussianCoordinates
 from deepmix.mixture._flat.e_step import Complete, GaussianJob, Statistics
+from deepmix.mixture._flat.model import FlatModel
 from deepmix.mixture._flat.steps import GaussianSteps, has_rows
 from deepmix.mixture._missing.incomplete import Incomplete
 
@@ -18,12 +18,12 @@ _STARTING_DOF = 10.0
 
 
 @dataclass(frozen=True)
-class StudentComponents(Components):
+class StudentModel(FlatModel):
     dof: np.ndarray  # (k,)
 
     @classmethod
-    def around(cls, gaussians: Components, dof: np.ndarray) -> "StudentComponents":
-        values: list[Any] = [getattr(gaussians, field.name) for field in fields(Components)]
+    def around(cls, gaussians: FlatModel, dof: np.ndarray) -> "StudentModel":
+        values: list[Any] = [getattr(gaussians, field.name) for field in fields(FlatModel)]
         return cls(*values, dof=dof)  # type: ignore[misc]
 
     def n_parameters(self) -> int:
@@ -42,7 +42,7 @@ class StudentStatistics(Statistics):
 
 
 class StudentJob(GaussianJob):
-    model: StudentComponents
+    model: StudentModel
 
     def _energies(self, rows: Complete | Incomplete) -> tuple[np.ndarray, Any]:
         dof, d = self.model.dof[:, None], rows.n_observed
@@ -58,7 +58,7 @@ class StudentJob(GaussianJob):
         return StudentStatistics(moments, weights.sum(axis=1), total, logs)
 
 
-class StudentChart(GaussianChart):
+class StudentCoordinates(GaussianCoordinates):
     """The logs of the degrees of freedom come last."""
 
     def vector(self, model: Any) -> np.ndarray:
@@ -69,11 +69,11 @@ class StudentChart(GaussianChart):
         information = moved.weights * (half**2 * zeta(2, half) - half)
         return np.append(super().gradient(model, moved), information * np.log(moved.dof / 2 / half))
 
-    def model(self, vector: np.ndarray, near: Any) -> StudentComponents | None:
+    def model(self, vector: np.ndarray, near: Any) -> StudentModel | None:
         rest, logs = np.split(vector, [-len(near.dof)])
         dof = np.exp(np.clip(logs, *np.log(DOF_RANGE))).clip(near.dof / 2, near.dof * 2)
         gaussians = super().model(rest, near)
-        return None if gaussians is None else StudentComponents.around(gaussians, dof)
+        return None if gaussians is None else StudentModel.around(gaussians, dof)
 
 
 class StudentSteps(GaussianSteps):
@@ -82,15 +82,15 @@ class StudentSteps(GaussianSteps):
 
     job = StudentJob
 
-    def chart(self) -> StudentChart:
-        return StudentChart(self.fixed, self.regulariser)
+    def coordinates(self) -> StudentCoordinates:
+        return StudentCoordinates(self.fixed, self.regulariser)
 
-    def from_gaussians(self, start: Components) -> StudentComponents:
-        return StudentComponents.around(start, np.full(len(start.weights), _STARTING_DOF))
+    def from_gaussians(self, start: FlatModel) -> StudentModel:
+        return StudentModel.around(start, np.full(len(start.weights), _STARTING_DOF))
 
     def _update(
         self, old: Any, statistics: Any, noise: np.ndarray, strength: float
-    ) -> StudentComponents:
+    ) -> StudentModel:
         alive, dof, moments = has_rows(statistics.counts), old.dof.copy(), statistics.moments
         counts = np.where(alive, statistics.counts, 1.0)
         factors, logs = (
@@ -103,7 +103,7 @@ class StudentSteps(GaussianSteps):
         folded = replace(
             statistics, moments=Moments(moments.weights / means, moments.means, scatter)
         )
-        return StudentComponents.around(super()._update(old, folded, noise, strength), dof)
+        return StudentModel.around(super()._update(old, folded, noise, strength), dof)
 
     def _factor_means(self, old: Any, averages: np.ndarray, prior_shares: np.ndarray) -> np.ndarray:
         """The most probable ones. They change a prior's penalty, and then solve a quadratic."""
@@ -121,10 +121,10 @@ class StudentSteps(GaussianSteps):
         return StudentStatistics(gaussian.moments, gaussian.counts, 0.0, logs)
 
 
-def _dof(gaps: np.ndarray) -> np.ndarray:
-    """Twice the shape ``a`` of a gamma law at which ``log(a) - digamma(a)`` is each gap."""
-    gaps = np.maximum(gaps, 1e-6)
-    shape = 0.5 / gaps  # A lower bound, from which Newton's method climbs without overshooting.
+def _dof(targets: np.ndarray) -> np.ndarray:
+    """Twice the shape ``a`` of a gamma law at which ``log(a) - digamma(a)`` is each target."""
+    targets = np.maximum(targets, 1e-6)
+    shape = 0.5 / targets  # A lower bound, from which Newton's method climbs without overshooting.
     for _ in range(8):
-        shape -= (np.log(shape) - digamma(shape) - gaps) / (1 / shape - zeta(2, shape))
+        shape -= (np.log(shape) - digamma(shape) - targets) / (1 / shape - zeta(2, shape))
     return np.clip(2 * shape, *DOF_RANGE)

@@ -17,8 +17,8 @@ from deepmix.mixture._covariance.types import CovarianceType
 from deepmix.mixture._engine.driver import Expected, Steps
 from deepmix.mixture._engine.moments import Moments, diagonals, per_component
 from deepmix.mixture._engine.rows import Rows
-from deepmix.mixture._flat.components import Components
 from deepmix.mixture._flat.e_step import GaussianJob, Statistics
+from deepmix.mixture._flat.model import FlatModel
 from deepmix.mixture._flat.start import Starter
 
 _LEAST_COUNT = 10 * np.finfo(np.float64).eps
@@ -50,7 +50,7 @@ class Priors(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Posterior(Components):
+class Posterior(FlatModel):
     """``covariances`` are the inverses of the expected precisions."""
 
     priors: Priors

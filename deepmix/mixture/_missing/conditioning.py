@@ -41,14 +41,14 @@ def read_known(values: Any, names: list[str], d: int) -> Known:
 def condition(model: Gaussians, known: Known) -> Conditional:
     m, dof = len(known.columns), model.dof
     weights, means, covariances = model.flatten(np.concatenate([known.columns, known.rest]))
-    gaps, means = known.values - means[:, :m], means[:, m:]
+    residuals, means = known.values - means[:, :m], means[:, m:]
     if model.diagonal:
         deviations, covariances = np.sqrt(covariances[:, :m]), covariances[:, m:]
-        white = gaps / deviations
+        white = residuals / deviations
     else:
         roots = np.linalg.cholesky(covariances)
         deviations = diagonals(roots)[:, :m]
-        white = np.linalg.solve(roots[:, :m, :m], gaps[:, :, None])[:, :, 0]
+        white = np.linalg.solve(roots[:, :m, :m], residuals[:, :, None])[:, :, 0]
         means = means + (roots[:, m:, :m] @ white[:, :, None])[:, :, 0]
         covariances = roots[:, m:, m:] @ roots[:, m:, m:].mT
     distances, logs = (white**2).sum(axis=1), log_of(weights) - np.log(deviations).sum(axis=1)

@@ -4,10 +4,10 @@ import numpy as np
 
 from deepmix._kernels.switch import use_kernels
 from deepmix.mixture._engine.moments import Moments, diagonals, outer
-from deepmix.mixture._flat.components import Components
+from deepmix.mixture._flat.model import FlatModel
 
 
-def measure_incomplete(X: np.ndarray, model: Components) -> "Incomplete":
+def measure_incomplete(X: np.ndarray, model: FlatModel) -> "Incomplete":
     if use_kernels(2 * X.size * model.means.size):
         return _Grouped(X, model)
     return Incomplete(X, model)
@@ -23,7 +23,7 @@ class Incomplete:
 
     distances: np.ndarray  # (k, n)
 
-    def __init__(self, X: np.ndarray, model: Components) -> None:
+    def __init__(self, X: np.ndarray, model: FlatModel) -> None:
         (n, d), missing, self._diagonal = X.shape, np.isnan(X), model.kind.diagonal
         self.order, self.n_observed = np.arange(n), d - missing.sum(axis=1)
         whiten = model.whiten()[:, :, None] * np.eye(d) if self._diagonal else model.whiten()
@@ -31,11 +31,11 @@ class Incomplete:
         block = missing[self._holed, :, None] & missing[self._holed, None, :]
         padded = np.where(block, precisions[:, None], np.eye(d))
         self._spreads = np.linalg.inv(padded) * block
-        gaps = np.where(missing, 0.0, X - model.means[:, None])
-        pulls = gaps[:, self._holed] @ precisions
-        gaps[:, self._holed] -= (self._spreads @ pulls[..., None])[..., 0]
-        self._filled = np.where(missing, model.means[:, None] + gaps, X)
-        self._X, self.distances = X, ((gaps @ whiten.mT) ** 2).sum(axis=2)
+        residuals = np.where(missing, 0.0, X - model.means[:, None])
+        pulls = residuals[:, self._holed] @ precisions
+        residuals[:, self._holed] -= (self._spreads @ pulls[..., None])[..., 0]
+        self._filled = np.where(missing, model.means[:, None] + residuals, X)
+        self._X, self.distances = X, ((residuals @ whiten.mT) ** 2).sum(axis=2)
         self._log_dets = np.zeros_like(self.distances)
         self._log_dets[:, self._holed] = np.linalg.slogdet(padded)[1]
 
@@ -61,9 +61,9 @@ class Incomplete:
         origins = np.take_along_axis(self._filled, origins, axis=1)
         shares = weights / np.where(totals > 0, totals, 1.0)[:, None]
         means = origins + shares[:, None] @ (self._filled - origins)
-        gaps = (self._filled - means) * np.sqrt(weights)[:, :, None]
+        residuals = (self._filled - means) * np.sqrt(weights)[:, :, None]
         scatter = np.einsum("kn,knij->kij", posteriors[:, self._holed], self._spreads)
-        scatter = gaps.mT @ gaps + (scatter + scatter.mT) / 2
+        scatter = residuals.mT @ residuals + (scatter + scatter.mT) / 2
         return Moments(totals, means[:, 0], diagonals(scatter) if self._diagonal else scatter)
 
     def filled(self, posteriors: np.ndarray) -> np.ndarray:
@@ -75,7 +75,7 @@ class Incomplete:
 class _Grouped(Incomplete):
     """Rows sorted by their pattern of NaN, for kernels that invert each pattern's block once."""
 
-    def __init__(self, X: np.ndarray, model: Components) -> None:
+    def __init__(self, X: np.ndarray, model: FlatModel) -> None:
         from deepmix.mixture._missing import kernels
 
         missing = np.isnan(X)

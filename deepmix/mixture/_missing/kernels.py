@@ -42,17 +42,17 @@ def _invert_block(
 
 
 @kernel(fastmath=_FAST)
-def _gaps(
+def _residuals(
     Z: np.ndarray,
     seen: np.ndarray,
     mean: np.ndarray,
     start: int,
     n: int,
-    gaps: np.ndarray,
+    residuals: np.ndarray,
 ) -> None:
     """Differences from the mean for one tile, 0 where a value is missing."""
     for i in range(len(mean)):
-        row, source, mask, centre = gaps[i], Z[i, start:], seen[i, start:], mean[i]
+        row, source, mask, centre = residuals[i], Z[i, start:], seen[i, start:], mean[i]
         for j in range(n):
             row[j] = (source[j] - centre) * mask[j]
 
@@ -77,14 +77,14 @@ def distances(
     (d, n), k = Z.shape, len(means)
     diagonal = whiten.shape[2] == 1
     out, log_dets = np.zeros((k, n)), np.empty((k, n))
-    gaps, pulls = np.empty((d, TILE)), np.empty((d, TILE))
+    residuals, pulls = np.empty((d, TILE)), np.empty((d, TILE))
     block, white = np.empty(whiten.shape[1:]), np.empty(TILE)
     first_run, first_fill = 0, 0
     for start in range(0, n, TILE):
         size = min(TILE, n - start)
         run, at = first_run, first_fill
         for c in range(k):
-            _gaps(Z, seen, means[c], start, size, gaps)
+            _residuals(Z, seen, means[c], start, size, residuals)
             total, log_det, precision = out[c, start:], log_dets[c, start:], precisions[c]
             run, at = first_run, first_fill
             while run < len(starts) - 1 and starts[run] < start + size:
@@ -101,25 +101,25 @@ def distances(
                         for i in range(d):
                             entry = precision[columns[first + a], i]
                             for j in range(low, high):
-                                pulls[a, j] += entry * gaps[i, j]
+                                pulls[a, j] += entry * residuals[i, j]
                     for a in range(m):
                         column = columns[first + a]
                         for b in range(m):
                             entry = block[a, b]
                             for j in range(low, high):
-                                gaps[column, j] -= entry * pulls[b, j]
+                                residuals[column, j] -= entry * pulls[b, j]
                         for j in range(low, high):
-                            fills[c, np.uint64(at) + j - low] = gaps[column, j]
+                            fills[c, np.uint64(at) + j - low] = residuals[column, j]
                         at += starts[run + 1] - starts[run]
                 run += 1
             for i in range(d):
                 entry = whiten[c, i, 0 if diagonal else i]
                 for j in range(size):
-                    white[j] = entry * gaps[i, j]
+                    white[j] = entry * residuals[i, j]
                 for b in range(0 if diagonal else i):
                     entry = whiten[c, i, b]
                     for j in range(size):
-                        white[j] += entry * gaps[b, j]
+                        white[j] += entry * residuals[b, j]
                 for j in range(size):
                     total[j] += white[j] * white[j]
         first_run, first_fill = run, at
@@ -142,18 +142,18 @@ def moments(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Expected sums and lower-triangular scatter about ``centres``.
 
-    The filled rows count by ``weights``, and the covariance of their gaps by ``shares``.
+    The filled rows count by ``weights``, and the covariance of their missing values by ``shares``.
     """
     (d, n), k = Z.shape, len(means)
     diagonal = precisions.shape[2] == 1
     sums, scatter = np.zeros((k, d)), np.zeros(precisions.shape)
-    gaps, block, scaled = np.empty((d, TILE)), np.empty(precisions.shape[1:]), np.empty(TILE)
+    residuals, block, scaled = np.empty((d, TILE)), np.empty(precisions.shape[1:]), np.empty(TILE)
     first_run, first_fill = 0, 0
     for start in range(0, n, TILE):
         size = min(TILE, n - start)
         run, at = first_run, first_fill
         for c in range(k):
-            _gaps(Z, seen, centres[c], start, size, gaps)
+            _residuals(Z, seen, centres[c], start, size, residuals)
             weight, share, precision = weights[c, start:], shares[c, start:], precisions[c]
             run, at = first_run, first_fill
             while run < len(starts) - 1 and starts[run] < start + size:
@@ -170,7 +170,7 @@ def moments(
                     shift = means[c, column] - centres[c, column]
                     for j in range(low, high):
                         fill = 0.0 if diagonal else fills[c, np.uint64(at) + j - low]
-                        gaps[column, j] = shift + fill
+                        residuals[column, j] = shift + fill
                     at += starts[run + 1] - starts[run]
                     if mass > 0 and diagonal:
                         scatter[c, column, 0] += mass * block[a, 0]
@@ -181,13 +181,13 @@ def moments(
             for i in range(d):
                 total = 0.0
                 for j in range(size):
-                    scaled[j] = weight[j] * gaps[i, j]
+                    scaled[j] = weight[j] * residuals[i, j]
                     total += scaled[j]
                 sums[c, i] += total
                 for b in range(i if diagonal else 0, i + 1):
                     total = 0.0
                     for j in range(size):
-                        total += scaled[j] * gaps[b, j]
+                        total += scaled[j] * residuals[b, j]
                     scatter[c, i, 0 if diagonal else b] += total
         first_run, first_fill = run, at
     return sums, scatter

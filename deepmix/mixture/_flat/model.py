@@ -12,7 +12,7 @@ from deepmix.mixture._engine.posteriors import log_of
 
 
 @dataclass(frozen=True)
-class Components:
+class FlatModel:
     kind: CovarianceType
     weights: np.ndarray  # (k,)
     means: np.ndarray  # (k, d)
