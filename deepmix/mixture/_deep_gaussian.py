@@ -35,7 +35,7 @@ from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._missing.conditioning import Known, condition
 from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 
-_FEW_CODES = 128  # Up to so many pairs of a path and a symmetry, "auto" assignment is soft.
+_FEW_COMPONENTS = 128  # Up to so many pairs of a path and a symmetry, "auto" assignment is soft.
 _M_STEP_TOL = 3  # Times tol: an M-step leaves smaller gains to the next, whose weights are newer.
 
 
@@ -330,7 +330,7 @@ class DeepGaussianMixture(Mixture):
         )
         assignment = self.assignment
         if assignment == "auto":
-            few = math.prod(sizes) * len(symmetries) <= _FEW_CODES
+            few = math.prod(sizes) * len(symmetries) <= _FEW_COMPONENTS
             assignment = "soft" if few or self.shortlist else "coordinate"
         search = Search(assignment, self.n_restarts, self.shortlist)
         effort = Effort(self.m_step_max_iter, _M_STEP_TOL * self.tol, self.n_jobs)
@@ -398,9 +398,11 @@ class DeepGaussianMixture(Mixture):
 
     def _job(self, rows: Rows, output: str, shortlist: int | None = None) -> JobFactory:
         from deepmix.mixture._deep.e_step import Scoring
+        from deepmix.mixture._deep.search import Beam
 
         layer = self._label_layer(self.weights_.ndim)
-        return partial(Scoring, self._layers(), rows.in_float32, output, layer, shortlist)
+        beam = None if shortlist is None else Beam(shortlist)
+        return partial(Scoring, self._layers(), rows.in_float32, output, layer, beam)
 
     def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
         X, paths = self._layers().sample(n, rng)

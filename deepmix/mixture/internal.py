@@ -1,6 +1,6 @@
 """What the other packages of deepmix may use of this one, beyond its estimators. Not public."""
 
-from deepmix.mixture._bulk import Bulk, bulk_scorer, is_approximated
+from deepmix.mixture._batches import BatchScorer, batch_scorer, is_approximated
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES
 from deepmix.mixture._deep.settings import check_paths, path_limit
 from deepmix.mixture._stream import Budget, train_on_stream
@@ -10,12 +10,12 @@ from deepmix.mixture._trials import Start, Table, Trial, collapse_of, mixture_of
 __all__ = [
     "COVARIANCE_TYPES",
     "Budget",
-    "Bulk",
+    "BatchScorer",
     "Start",
     "Summary",
     "Table",
     "Trial",
-    "bulk_scorer",
+    "batch_scorer",
     "check_paths",
     "collapse_of",
     "is_approximated",

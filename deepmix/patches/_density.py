@@ -12,7 +12,7 @@ from deepmix._checks import check_amount, check_integer
 from deepmix._pictures import Picture
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix.mixture import DeepGaussianMixture
-from deepmix.mixture.internal import Budget, bulk_scorer, is_approximated, train_on_stream
+from deepmix.mixture.internal import Budget, batch_scorer, is_approximated, train_on_stream
 from deepmix.patches._calibration import N_QUANTILES, anomaly_scores, calibrate
 from deepmix.patches._default_model import check_time, default_estimator, patch_model
 from deepmix.patches._geometry import Geometry
@@ -168,11 +168,9 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         if shortlist not in ("auto", None):
             check_integer('shortlist, unless "auto" or None,', shortlist, 1)
         levels = Levels.of(Picture.of(image), geometry, self._bits)
-        bulk, n_jobs = (
-            bulk_scorer(self.estimator_, shortlist),
-            getattr(self.estimator_, "n_jobs", 1),
-        )
-        return map_scores(levels, stride, bulk, self._seed, n_jobs, bool(self.verbose))
+        scorer = batch_scorer(self.estimator_, shortlist)
+        n_jobs = getattr(self.estimator_, "n_jobs", 1)
+        return map_scores(levels, stride, scorer, self._seed, n_jobs, bool(self.verbose))
 
     def anomaly_map(
         self, image: Any, stride: int = 1, shortlist: str | None = "auto"
@@ -267,7 +265,7 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
     rows = levels.draw(_SCORED, rng, np.float32)
     quantiles = quick = calibrate(model.score_samples(rows))
     if is_approximated(model):
-        quick = calibrate(bulk_scorer(model, "auto").score(rows))
+        quick = calibrate(batch_scorer(model, "auto").score(rows))
     fitted = model, int(rng.integers(2**31)), levels.bits
     density.estimator_, density._seed, density._bits = fitted
     density._quantiles, density._quick_quantiles = quantiles, quick

@@ -4,28 +4,28 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from deepmix._threads import thread_map
-from deepmix.mixture.internal import Bulk
+from deepmix.mixture.internal import BatchScorer
 from deepmix.patches._levels import Levels
 
 _TILE_VALUES = 2**23
 
 
 def map_scores(
-    levels: Levels, stride: int, bulk: Bulk, seed: int, n_jobs: int | None, verbose: bool
+    levels: Levels, stride: int, scorer: BatchScorer, seed: int, n_jobs: int | None, verbose: bool
 ) -> np.ndarray:
     """The noise is one stream from the ``seed``, however the tiles are cut and shared out."""
     windows, width = levels.geometry.windows(levels.images[0], stride), levels.geometry.n_values
     scores = np.empty(windows.shape[:2])
-    step = min(bulk.n_rows or _TILE_VALUES, _TILE_VALUES // width) // 2 * 2
+    step = min(scorer.n_rows or _TILE_VALUES, _TILE_VALUES // width) // 2 * 2
 
     def fill(start: int) -> None:
         places = np.unravel_index(np.arange(start, min(start + step, scores.size)), scores.shape)
         noise = np.random.PCG64(seed).advance(start * width // 2)  # A draw gives two float32s.
         rows = levels.rows(windows[places], np.random.Generator(noise), np.float32)
-        scores[places] = bulk.score(rows)
+        scores[places] = scorer.score(rows)
 
     starts = range(0, scores.size, step)
-    tiles = thread_map(fill, starts, n_jobs) if bulk.n_rows else map(fill, starts)
+    tiles = thread_map(fill, starts, n_jobs) if scorer.n_rows else map(fill, starts)
     for _ in tqdm(tiles, "map", len(starts), unit="tile", delay=1.0, disable=not verbose):
         pass
     return scores

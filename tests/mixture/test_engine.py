@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from deepmix import DeepGaussianMixture
+from deepmix.mixture._deep.ascent import CoordinateAscent
 from deepmix.mixture._deep.e_step import Expectation, Search
 from deepmix.mixture._deep.layer_fit import LayerLoss, descend
 from deepmix.mixture._deep.paths import Paths
 from deepmix.mixture._deep.prior import Prior
-from deepmix.mixture._deep.search import coordinate_ascent
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import weighted_moments
 from deepmix.mixture._engine.posteriors import softmax
@@ -134,8 +134,8 @@ def test_coordinate_ascent_ends_where_no_coordinate_helps(
     flat, rows = joint.reshape(len(X), -1), np.arange(len(X))
     warm = np.random.default_rng(0).integers(flat.shape[1], size=len(X))
     warm[::2] = flat.argmax(axis=1)[::2]
-    trial = coordinate_ascent(Paths(model._layers(), False), X, n_restarts, warm)
-    codes, values = trial.codes[0], trial.joint[0]
+    trial = CoordinateAscent(Paths(model._layers(), False), n_restarts)(X, warm)
+    codes, values = trial.components[0], trial.joint[0]
     assert_allclose(values, flat[rows, codes], atol=1e-9)
     assert (values >= flat[rows, warm] - 1e-9).all()
     place = np.unravel_index(codes, (joint.shape[1], *sizes))

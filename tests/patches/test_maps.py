@@ -1,4 +1,4 @@
-"""The quick search of maps, beside exact scores."""
+"""The beam search of maps, beside exact scores."""
 
 import copy
 
@@ -18,7 +18,7 @@ FLOWER = load_sample_image("flower.jpg")[100:260, 200:400]
 
 @pytest.fixture(scope="module")
 def wide():
-    """Wide enough for a screen, both in training and in maps."""
+    """Wide enough for Gaussian selection, both in training and in maps."""
     model = patch_model((96, 2), Geometry(4))
     settings = {"patch_size": 4, "n_patches": 250_000, "max_time": 1e6, "random_state": 0}
     return PatchDensity(model, **settings).fit(CHINA)
@@ -38,7 +38,7 @@ def test_a_score_depends_on_neither_tiles_nor_threads(wide, monkeypatch):
     whole, other = wide.score_map(FLOWER, 2), copy.deepcopy(wide)
     other.estimator_.n_jobs = 3
     monkeypatch.setattr(_maps, "_TILE_VALUES", 16 * 1001)
-    # Rounding can move a patch on the edge of a bucket or a shortlist.
+    # Rounding can move a patch on the edge of a cell or a shortlist.
     assert np.mean(np.abs(other.score_map(FLOWER, 2) - whole) > 1e-3) < 1e-3
 
 

@@ -1,17 +1,18 @@
 """The E-step and the scoring of a Deep GMM, on blocks of rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
+from deepmix.mixture._deep.ascent import CoordinateAscent
 from deepmix.mixture._deep.layers import Layers, chunks
-from deepmix.mixture._deep.paths import Paths, dense_rows
-from deepmix.mixture._deep.search import best_of, coordinate_ascent, shortlist
+from deepmix.mixture._deep.paths import Candidates, Paths, copies_needed, dense_rows, turn_rows
+from deepmix.mixture._deep.search import Beam, Shortlist
 from deepmix.mixture._engine.moments import Additive, Moments, listed_moments
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.rows import Block, pieces_for_missing
@@ -21,7 +22,7 @@ from deepmix.mixture._flat.model import FlatModel
 if TYPE_CHECKING:
     from deepmix.mixture._deep.missing import IncompletePaths
 
-# Nats below a row's best code, past which a term is lost in the rounding of each type.
+# Nats below a row's best component, past which a term is lost in the rounding of each type.
 _FLOAT64_MARGIN, _FLOAT32_MARGIN = 32.0, 17.0
 _SCORE_MARGIN = 8.0  # The same for the sum of the terms, in float32.
 _SHORTLIST_FLOOR = 0.01  # Posteriors that a shortlisted E-step drops.
@@ -48,7 +49,7 @@ class _Entries(NamedTuple):
     """Posteriors as a list."""
 
     rows: np.ndarray
-    codes: np.ndarray
+    components: np.ndarray
     distances: np.ndarray
     weights: np.ndarray
 
@@ -64,13 +65,13 @@ class _PathJob:
     paths: Paths
 
     def n_pieces(self, X: np.ndarray) -> int:
-        return pieces_for_missing(X, len(self.paths.offsets))
+        return pieces_for_missing(X, self.paths.n_components)
 
     @cached_property
     def _gaussians(self) -> FlatModel:
-        from deepmix.mixture._deep.missing import code_gaussians
+        from deepmix.mixture._deep.missing import component_gaussians
 
-        return code_gaussians(self.paths.model)
+        return component_gaussians(self.paths.model)
 
     def _incomplete(self, X: np.ndarray) -> Iterator[tuple[slice, "IncompletePaths"]]:
         from deepmix.mixture._deep.missing import IncompletePaths, pieces
@@ -80,43 +81,47 @@ class _PathJob:
 
 
 class Expectation(_PathJob):
-    """The E-step. Coordinate ascent carries each row's code to the next pass."""
+    """The E-step. Coordinate ascent carries each row's component to the next pass."""
 
     def __init__(self, model: Layers, noise: np.ndarray, search: Search, in_float32: bool) -> None:
         self.paths, self.search = Paths(model, in_float32, noise), search
-        self.climbs = search.assignment == "coordinate" and len(model.sizes) > 1
-        if self.climbs:
+        self.ascent, self.shortlist = None, None
+        self.piece_rows = dense_rows(self.paths.n_components)
+        if search.assignment == "coordinate" and len(model.sizes) > 1:
+            self.ascent = CoordinateAscent(self.paths, search.n_restarts)
             self.piece_rows = _search_rows(self.paths, 1)
-        elif search.shortlist is None:
-            self.piece_rows = dense_rows(len(self.paths.offsets))
-        else:
+        elif search.shortlist is not None:
+            self.shortlist = Shortlist(self.paths, Beam(search.shortlist))
             self.piece_rows = _search_rows(self.paths, search.shortlist)
         self.block_rows = max(8192, 16 * self.paths.count)
 
     def __call__(self, block: Block) -> tuple[PathStatistics, np.ndarray | None]:
-        n, total, pending = len(block.X), None, []
+        carried = None
+        if self.ascent is not None:
+            carried = np.zeros(len(block.X), np.min_scalar_type(self.paths.n_components))
+        parts = self._complete(block, carried) if block.complete else self._with_missing(block)
+        return sum(parts, next(parts)), carried
+
+    def _complete(self, block: Block, carried: np.ndarray | None) -> Iterator[PathStatistics]:
+        """Search in pieces, and take the sums over as many of them at once as memory allows."""
+        n, pending = len(block.X), []
         scores = np.empty(n)
-        carried = np.empty(n, np.min_scalar_type(len(self.paths.offsets))) if self.climbs else None
-        if not block.complete:
-            parts = self._with_gaps(block)
-            return sum(parts, next(parts)), None if carried is None else np.zeros_like(carried)
-        pieces = -(-n // self.piece_rows)
+        pieces = math.ceil(n / self.piece_rows)
         for piece in range(pieces):
             span = slice(n * piece // pieces, n * (piece + 1) // pieces)
             warm = None if block.carried is None else block.carried[span]
-            entries, scores[span] = self._assign(block.X[span], warm)
+            entries, scores[span] = self._assign(self._candidates(block.X[span], warm))
             pending.append(entries._replace(rows=entries.rows + span.start))
             if carried is not None:
-                carried[span] = entries.codes
-            if span.stop == n or sum(len(e.rows) for e in pending) > _MAX_ENTRIES:
+                carried[span] = entries.components
+            last = span.stop == n
+            if last or sum(len(each.rows) for each in pending) > _MAX_ENTRIES:
                 joined = _Entries(*map(np.concatenate, zip(*pending, strict=True)))
-                part = self._statistics(block, joined, block.total(scores) if span.stop == n else 0)
-                total, pending = part if total is None else total + part, []
-        assert total is not None
-        return total, carried
+                yield self._statistics(block, joined, block.total(scores) if last else 0.0)
+                pending = []
 
-    def _with_gaps(self, block: Block) -> Iterator[PathStatistics]:
-        """Rows with NaN try every code, so coordinate ascent is hard assignment here."""
+    def _with_missing(self, block: Block) -> Iterator[PathStatistics]:
+        """Rows with NaN try every component, so coordinate ascent is hard assignment here."""
         for span, part in self._incomplete(block.X):
             if self.search.assignment == "soft":
                 weights, scores = softmax(part.joint, floor=np.log(_SOFT_FLOOR))
@@ -128,41 +133,44 @@ class Expectation(_PathJob):
                 weights, scores = weights * given, np.where(given > 0, scores, 0.0) * given
             yield PathStatistics(*part.sums(weights), float(scores.sum()))
 
-    def _assign(self, X: np.ndarray, warm: np.ndarray | None) -> tuple[_Entries, np.ndarray]:
-        assignment, n_restarts, size = self.search
-        floor = _SOFT_FLOOR if size is None else _SHORTLIST_FLOOR
-        if self.climbs:
-            trial = coordinate_ascent(self.paths, X, n_restarts, warm)
-        elif size is None:
-            trial = self.paths.all(X, -np.log(floor) if assignment == "soft" else 0.0)
-        else:
-            trial = shortlist(self.paths, X, self.paths.rank(X, size))
-        if assignment != "soft":
-            codes, distances, joint = (values[0] for values in best_of(trial))
-            return _Entries(np.arange(len(X)), codes, distances, np.ones(len(X))), joint
-        posteriors, scores = softmax(trial.joint, may_round=size is not None)
-        kept = np.divmod(np.flatnonzero(posteriors > min(floor, 0.5 / len(posteriors))), len(X))
-        rows, weights = kept[1], posteriors[kept].astype(np.float64)
+    def _candidates(self, X: np.ndarray, warm: np.ndarray | None) -> Candidates:
+        if self.ascent is not None:
+            return self.ascent(X, warm)
+        if self.shortlist is not None:
+            return self.shortlist(X)
+        return self.paths.all(X, -np.log(_SOFT_FLOOR) if self.search.assignment == "soft" else 0.0)
+
+    def _assign(self, found: Candidates) -> tuple[_Entries, np.ndarray]:
+        """The posteriors that are worth keeping, and the score of each row."""
+        n = found.joint.shape[1]
+        if self.search.assignment != "soft":
+            components, distances, joint = found.best().reshaped(n)
+            return _Entries(np.arange(n), components, distances, np.ones(n)), joint
+        posteriors, scores = softmax(found.joint, may_round=self.shortlist is not None)
+        floor = _SOFT_FLOOR if self.shortlist is None else _SHORTLIST_FLOOR
+        floor = min(floor, 0.5 / len(posteriors))  # Each row must keep its best.
+        places, rows = np.divmod(np.flatnonzero(posteriors > floor), n)
+        weights = posteriors[places, rows].astype(np.float64)
         weights /= np.bincount(rows, weights)[rows]
-        return _Entries(rows, trial.codes[kept], trial.distances[kept], weights), scores
+        entries = _Entries(
+            rows, found.components[places, rows], found.distances[places, rows], weights
+        )
+        return entries, scores
 
     def _statistics(self, block: Block, entries: _Entries, objective: float) -> PathStatistics:
         paths, symmetries, X = self.paths, self.paths.model.symmetries, block.X
-        rows, codes, distances, weights = entries
+        rows, components, distances, weights = entries
         if block.weights is not None:
             weights = weights * block.weights[rows]
         factors, scale_counts, scale_distances = scale_posteriors(
-            paths, distances, paths.tops[codes], weights
+            paths, distances, paths.tops[components], weights
         )
-        symmetry, chosen = np.divmod(codes, paths.count)
+        symmetry, chosen = np.divmod(components, paths.count)
         if not symmetries.trivial:  # Turn back only the rows that each symmetry explains.
-            used = np.zeros((len(symmetries), len(X)), bool)
-            used[symmetry, rows] = True
-            rows = np.cumsum(used)[symmetry * len(X) + rows] - 1
-            pairs = zip(used, symmetries.inverses, strict=True)
-            X = np.concatenate([X[mask] @ inverse.T for mask, inverse in pairs])
+            used, rows = copies_needed(symmetry, rows, (len(symmetries), len(X)), slice(None))
+            X = turn_rows(X, symmetries.inverses.mT, used)
         moments = listed_moments(X, rows, chosen, weights * factors, paths.count)
-        counts = np.bincount(codes, weights, len(paths.offsets)).reshape(len(symmetries), -1)
+        counts = np.bincount(components, weights, paths.n_components).reshape(len(symmetries), -1)
         return PathStatistics(moments, counts, scale_counts, scale_distances, objective)
 
 
@@ -188,30 +196,36 @@ class Scoring(_PathJob, Scorer):
         in_float32: bool,
         output: str,
         label_layer: int | None,
-        size: int | None,
+        beam: Beam | None,
     ) -> None:
         self.paths, self.output = Paths(model, in_float32), output
-        self.label_layer, self.size = label_layer, size
-        self.block_rows = (
-            dense_rows(len(self.paths.offsets)) if size is None else _search_rows(self.paths, size)
-        )
+        self.label_layer, self.shortlist = label_layer, None
+        self.block_rows = dense_rows(self.paths.n_components)
+        if beam is not None:
+            self.shortlist = Shortlist(self.paths, beam)
+            self.block_rows = _search_rows(self.paths, beam.size)
+        if beam is not None and beam.reused:
+            # Enough to fill the panels of each cell. Arrays of 32 MB would get fresh pages.
+            self.block_rows = min(15_360, max(self.block_rows, 2**20 // model.n_features))
 
     def joint(self, block: Block) -> np.ndarray:
-        joint = self._code_joint(block, np.inf).astype(np.float64, copy=False)
+        joint = self._component_joint(block, np.inf).astype(np.float64, copy=False)
         return logsumexp(self._by_label(joint), axis=(0, 2))
 
     def scores(self, block: Block) -> np.ndarray:
-        joint = self._code_joint(block, _SCORE_MARGIN if self.paths.in_float32 else None)
+        joint = self._component_joint(block, _SCORE_MARGIN if self.paths.in_float32 else None)
         return softmax(joint, normalise=False, may_round=True)[1]
 
     def posteriors(self, block: Block) -> np.ndarray:
-        return self._by_label(softmax(self._code_joint(block))[0]).sum(axis=(0, 2)).T
+        return self._by_label(softmax(self._component_joint(block))[0]).sum(axis=(0, 2)).T
 
     def labels(self, block: Block) -> np.ndarray:
         return self.posteriors(block).argmax(axis=1)
 
     def best_paths(self, block: Block) -> np.ndarray:
-        posteriors = softmax(self._code_joint(block))[0].reshape(-1, self.paths.count, len(block.X))
+        posteriors = softmax(self._component_joint(block))[0].reshape(
+            -1, self.paths.count, len(block.X)
+        )
         best = posteriors.sum(axis=0).argmax(axis=0)
         return np.column_stack(np.unravel_index(best, self.paths.model.sizes))
 
@@ -222,15 +236,19 @@ class Scoring(_PathJob, Scorer):
         return np.hstack([p.rows.restore(p.rows.filled(softmax(p.joint)[0])) for p in parts]).T
 
     def _by_label(self, values: np.ndarray) -> np.ndarray:
-        """Values for all codes, with the labels along axis 1 and the rows along axis 3."""
+        """Values for all components, with the labels along axis 1 and the rows along axis 3."""
         sizes, layer = self.paths.model.sizes, self.label_layer
-        shape = (self.paths.count, 1) if layer is None else (sizes[layer], prod(sizes[layer + 1 :]))
+        shape = (
+            (self.paths.count, 1)
+            if layer is None
+            else (sizes[layer], math.prod(sizes[layer + 1 :]))
+        )
         return values.reshape(-1, *shape, values.shape[1])
 
-    def _code_joint(self, block: Block, margin: float | None = None) -> np.ndarray:
+    def _component_joint(self, block: Block, margin: float | None = None) -> np.ndarray:
         if not block.complete:
             return np.hstack([p.rows.restore(p.joint) for _, p in self._incomplete(block.X)])
+        if self.shortlist is not None:
+            return self.shortlist(block.X).joint
         margin = margin or (_FLOAT32_MARGIN if self.paths.in_float32 else _FLOAT64_MARGIN)
-        if self.size is None:
-            return self.paths.all(block.X, margin).joint
-        return shortlist(self.paths, block.X, self.paths.rank(block.X, self.size)).joint
+        return self.paths.all(block.X, margin).joint

@@ -92,8 +92,8 @@ def _effect(model: Layers, twists: np.ndarray, shifts: np.ndarray, prior: Prior)
     A small twist of a shared map throws a tight node far from the centre off its rows.
     """
     some = _heaviest(model, 0)[:16]
-    roots, gaps = model.matrices[0][some], (model.biases[0][some] - prior.centre)[:, :, None]
+    roots, residuals = model.matrices[0][some], (model.biases[0][some] - prior.centre)[:, :, None]
     twists, shifts = twists[:, None], shifts[:, None]
-    moves = np.concatenate([twists @ roots, twists @ gaps + shifts], axis=3)
+    moves = np.concatenate([twists @ roots, twists @ residuals + shifts], axis=3)
     squares = ((np.linalg.inv(roots) @ moves) ** 2).sum(axis=(2, 3))
     return np.sqrt(squares.mean(axis=1) / 2)[:, None, None]

@@ -77,8 +77,8 @@ class LayerLoss:
         totals = np.where(self.empty, 1.0, self.weights.sum(axis=1))[:, None]
         means = np.einsum("nq,nqi->ni", self.weights / totals, mapped)
         means[self.empty] = self.old.biases[0][self.empty] - self.prior.centre
-        gaps = mapped - means[:, None]
-        pulls = gaps * self.weights[:, :, None]
+        residuals = mapped - means[:, None]
+        pulls = residuals * self.weights[:, :, None]
         roots, precisions = np.empty_like(self.extra), np.empty_like(self.extra)
 
         def fit(parts: list[slice]) -> np.ndarray:
@@ -87,7 +87,7 @@ class LayerLoss:
                 half = self.scatter[part] @ linear if with_slope else self.scatter[part]
                 half = half.reshape(-1, q * d, d)
                 scatter = stacked.T @ half if with_slope else half
-                scatter = scatter + gaps[part].mT @ pulls[part] + self.extra[part]
+                scatter = scatter + residuals[part].mT @ pulls[part] + self.extra[part]
                 roots[part] = cholesky(scatter / self.rows[part, None, None])
                 if with_slope:
                     factors = inverse_lower(roots[part]).mT

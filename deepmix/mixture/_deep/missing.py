@@ -1,6 +1,6 @@
 """A Deep GMM on rows with NaN.
 
-A gap spoils the sharing of layers, so every code is one Gaussian here, and all are tried.
+A missing value spoils the sharing of layers, so every Gaussian is listed, and all are tried.
 """
 
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ from deepmix.mixture._missing.incomplete import measure_incomplete
 _PIECE_VALUES = 2**21
 
 
-def code_gaussians(model: Layers) -> FlatModel:
-    """A Gaussian for each code, at scale 1."""
+def component_gaussians(model: Layers) -> FlatModel:
+    """A Gaussian for each component, at scale 1."""
     d, matrices = model.n_features, model.symmetries.matrices
     count, limit = model.weights.size * len(matrices), MAX_VALUES // 8 // d**2
     if count > limit:
@@ -36,13 +36,13 @@ def code_gaussians(model: Layers) -> FlatModel:
 
 
 def pieces(X: np.ndarray, paths: Paths) -> Iterator[slice]:
-    """Spans of rows whose arrays over codes and scales stay small."""
-    size = max(1, _PIECE_VALUES // (len(paths.offsets) * max(len(paths.slopes), X.shape[1])))
+    """Spans of rows whose arrays over components and scales stay small."""
+    size = max(1, _PIECE_VALUES // (paths.n_components * max(len(paths.slopes), X.shape[1])))
     return (slice(start, start + size) for start in range(0, len(X), size))
 
 
 class IncompletePaths:
-    """``joint`` is ``log p(observed values, code)``, in the order of ``rows``."""
+    """``joint`` is ``log p(observed values, component)``, in the order of ``rows``."""
 
     def __init__(self, X: np.ndarray, paths: Paths, gaussians: FlatModel) -> None:
         self.paths, self.rows = paths, measure_incomplete(X, gaussians)
@@ -57,7 +57,7 @@ class IncompletePaths:
         self.joint = offsets[:, None] - (energies + rows.n_observed * np.log(2 * np.pi)) / 2
 
     def sums(self, weights: np.ndarray) -> tuple[Moments, np.ndarray, np.ndarray, np.ndarray]:
-        """The fields of `PathStatistics`, but for the objective, from weights ``(n_codes, n)``."""
+        """The fields of `PathStatistics`, but for the objective, from each component's weights."""
         model, rows, shares = self.paths.model, self.rows, self._scale_shares
         d, n_symmetries = model.n_features, len(model.symmetries)
         every = rows.moments(weights, np.tensordot(model.scales**-2, shares, axes=1))

@@ -1,86 +1,215 @@
-"""Finding good paths without trying them all."""
+"""The search for each row's most likely paths, which tries few of the others.
+
+A *summary* is one Gaussian for a top node and a symmetry, with the moments of its paths. A row's
+shortlist holds the paths under its best summaries.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from deepmix.mixture._deep.paths import Paths, Trial
+from deepmix._kernels.switch import use_kernels
+from deepmix.mixture._covariance.triangles import inverse_lower
+from deepmix.mixture._deep.layers import Layers, chunks
+from deepmix.mixture._deep.paths import Candidates, Paths, copies_needed, dense_rows
+from deepmix.mixture._engine.distances import Quadratics
+from deepmix.mixture._engine.moments import group_by
+from deepmix.mixture._engine.posteriors import softmax
+from deepmix.mixture._start.partition import k_means, nearest
+
+_MAX_SIZE = 16  # of the beam for maps
+_MAX_WIDTH = 5.0  # likewise
+_MANY_NODES = 48  # Gaussian selection saves time from so many top nodes.
+_PIVOTS = 12
+_CELLS = 32
+_GROUP = 6  # nodes that the kernel scores in the time of one
 
 
-def shortlist(paths: Paths, X: np.ndarray, ranked: tuple[np.ndarray, np.ndarray]) -> Trial:
-    """Every path under the summaries that `Paths.rank` chose for each row."""
-    firsts, values = ranked
-    trial = paths.sweep_under(X, firsts, values > -np.inf)
-    return Trial(*(array.reshape(-1, len(X)) for array in trial))
+class Beam(NamedTuple):
+    """Which summaries a row keeps."""
+
+    size: int  # at most so many,
+    width: float = np.inf  # and none that is more nats than this below the best
+    reused: bool = False  # Whether so many rows will come that tables which are slow to build pay.
 
 
-def coordinate_ascent(
-    paths: Paths, X: np.ndarray, n_restarts: int, warm: np.ndarray | None
-) -> Trial:
-    """One code a row that no change of a single layer, or of the symmetry, improves.
+def beam_for_maps(model: Layers) -> Beam | None:
+    """The beam for a great many rows, unless it would save little over trying all paths."""
+    n_top = model.sizes[0]
+    if model.weights.size <= 64 or n_top * len(model.symmetries) < 48:
+        return None
+    size = int(np.clip(0.72 * n_top**0.5, 8, _MAX_SIZE))  # More nodes put more near the best.
+    return Beam(size, min(size / 2, _MAX_WIDTH), reused=True)
 
-    The restarts begin under the best summaries and climb the lower layers, which is cheap. The best
-    of them, or the ``warm`` code if that is better, then climbs every coordinate.
+
+class Shortlist:
+    """Rows with one clear winner get a short list, and doubtful ones a long one."""
+
+    def __init__(self, paths: Paths, beam: Beam) -> None:
+        self.paths, self.beam = paths, beam
+        paths.triangular = beam.reused
+        self.ranking: Summaries | GaussianSelection = Summaries(paths)
+        if beam.reused and paths.model.sizes[0] >= _MANY_NODES:
+            self.ranking = GaussianSelection(self.ranking)
+
+    def __call__(self, X: np.ndarray) -> Candidates:
+        paths, n = self.paths, len(X)
+        firsts, values = self.ranking.rank(X, self.beam.size, self.beam.width)
+        rows = np.tile(np.arange(n), len(firsts))
+        firsts = firsts.ravel()
+        wanted = values.ravel() > -np.inf
+        shape = (len(paths.model.symmetries), n)
+        used, places = copies_needed(firsts // paths.count, rows, shape, wanted)
+        found = paths.sweep(paths.copies(X, used), places, firsts, 1, paths.n_lower, wanted)
+        return found.reshaped(-1, n)
+
+
+class Summaries:
+    """They are ranked by their best scale alone, which is within ``log(n_scales)`` of the sum."""
+
+    def __init__(self, paths: Paths) -> None:
+        self.paths, model = paths, paths.model
+        means, covariances = _node_moments(model, paths.means)
+        roots = np.linalg.cholesky(covariances * (1 + 1e-13 * np.eye(model.n_features)))
+        whiten = inverse_lower(roots)
+        self.distances = Quadratics(means, whiten, roots.copy, paths.in_float32, model.symmetries)
+        log_dets = np.log(np.einsum("nii->ni", roots)).sum(axis=1)
+        self.offsets = paths.symmetry_offsets[:, None] + (np.log(model.node_weights(0)) - log_dets)
+        self.slopes, self.intercepts = paths.slopes, paths.intercepts
+
+    def rank(
+        self, X: np.ndarray, size: int, width: float = np.inf, nodes: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The first component under each of a row's best summaries, and its score: ``(size, n)``.
+
+        Only the top ``nodes`` take part, if any are given. A summary that is over ``width`` nats
+        below the best gets a score of -inf.
+        """
+        n_symmetries, n_top = self.offsets.shape
+        nodes = np.arange(n_top) if nodes is None else nodes
+        places = (n_top * np.arange(n_symmetries)[:, None] + nodes).ravel()
+        tables = self.offsets.ravel()[places], self.slopes, self.intercepts[nodes]
+        size = min(size, len(places))
+        chosen = np.empty((len(X), size), np.int64)
+        values = np.empty((len(X), size))
+        at_once = dense_rows(len(places))
+        for start in range(0, len(X), at_once):
+            span = slice(start, start + at_once)
+            distances = self.distances(X[span], nodes).reshape(len(places), -1)
+            if use_kernels(distances.size * max(len(self.slopes), X.shape[1])):
+                from deepmix.mixture._deep.path_kernels import rank
+
+                chosen[span], values[span] = rank(distances, *tables, size, width)
+            else:
+                chosen[span], values[span] = _plain_rank(distances, *tables, size, width)
+        return places[chosen.T.copy()] * self.paths.n_lower, values.T.copy()
+
+
+def _node_moments(model: Layers, path_means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the covariance of the paths under each top node."""
+    weights, lower, d = model.node_weights(0), model.lower_maps()[0], model.n_features
+    shares = model.weights.reshape(len(weights), -1) / weights[:, None]
+    path_means = path_means.reshape(*shares.shape, d)
+    means = np.einsum("nq,nqi->ni", shares, path_means)
+    residuals = (path_means - means[:, None]) * np.sqrt(shares)[:, :, None]
+    covariances = residuals.mT @ residuals
+    across = np.ascontiguousarray(lower.transpose(1, 0, 2)).reshape(-1, d)
+    for part in chunks(len(weights), lower.size):
+        roots = (across @ model.matrices[0][part]).reshape(-1, d, len(lower), d)
+        roots *= np.sqrt(shares[part])[:, None, :, None]
+        roots = roots.reshape(len(roots), d, -1)
+        covariances[part] += roots @ roots.mT
+    return means, covariances
+
+
+def _plain_rank(
+    distances: np.ndarray,
+    offsets: np.ndarray,
+    slopes: np.ndarray,
+    intercepts: np.ndarray,
+    size: int,
+    width: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    intercepts = np.tile(intercepts, (len(distances) // len(intercepts), 1))
+    scores = (intercepts + slopes * distances.T[:, :, None]).max(axis=2) + offsets
+    scores = np.fmax(scores, np.finfo(np.float64).min)
+    chosen = np.argsort(-scores, axis=1, kind="stable")[:, :size]
+    values = np.take_along_axis(scores, chosen, axis=1)
+    values[values < values[:, :1] - width] = -np.inf
+    return chosen, values
+
+
+class GaussianSelection:
+    """Spares a row most of the top nodes, as Bocchieri (1993) does for speech.
+
+    A row's distances to a few *pivot* nodes put it in a cell. Only the nodes that explain the
+    model's own samples in that cell are ranked for it, so no row's score depends on another.
     """
-    model, n = paths.model, len(X)
-    Y, rows, lower = paths.copies(X), np.arange(n), list(range(1, len(model.sizes)))
-    firsts = paths.rank(X, n_restarts)[0]
-    # Under each top node, lower paths by falling weight: later ones serve when summaries run out.
-    favourites = np.argsort(-model.weights.reshape(model.sizes[0], -1), axis=1, kind="stable")
-    starts = []
-    for restart in range(min(n_restarts, len(paths.offsets))):
-        round_, place = divmod(restart, len(firsts))
-        starts.append(firsts[place] + favourites[paths.tops[firsts[place]], round_])
-    climbers = _Climbers(paths, Y, np.tile(rows, len(starts)), np.concatenate(starts))
-    climbers.climb(lower)
-    found = Trial(*(values.reshape(-1, n) for values in climbers.state))
-    settled = np.full(n, len(lower))
-    if warm is not None:
-        kept = paths.sweep(Y, rows, warm.astype(np.int64), 1, 1)
-        found = Trial(*(np.concatenate(pair) for pair in zip(kept, found, strict=True)))
-        settled[kept.joint[0] > found.joint[1:].max(axis=0)] = 0
-    best = best_of(found)
-    climbers = _Climbers(paths, Y, rows, best.codes[0])
-    climbers.state = Trial(*(values[0] for values in best))
-    climbers.climb([0, *([_SYMMETRY] if len(model.symmetries) > 1 else []), *lower], settled)
-    return Trial(*(values[None] for values in climbers.state))
+
+    def __init__(self, summaries: Summaries) -> None:
+        self.summaries, model = summaries, summaries.paths.model
+        n_samples = min(max(40_000, 150 * model.sizes[0]), 2**23 // model.n_features)
+        X = model.sample(n_samples, np.random.RandomState(0))[0]
+        self.pivots = _pivots(self._log_distances(X[:2000], slice(None)))
+        features = self._features(X)
+        labels = k_means(features, np.ones(len(X)), _CELLS, np.random.default_rng(0), 1)
+        cells = [labels == label for label in np.unique(labels)]
+        self.centres = np.array([features[cell].mean(axis=0) for cell in cells])
+        firsts, values = summaries.rank(X, _MAX_SIZE)
+        tops = summaries.paths.tops[firsts]
+        worth = _worth(tops, values)
+        self.nodes = [_worthy(tops[:, cell], worth[:, cell], model.sizes[0]) for cell in cells]
+
+    def rank(self, X: np.ndarray, size: int, width: float) -> tuple[np.ndarray, np.ndarray]:
+        """As `Summaries.rank`, for a ``size`` of at most `_MAX_SIZE`."""
+        cells = nearest(self._features(X), self.centres)
+        order, starts = group_by(cells, len(self.centres))
+        firsts = np.empty((size, len(X)), np.int64)
+        values = np.empty((size, len(X)))
+        for nodes, rows in zip(self.nodes, np.split(order, starts[1:-1]), strict=True):
+            firsts[:, rows], values[:, rows] = self.summaries.rank(X[rows], size, width, nodes)
+        return firsts, values
+
+    def _features(self, X: np.ndarray) -> np.ndarray:
+        """The log-distances to the pivots, without most of their mean.
+
+        That mean is the row's contrast, which the scales explain under any node.
+        """
+        logs = self._log_distances(X, self.pivots)
+        return np.ascontiguousarray((logs - 0.8 * logs.mean(axis=0)).T)
+
+    def _log_distances(self, X: np.ndarray, nodes: np.ndarray | slice) -> np.ndarray:
+        """To each node under its best symmetry, so that a turned row stays in its cell."""
+        distances = self.summaries.distances(X, nodes).min(axis=0)
+        return np.log1p(distances.clip(0), dtype=np.float64)
 
 
-def best_of(trial: Trial) -> Trial:
-    best = trial.joint.argmax(axis=0)[None]
-    return Trial(*(np.take_along_axis(values, best, axis=0) for values in trial))
+def _pivots(log_distances: np.ndarray) -> np.ndarray:
+    """Nodes whose distances, one after another, tell the most about those to all nodes."""
+    covariance = np.cov(log_distances) + 1e-9 * np.eye(len(log_distances))
+    chosen = []
+    for _ in range(_PIVOTS):
+        explained = (covariance**2).sum(axis=1) / (covariance.diagonal() + 1e-12)
+        node = explained.argmax()
+        covariance -= np.outer(covariance[node], covariance[node]) / covariance[node, node]
+        chosen.append(node)
+    return np.array(chosen)
 
 
-_SYMMETRY = -1
+def _worth(tops: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """What a row loses without each ranked summary: its posterior, and for the winner also its
+    lead over the best other node."""
+    runner_up = np.where(tops != tops[0], values, values[-1]).max(axis=0)
+    lead = values[0] - runner_up
+    worth = softmax(values)[0]
+    worth[0] += lead
+    return worth
 
 
-class _Climbers:
-    """Rows with one code each."""
-
-    def __init__(self, paths: Paths, Y: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> None:
-        self.paths, self.Y, self.rows = paths, Y, rows
-        self.state = Trial(codes, np.zeros(len(rows)), np.full(len(rows), -np.inf))
-
-    def climb(self, coordinates: list[int], settled: np.ndarray | None = None) -> None:
-        """Cycle until no coordinate helps. ``settled`` counts those known to be at their best."""
-        settled = np.zeros(len(self.rows), int) if settled is None else settled
-        while True:
-            for coordinate in coordinates:
-                active = np.flatnonzero(settled < len(coordinates))
-                if not len(active):
-                    return
-                best = best_of(self._neighbours(active, coordinate))
-                better = best.joint[0] > self.state.joint[active]
-                moved = better & (best.codes[0] != self.state.codes[active])
-                for values, new in zip(self.state, best, strict=True):
-                    values[active[better]] = new[0, better]
-                settled[active] = np.where(moved, 1, settled[active] + 1)
-
-    def _neighbours(self, active: np.ndarray, coordinate: int) -> Trial:
-        paths, sizes = self.paths, self.paths.model.sizes
-        rows, codes = self.rows[active], self.state.codes[active]
-        if coordinate == _SYMMETRY:
-            n_copies = len(paths.model.symmetries)
-            variants = codes % paths.count + paths.count * np.arange(n_copies)[:, None]
-            swept = paths.sweep(self.Y, np.tile(rows, n_copies), variants.ravel(), 1, 1)
-            return Trial(*(values.reshape(variants.shape) for values in swept))
-        stride, count = int(np.prod(sizes[coordinate + 1 :])), sizes[coordinate]
-        return paths.sweep(self.Y, rows, codes - codes // stride % count * stride, stride, count)
+def _worthy(tops: np.ndarray, worth: np.ndarray, n_top: int) -> np.ndarray:
+    """The nodes that the rows of a cell need."""
+    totals = np.bincount(tops.ravel(), worth.ravel(), n_top)
+    share = min(0.1, 12 / n_top)  # Among more nodes, more are left out, so each must matter less.
+    count = max(_MAX_SIZE, int(np.count_nonzero(totals > share * totals.mean())))
+    count = _GROUP * round(count / _GROUP)
+    return np.sort(np.argsort(-totals, kind="stable")[:count])

@@ -10,7 +10,7 @@ from deepmix.mixture._engine.symmetry import Symmetries
 
 MAX_PATHS = 100_000
 MAX_VALUES = 2**27  # Gaussians times columns squared: 1 GB for each table of their matrices.
-MAX_CODES = 800_000  # paths times symmetries
+MAX_COMPONENTS = 800_000  # paths times symmetries
 MAX_SYMMETRIES = 64
 MAX_SCALES = 256
 MAX_LAYERS = 24
@@ -32,7 +32,7 @@ def check_layer_sizes(layer_sizes: Any) -> tuple[int, ...]:
 
 
 def path_limit(n_features: int, n_symmetries: int) -> int:
-    return min(MAX_PATHS, MAX_VALUES // n_features**2, MAX_CODES // n_symmetries)
+    return min(MAX_PATHS, MAX_VALUES // n_features**2, MAX_COMPONENTS // n_symmetries)
 
 
 def check_paths(sizes: tuple[int, ...], n_features: int = 1, n_symmetries: int = 1) -> None:

@@ -12,35 +12,35 @@ from deepmix.mixture._deep_gaussian import DeepGaussianMixture
 from deepmix.mixture._density import Density
 from deepmix.mixture._engine.rows import Job, Rows
 
-# Each model's quick job, beside a digest of the parameters that it was built from.
-_QUICK_JOBS: WeakKeyDictionary[Any, tuple[str, Job]] = WeakKeyDictionary()
+# Each model's beam search, beside a digest of the parameters that it was built from.
+_BEAM_JOBS: WeakKeyDictionary[Any, tuple[str, Job]] = WeakKeyDictionary()
 
 
-class Bulk(NamedTuple):
+class BatchScorer(NamedTuple):
     score: Callable[[np.ndarray], np.ndarray]
     n_rows: int | None  # the best size of a batch. Without one, call it from a single thread.
 
 
 def is_approximated(model: Any) -> bool:
     """Whether ``shortlist="auto"`` gives anything but exact scores."""
-    from deepmix.mixture._deep.quick import gains_time
+    from deepmix.mixture._deep.search import beam_for_maps
 
-    return _scores_as(DeepGaussianMixture, model) and gains_time(model._layers())
+    return _scores_as(DeepGaussianMixture, model) and beam_for_maps(model._layers()) is not None
 
 
-def bulk_scorer(model: Any, shortlist: int | str | None) -> Bulk:
+def batch_scorer(model: Any, shortlist: int | str | None) -> BatchScorer:
     """For any fitted density estimator. Only a deep one has a use for the ``shortlist``."""
     deep = _scores_as(DeepGaussianMixture, model)
     if not (deep or _scores_as(Density, model)):
-        return Bulk(model.score_samples, None)
+        return BatchScorer(model.score_samples, None)
     with single_threaded_blas():
         if shortlist == "auto" and is_approximated(model):
-            job = _quick_job(model)
+            job = _beam_job(model)
         else:
             options = {"shortlist": shortlist} if deep and shortlist != "auto" else {}
             job = model._job(Rows(np.empty((0, 0), np.float32)), "scores", **options)()
     n_rows = job.block_rows * max(1, 4096 // job.block_rows)
-    return Bulk(lambda X: Rows(X).map(lambda: job, (), np.float64), n_rows)
+    return BatchScorer(lambda X: Rows(X).map(lambda: job, (), np.float64), n_rows)
 
 
 def _scores_as(kind: Any, model: Any) -> bool:
@@ -48,13 +48,14 @@ def _scores_as(kind: Any, model: Any) -> bool:
     return type(model).score_samples is kind.score_samples
 
 
-def _quick_job(model: DeepGaussianMixture) -> Job:
-    from deepmix.mixture._deep.quick import QuickScoring
+def _beam_job(model: DeepGaussianMixture) -> Job:
+    from deepmix.mixture._deep.e_step import Scoring
+    from deepmix.mixture._deep.search import beam_for_maps
 
     layers = model._layers()
     digest = joblib.hash(layers)
-    known, job = _QUICK_JOBS.get(model, (None, None))
+    known, job = _BEAM_JOBS.get(model, (None, None))
     if job is None or known != digest:
-        job = QuickScoring(layers)
-        _QUICK_JOBS[model] = digest, job
+        job = Scoring(layers, True, "scores", None, beam_for_maps(layers))
+        _BEAM_JOBS[model] = digest, job
     return job
