@@ -24,6 +24,8 @@ nav:
       - guide.md
       - which-model.md
       - selection.md
+      - classifying.md
+      - outliers.md
       - scikit-learn.md
       - large-data.md
       - model.md
