@@ -27,9 +27,11 @@ _LADDER: list[tuple[float, float, tuple[int, ...]]] = [
 _VISITS_A_SECOND = 1e7  # of a patch to a node, on one core
 
 
-def default_estimator(geometry: Geometry, budget: Budget) -> DeepGaussianMixture:
+def default_estimator(
+    geometry: Geometry, budget: Budget, n_jobs: int | None
+) -> DeepGaussianMixture:
     effort = _effort(geometry)
-    seconds = budget.seconds * count_threads(None) / max(effort, 1)
+    seconds = budget.seconds * count_threads(n_jobs) / max(effort, 1)
     patches = budget.n_rows / max(effort, 1)
     sizes = next(sizes for time_, count, sizes in _LADDER if seconds <= time_ or patches <= count)
     limit = path_limit(geometry.width, 8)
@@ -51,7 +53,7 @@ def patch_model(layer_sizes: tuple[int, ...], geometry: Geometry) -> DeepGaussia
     )
 
 
-def check_time(estimator: Any, geometry: Geometry, seconds: float) -> None:
+def check_time(estimator: Any, geometry: Geometry, seconds: float, n_jobs: int | None) -> None:
     """Refuse a model whose first batch at full size would far overrun the time."""
     if isinstance(estimator, DeepGaussianMixture):
         name, sizes = "layer_sizes", np.ravel(estimator.layer_sizes).tolist()
@@ -64,7 +66,7 @@ def check_time(estimator: Any, geometry: Geometry, seconds: float) -> None:
     check_paths(tuple(sizes), geometry.width)
     # A batch has some hundreds of patches for each node, and each patch visits many nodes.
     visits = 300 * sum(sizes) * (sizes[0] + 8 * math.prod(sizes[1:]))
-    least = visits * max(_effort(geometry), 0.1) / _VISITS_A_SECOND / count_threads(None)
+    least = visits * max(_effort(geometry), 0.1) / _VISITS_A_SECOND / count_threads(n_jobs)
     if least > 2 * seconds + 5:
         raise ValueError(
             f"{name}={getattr(estimator, name)} needs about {least:,.0f} seconds for one step, and "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -44,6 +45,9 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         Seconds to train for, with ``partial_fit`` on fresh patches. A deep model starts small and
         grows to its full size. The result then depends on the machine's speed. Reading the images,
         compiling on first use and calibrating come on top.
+    n_jobs : int, optional
+        Threads, as in joblib, for the maps and for an estimator that has no ``n_jobs`` of its own.
+        None leaves that to the estimator.
     random_state : int, RandomState or None
         Seeds the patches and their noise, and an estimator that has no seed of its own.
     verbose : int, default=0
@@ -86,7 +90,10 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
     _quantiles: np.ndarray
     _quick_quantiles: np.ndarray  # of shortlist="auto"; absent from older pickles and files
     _seed: int
-    color, _bits = False, 8  # as in older pickles and files
+    # As in older pickles and files.
+    color = False
+    n_jobs: int | None = None
+    _bits = 8
 
     def __init__(
         self,
@@ -96,6 +103,7 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         color: bool = False,
         n_patches: int | None = None,
         max_time: float | None = None,
+        n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
@@ -104,6 +112,7 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         self.color = color
         self.n_patches = n_patches
         self.max_time = max_time
+        self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
@@ -169,7 +178,7 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
             check_integer('shortlist, unless "auto" or None,', shortlist, 1)
         levels = Levels.of(Picture.of(image), geometry, self._bits)
         scorer = batch_scorer(self.estimator_, shortlist)
-        n_jobs = getattr(self.estimator_, "n_jobs", 1)
+        n_jobs = getattr(self.estimator_, "n_jobs", 1) if self.n_jobs is None else self.n_jobs
         return map_scores(levels, stride, scorer, self._seed, n_jobs, bool(self.verbose))
 
     def anomaly_map(
@@ -179,6 +188,9 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
 
         A score of ``s`` means that a share ``exp(-s)`` of training patches have a density as
         extreme, low or high: a blank spot on a texture has a very high one.
+
+        `DefectDetector.anomaly_map` is another thing. It has a value for each pixel, not for each
+        patch, and is on the scale of that detector's threshold, so the two do not compare.
 
         Parameters
         ----------
@@ -233,6 +245,8 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
                 "estimator must be a scikit-learn estimator with fit and score_samples, such as "
                 f"GaussianMixture(16); got {self.estimator!r}."
             )
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
+            raise ValueError(f"n_jobs must be None or an integer but 0; got {self.n_jobs!r}.")
         if self.n_patches is not None:
             check_integer("n_patches", self.n_patches, 2)
         if self.max_time is not None:
@@ -246,16 +260,20 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
     geometry, given = Geometry.of(density.patch_size, density.color), density.estimator is not None
     density._check_settings()
     if density.max_time is not None and density.n_patches is None:
-        check_time(density.estimator, geometry, density.max_time)
+        check_time(density.estimator, geometry, density.max_time, density.n_jobs)
     levels = Levels.of(images, geometry, verbose=density.verbose)
     rng = generator(density.random_state)
     if density.max_time and (not given or isinstance(density.estimator, DeepGaussianMixture)):
         _compile_kernels()
     budget = Budget.of(density.n_patches, density.max_time)
-    model = clone(density.estimator) if given else default_estimator(geometry, budget)
-    for name, value in model.get_params().items():
-        if name.rpartition("__")[2] == "random_state" and value is None:
-            model.set_params(**{name: int(rng.integers(2**31))})
+    if given:
+        model = clone(density.estimator)
+    else:
+        model = default_estimator(geometry, budget, density.n_jobs)
+    for name in _unset(model, "random_state"):
+        model.set_params(**{name: int(rng.integers(2**31))})
+    for name in _unset(model, "n_jobs"):
+        model.set_params(**{name: density.n_jobs})
     if given and density.max_time is None:
         model.fit(levels.draw(density.n_patches or _SAMPLE, rng, np.float64))
     else:
@@ -269,6 +287,12 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
     fitted = model, int(rng.integers(2**31)), levels.bits
     density.estimator_, density._seed, density._bits = fitted
     density._quantiles, density._quick_quantiles = quantiles, quick
+
+
+def _unset(model: Any, setting: str) -> list[str]:
+    """Where a setting is None, in an estimator or in those that it holds."""
+    settings = model.get_params().items()
+    return [name for name, value in settings if name.split("__")[-1] == setting and value is None]
 
 
 @cache

@@ -155,7 +155,7 @@ def test_inertia_and_momentum_improve_a_wide_model_on_a_photograph(monkeypatch):
 @pytest.mark.parametrize("patch_size", [2, 8, 16, 32])
 @pytest.mark.parametrize("seconds", [1, 60, 3600, 1e5, 1e8])
 def test_every_default_model_is_within_the_limits(patch_size, seconds):
-    model = default_estimator(Geometry(patch_size), Budget.of(None, seconds))
+    model = default_estimator(Geometry(patch_size), Budget.of(None, seconds), 2)
     check_paths(model.layer_sizes, patch_size**2 - 1, 8)
 
 
@@ -187,6 +187,21 @@ def test_a_pipeline_is_seeded_too():
     assert pipeline[0].random_state is None
 
 
+def test_n_jobs_reaches_the_estimator_and_the_maps(monkeypatch):
+    assert fitted(GaussianMixture(n_jobs=1), n_jobs=3).estimator_.n_jobs == 1
+    model, asked = fitted(GaussianMixture(), n_jobs=3), []
+    assert model.estimator_.n_jobs == 3
+    monkeypatch.setattr(_maps, "thread_map", lambda *given: asked.append(given[2]) or [])
+    for n_jobs in (2, None):
+        model.set_params(n_jobs=n_jobs).score_map(texture(2))
+    assert asked == [2, 3]
+
+
+def test_more_threads_buy_a_larger_default_model():
+    one, many = (default_estimator(Geometry(8), Budget.of(None, 60), n) for n in (1, 16))
+    assert one.layer_sizes[0] < many.layer_sizes[0]
+
+
 def test_grid_search_over_images():
     images = [np.hstack([texture(seed), texture(seed + 9) // 8]) for seed in range(2)]
     model = PatchDensity(GaussianMixture(), patch_size=2, n_patches=2000, random_state=0)
@@ -199,6 +214,7 @@ def test_grid_search_over_images():
     [
         ({"patch_size": 33}, "limited to 32"),
         ({"n_patches": 1}, "n_patches"),
+        ({"n_jobs": 0}, "n_jobs"),
         ({"color": "yes"}, "color must be"),
         ({"estimator": GaussianMixture(9999), "n_patches": None, "max_time": 1}, "more time"),
         ({"max_time": -1}, "max_time"),
