@@ -15,7 +15,7 @@ from deepmix._pictures import Picture, list_images, masks_for
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix._threads import thread_map
 from deepmix.mixture import GaussianMixture
-from deepmix.patches._defects.scoring import N_BANDS, combine, surprise
+from deepmix.patches._defects.scoring import N_BANDS, combine, loss_map
 from deepmix.patches._defects.surface import Surface, quarters
 from deepmix.patches._defects.training import FOLDS, Fit, Source, Training
 from deepmix.patches._defects.verdict import Region, pictures_needed, regions, threshold
@@ -27,8 +27,8 @@ class DefectDetector(Saveable, BaseEstimator):
     """Learn a surface from sound pictures, and find what departs from it in others.
 
     Each place is described in several ways: by patches at three scales, by the energy of its
-    texture at two, and by its colour. A Gaussian mixture for each says how surprising the place
-    is. Its score is the length of the vector of those surprises, each counted in deviations of
+    texture at two, and by its colour. A Gaussian mixture for each gives the place a negative
+    log-density. Its score is the length of the vector of those, each counted in deviations of
     sound pictures. A picture's score is that of its worst place.
 
     Parameters
@@ -101,7 +101,8 @@ class DefectDetector(Saveable, BaseEstimator):
         y : None
             Ignored.
         mask : array of shape (height, width), path, or a list with one for each picture, optional
-            True, or white, where to look. No other pixel has any effect.
+            True, or white, where to look. No other pixel has any effect. The mask of
+            `restore.inpaint` has the opposite sense: it is true where a pixel is missing.
 
         Returns
         -------
@@ -115,17 +116,17 @@ class DefectDetector(Saveable, BaseEstimator):
         if self.max_time is not None:
             check_amount("max_time", self.max_time)
         training = Training(generator(self.random_state), self.max_time, self.n_jobs, self.verbose)
-        sources = whole = _sources(images, mask)
-        if len(whole) < FOLDS:  # Nothing could be held out.
-            sources = [part for source in whole for part in quarters(source())]
-            rate *= len(whole) / len(sources)
+        sources = _sources(images, mask)
+        split = len(sources) < FOLDS  # No whole picture could be held out.
+        if split:
+            sources = [part for source in sources for part in quarters(source())]
+            rate /= 4
         fit = training.run(sources)
-        if sources is not whole or len(fit.held_out) < pictures_needed(rate):
-            warnings.warn(
-                _assumption(self.false_alarm_rate, fit, sources is not whole), stacklevel=2
-            )
-        fitted = fit.densities, fit.baselines, threshold(fit.held_out, rate)
-        self._densities, self._baselines, self.threshold_ = fitted
+        if split or len(fit.held_out) < pictures_needed(rate):
+            warnings.warn(_assumption(self.false_alarm_rate, fit, split), stacklevel=2)
+        self.threshold_ = threshold(fit.held_out, rate)
+        self._densities = fit.densities
+        self._baselines = fit.baselines
         return self
 
     def anomaly_scores(self, images: Any, mask: Any = None) -> np.ndarray:
@@ -183,6 +184,9 @@ class DefectDetector(Saveable, BaseEstimator):
     def anomaly_map(self, image: Any, mask: Any = None) -> np.ndarray:
         """How strange each pixel of one picture is, on the scale of ``threshold_``.
 
+        `PatchDensity.anomaly_map` is another thing. It has a value for each patch, so it is smaller
+        than the picture, and its values are minus the log of a probability, with no threshold.
+
         Parameters
         ----------
         image : array or path
@@ -196,7 +200,7 @@ class DefectDetector(Saveable, BaseEstimator):
         """
         check_is_fitted(self)
         surface = Surface(Picture.of(image), masks_for(mask, 1)[0])
-        return surface.spread(self._cells(surface, self.n_jobs))
+        return surface.upsampled(self._cells(surface, self.n_jobs))
 
     def find(self, image: Any, mask: Any = None) -> list[Region]:
         """The regions of one picture whose scores are above ``threshold_``.
@@ -217,9 +221,9 @@ class DefectDetector(Saveable, BaseEstimator):
     def _cells(self, surface: Surface, n_jobs: int | None) -> np.ndarray:
         views = [VIEWS[name] for name in self._densities]
         pairs = zip(views, self._densities.values(), strict=True)
-        surprises = list(thread_map(lambda pair: surprise(*pair, surface), pairs, n_jobs))
-        surface.check_seen(any(not np.isnan(each).all() for each in surprises))
-        return combine(views, surprises, self._baselines, surface.cells)
+        losses = list(thread_map(lambda pair: loss_map(*pair, surface), pairs, n_jobs))
+        surface.check_seen(any(not np.isnan(each).all() for each in losses))
+        return combine(views, losses, self._baselines, surface.cells)
 
     def _check_state(self, fields: Fields) -> None:
         densities = fields["densities"]
@@ -253,7 +257,8 @@ def _sources(images: Any, mask: Any) -> list[Source]:
     """For each picture, a call that reads it."""
     listed = list_images(images)
     masks = masks_for(mask, len(listed))
-    return [
-        partial(lambda i: Surface(Picture.of(listed[i], i), masks[i]), i)
-        for i in range(len(listed))
-    ]
+
+    def read(index: int) -> Surface:
+        return Surface(Picture.of(listed[index], index), masks[index])
+
+    return [partial(read, index) for index in range(len(listed))]

@@ -74,6 +74,11 @@ class Geometry:
         windows = sliding_window_view(image, self.shape)[::stride, ::stride]
         return windows[:, :, 0] if self.color else windows
 
+    def offsets(self, pitch: int) -> np.ndarray:
+        """From a patch's corner to its values, in a flat image with ``pitch`` values a line."""
+        lines = pitch * np.arange(self.size)
+        return np.add.outer(lines, np.arange(self.size * self.channels)).ravel()
+
     def to_rows(self, patches: np.ndarray) -> np.ndarray:
         """Rows from a stack of float patches, flattened or not."""
         values = patches.reshape(-1, self.n_values)

@@ -9,8 +9,8 @@ from scipy import ndimage, stats
 
 from deepmix import GaussianMixture
 from deepmix._pictures import Picture
-from deepmix.patches._defects import kernels
-from deepmix.patches._defects.scoring import log_densities
+from deepmix.patches._defects import filters
+from deepmix.patches._defects.scoring import N_BANDS, baseline, combine, log_densities, loss_map
 from deepmix.patches._defects.surface import Surface
 from deepmix.patches._defects.verdict import Region, regions, threshold
 from deepmix.patches._defects.views import VIEWS
@@ -18,19 +18,24 @@ from deepmix.patches._defects.views import VIEWS
 IMAGE = np.random.default_rng(0).random((45, 70, 3))
 
 
+@pytest.mark.kernels
 @given(st.integers(1, 13), st.integers(1, 300))
-def test_log_densities(d, n):
+def test_log_densities(both_ways, d, n):
     rng = np.random.default_rng(d)
     weights, means, roots = [0.3, 0.7], rng.normal(size=(2, d)), rng.normal(size=(2, d, d))
     covariances = roots @ roots.transpose(0, 2, 1) + np.eye(d)
     rows = rng.standard_normal((n, d), np.float32)
     parts = [stats.multivariate_normal(means[k], covariances[k]).pdf(rows) for k in range(2)]
-    found = log_densities(GaussianMixture.from_parameters(weights, means, covariances), rows)
-    assert_allclose(found - d / 2 * np.log(2 * np.pi), np.log(np.dot(weights, parts)), atol=1e-4)
+    density = GaussianMixture.from_parameters(weights, means, covariances)
+    for found in both_ways(lambda: log_densities(density, rows)):
+        assert_allclose(
+            found - d / 2 * np.log(2 * np.pi), np.log(np.dot(weights, parts)), atol=1e-4
+        )
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("lines", [False, True])
-def test_energies(lines):
+def test_energies(lines, both_ways):
     image, seen = IMAGE[:, :, 0].astype(np.float32), IMAGE[:, :, 1] > 0.2
     ends = [np.outer([0, 1, 0], [1, 0, 1]), np.outer([1, 0, 1], [0, 1, 0]), np.diag([1, 0, 1])]
     centre = np.diag([0, 2, 0])
@@ -40,31 +45,88 @@ def test_energies(lines):
     counted = np.pad(seen[1:-1, 1:-1], 1)
     squares = np.dstack([counted * np.square(each) for each in [1, *responses]])
     expected = squares[:44, :68].reshape(11, 4, 17, 4, -1).sum(axis=(1, 3))
-    kernels.add_energies(image, seen, lines, 4, found := np.zeros(expected.shape, np.float32))
-    assert_allclose(found, expected, atol=1e-4)
+    for found in both_ways(lambda: filters.energy_sums(image, seen, lines, 4)):
+        assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.kernels
 @given(st.integers(1, 9), st.integers(1, 9))
-def test_blur(height, width):
+def test_blur(both_ways, height, width):
     values = IMAGE[:height, :width].astype(np.float32)
     expected = ndimage.gaussian_filter(values, 1, mode="constant", radius=3, axes=(0, 1))
-    assert_allclose(kernels.blur(values), expected, rtol=1e-3)
+    for found in both_ways(lambda: filters.blur(values)):
+        assert_allclose(found, expected, rtol=1e-3)
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize(("name", "top", "left"), [("patches_1", 11, 19), ("colour_4", 3, 5)])
-def test_patch_rows_are_the_geometrys(name, top, left):
+def test_patch_rows_are_the_geometrys(name, top, left, both_ways):
     view, surface = VIEWS[name], Surface(Picture.of(IMAGE))
     windows = view.geometry.windows(surface.colours if view.color else surface.grey[0])
-    sight = view.look(surface)
-    found = sight.rows(np.array([3, 0, -1]), np.array([5, 0, -1]))
-    assert_allclose(found, view.geometry.to_rows(windows[[top, 0, -1], [left, 0, -1]]), atol=1e-6)
+    features = view.features(surface)
+    expected = view.geometry.to_rows(windows[[top, 0, -1], [left, 0, -1]])
+    for found in both_ways(lambda: features.rows(np.array([3, 0, -1]), np.array([5, 0, -1]))):
+        assert_allclose(found, expected, atol=1e-6)
+
+
+def test_grain_has_the_change_of_its_energies_across_each_place():
+    view, surface = VIEWS["grain_1"], Surface(Picture.of(IMAGE))
+    logs = view.energies(surface)[1]
+    expected = np.hstack([logs[2, 3], logs[4, 3] - logs[0, 3], logs[2, 5] - logs[2, 1]])
+    assert_allclose(view.features(surface).rows(np.array([2]), np.array([3]))[0], expected)
+
+
+@pytest.mark.parametrize(("name", "deviation"), [("patches_1", 1), ("grain_1", 0)])
+def test_losses_are_pooled_where_places_lie_close(name, deviation):
+    view, surface = VIEWS[name], Surface(Picture.of(IMAGE))
+    density = GaussianMixture.from_parameters([1], np.zeros((1, view.width)), [np.eye(view.width)])
+    features = view.features(surface)
+    valid, losses = features.valid, np.zeros(features.valid.shape)
+    losses[valid] = np.square(features.rows(*np.nonzero(valid))).sum(axis=1) / 2
+    sums, counts = (
+        ndimage.gaussian_filter(each, deviation, mode="constant", radius=3)[valid]
+        for each in (losses, 1.0 * valid)
+    )
+    found = loss_map(view, density, surface)
+    assert_allclose(found[valid], sums / counts, rtol=1e-4)
+    assert np.isnan(found[~valid]).all()
+
+
+def losses(n_pictures=20):
+    return np.random.default_rng(0).normal(5, 2, (n_pictures, 40, 40))
+
+
+def test_a_baseline_is_the_mean_and_deviation_whatever_one_flaw_scores():
+    flawed = losses()
+    flawed[0, 20, 20] = 1e6
+    means, deviations = baseline(list(flawed))
+    assert_allclose(means, 5, atol=0.8)
+    assert_allclose(deviations, 2, atol=0.4)
+
+
+def test_a_zone_that_never_varied_is_held_to_the_usual_deviation():
+    steady = losses()
+    steady[:, :4] = steady[:, -4:] = 5
+    assert baseline(list(steady))[1].min() > 1.8
+
+
+def test_the_edge_of_a_mask_has_the_zones_of_a_pictures_edge():
+    framed = np.pad(losses(), [(0, 0), (3, 9), (20, 1)], constant_values=np.nan)
+    assert_allclose(baseline(list(framed)), baseline(list(losses())))
+
+
+def test_a_score_is_the_length_of_the_deviations_above_minus_one():
+    usual = np.full((N_BANDS, N_BANDS), 5.0), np.full((N_BANDS, N_BANDS), 2.0)
+    maps = [np.float32([[5 + 2 * z]]) for z in (2, 3, -4)]
+    score = combine([VIEWS["patches_1"]] * 3, maps, np.array([usual] * 3), np.ones((1, 1), bool))
+    assert_allclose(score, np.hypot(3, 4))
 
 
 @pytest.mark.parametrize("size", [2, 3, 5, 6])
-def test_whole_squares(size):
+def test_erosion(size):
     mask = IMAGE[:, :, 0] > 0.03
     assert_array_equal(
-        Surface(Picture.of(IMAGE), mask).whole(0, size), ndimage.minimum_filter(mask, size)
+        Surface(Picture.of(IMAGE), mask).eroded(0, size), ndimage.minimum_filter(mask, size)
     )
 
 

@@ -1,5 +1,6 @@
 import itertools
 import pickle
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.exceptions import NotFittedError
 from deepmix import load, plot, save
 from deepmix.patches import DefectDetector
 from deepmix.patches._defects import training
+from deepmix.patches._defects.scoring import loss_map
 
 SHAPE = (96, 128)
 
@@ -193,6 +195,28 @@ def test_it_repeats_on_any_number_of_threads(scratched):
     two = clone(one).set_params(n_jobs=2).fit([texture(seed) for seed in range(9)])
     assert one.threshold_ == two.threshold_
     assert_array_equal(one.anomaly_map(scratched), two.anomaly_map(scratched))
+
+
+def test_no_picture_is_scored_by_a_density_that_was_fitted_to_it(monkeypatch):
+    """Only one picture is striped, so only a density that has seen it finds it likely."""
+    medians = {}
+
+    def spy(view, density, surface):
+        losses = loss_map(view, density, surface)
+        if view is training.VIEWS["patches_1"]:
+            medians[surface.picture.name] = np.median(losses)
+        return losses
+
+    monkeypatch.setattr(training, "loss_map", spy)
+    striped = texture(0) + np.tile([0.1, -0.1], SHAPE[1] // 2)
+    fitted(lambda seed: texture(seed) if seed else striped, n=3, false_alarm_rate=0.5)
+    assert medians["Image 0"] > medians["Image 1"] + 100
+
+
+@pytest.mark.kernels
+def test_a_map_is_the_same_without_kernels(detector, scratched, both_ways):
+    for mask in (None, DISC):
+        assert_allclose(*both_ways(partial(detector.anomaly_map, scratched, mask)), atol=0.01)
 
 
 def test_a_flawed_picture_among_few_sound_ones_is_named(scratched):

@@ -1,1 +1,1 @@
-"""The parts of `DefectDetector`: surfaces, views of them, baselines, thresholds and regions."""
+"""The parts of `DefectDetector`: surfaces, their views, baselines, thresholds and regions."""

@@ -1,4 +1,4 @@
-"""The loops that touch every pixel or every place. All arrays are contiguous float32."""
+"""Compiled forms of `filters` and of the distances. All arrays are contiguous float32."""
 
 import numpy as np
 
@@ -6,19 +6,16 @@ from deepmix._kernels.compile import kernel
 
 TILE = 4  # Matrices are padded to a multiple of this.
 _LANES = 128  # rows that are scored side by side
-_BELL = np.exp(-0.5 * np.arange(-3, 4) ** 2).astype(np.float32) / np.float32(2.506)
 
 
 @kernel(fastmath={"contract"})
 def squared_distances(
     rows: np.ndarray, whiteners: np.ndarray, shifts: np.ndarray, out: np.ndarray
 ) -> None:
-    """``out[k, n] = |whiteners[k] @ rows[n] - shifts[k]|^2``, for lower triangular whiteners.
-
-    At these widths it takes about half the time of a matrix product and a pass over its result.
-    """
+    """``out[k, n] = |whiteners[k] @ rows[n] - shifts[k]|^2``, for lower triangular whiteners."""
     width = whiteners.shape[1]
-    x, z = np.zeros((width, _LANES), np.float32), np.empty((TILE, _LANES), np.float32)
+    x = np.zeros((width, _LANES), np.float32)
+    z = np.empty((TILE, _LANES), np.float32)
     z0, z1, z2, z3 = z[0], z[1], z[2], z[3]
     for start in range(0, len(rows), _LANES):
         count = min(_LANES, len(rows) - start)
@@ -71,12 +68,9 @@ def patch_rows(
 def add_energies(
     image: np.ndarray, seen: np.ndarray, lines: bool, factor: int, out: np.ndarray
 ) -> None:
-    """Add to ``out[i, j]``, over a square of ``factor`` pixels: the count, then each energy.
-
-    Pixels count if they have eight neighbours, and are true in ``seen`` unless that is empty.
-    The energies are those of `Lines` or else of `Grain`.
-    """
-    height, width, zero = image.shape[0], image.shape[1] - 2, np.float32(0)
+    """Add `filters.energy_sums` to ``out``. An empty ``seen`` is true everywhere."""
+    height, width = image.shape[0], image.shape[1] - 2
+    zero = np.float32(0)
     sums = np.zeros((out.shape[2], width + 2), np.float32)
     weight = np.ones(width, np.float32)
     for i in range(len(out)):
@@ -115,26 +109,21 @@ def add_energies(
 
 
 @kernel(fastmath={"contract"})
-def blur(values: np.ndarray) -> np.ndarray:
-    """A Gaussian of deviation 1 along the first two of three axes, with zeros beyond the edges.
-
-    scipy's takes ten times as long on so short a last axis.
-    """
+def blur(values: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """`filters.blur`, for 7 taps. scipy takes ten times as long on so short a last axis."""
     height, width, depth = values.shape
-    lines, out = (
-        values.reshape(height, width * depth),
-        np.zeros((height, width * depth), np.float32),
-    )
+    lines = values.reshape(height, width * depth)
+    out = np.zeros((height, width * depth), np.float32)
     padded = np.zeros((width + 6) * depth, np.float32)
     for y in range(height):
         padded[:] = 0
         middle, target = padded[3 * depth :], out[y]
         for tap in range(max(0, 3 - y), min(7, height + 3 - y)):
-            source, weight = lines[y + tap - 3], _BELL[tap]
+            source, weight = lines[y + tap - 3], taps[tap]
             for x in range(width * depth):
                 middle[x] += weight * source[x]
         for tap in range(7):
-            source, weight = padded[tap * depth :], _BELL[tap]
+            source, weight = padded[tap * depth :], taps[tap]
             for x in range(width * depth):
                 target[x] += weight * source[x]
     return out.reshape(height, width, depth)

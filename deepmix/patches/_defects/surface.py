@@ -15,7 +15,7 @@ from deepmix._pictures import LUMA, Picture, read_mask
 CELL = 4  # pixels a side, of the grid on which scores are added up
 MIN_SIDE = 16
 _DARK = 0.08  # of the mean brightness. Added before the log, it keeps dark noise from swelling.
-_GLARE = 0.85  # of the way from the mean to the brightest. A cell past it may be clipped.
+_HIGHLIGHT = 0.85  # of the way from the mean to the brightest. A cell past it may be clipped.
 _CLIPPED = 0.01  # the share of pixels below which clipping is not worth learning
 
 
@@ -37,14 +37,16 @@ class Surface:
         if inside is not None:
             grey *= inside
         total = float(grey.sum(axis=1).sum(dtype=np.float64))
-        self._mean = total / (grey.size if inside is None else int(inside.sum())) or 1.0
+        n_pixels = grey.size if inside is None else int(inside.sum())
+        self._mean = total / n_pixels or 1.0
         self.grey = _pyramid(self._log(grey))
         self.inside: list[np.ndarray] | None = None
         if inside is not None:
             self.inside = [share == 1 for share in _pyramid(inside.astype(np.float32, order="C"))]
         self.cells = self.within(2)
         self.picture = picture
-        self.glare = _GLARE * float(self.grey[0].max()) + (1 - _GLARE) * math.log1p(_DARK)
+        brightest = float(self.grey[0].max())
+        self.highlight = _HIGHLIGHT * brightest + (1 - _HIGHLIGHT) * math.log1p(_DARK)
 
     def check_seen(self, seen: bool) -> None:
         """Refuse a mask so ragged that no view fits in it."""
@@ -65,27 +67,27 @@ class Surface:
         """Which pixels of a level are inside."""
         return np.ones(self.grey[level].shape, bool) if self.inside is None else self.inside[level]
 
-    def whole(self, level: int, size: int) -> np.ndarray:
-        """Where the square of ``size`` around a pixel of a level is inside. Empty if all are."""
+    def eroded(self, level: int, size: int) -> np.ndarray | None:
+        """Where the square of ``size`` around a pixel of a level is inside. None if all are."""
         if self.inside is None:
-            return np.zeros((0, 0), bool)
-        whole = self.inside[level].copy()
-        for view in (whole, whole.T):
+            return None
+        eroded = self.inside[level].copy()
+        for view in (eroded, eroded.T):
             before = view.copy(order="K")
             for shift in range(1, size // 2 + 1):
                 view[shift:] &= before[:-shift]
                 if 2 * shift < size:
                     view[:-shift] &= before[shift:]
-        return whole
+        return eroded
 
     @cached_property
     def colours(self) -> np.ndarray:
         """Log red, green and blue, one value a cell."""
         if self.pixels.ndim == 2:
-            return np.dstack([self._log(shrink(self.pixels, CELL))] * 3)
-        return self._log(shrink(self.pixels, CELL))
+            return np.dstack([self._log(block_means(self.pixels, CELL))] * 3)
+        return self._log(block_means(self.pixels, CELL))
 
-    def spread(self, scores: np.ndarray) -> np.ndarray:
+    def upsampled(self, scores: np.ndarray) -> np.ndarray:
         """Scores of cells as a map of the whole picture, with the same peak, and 0 off the mask."""
         height, width = self.grey[0].shape
         padded = Image.fromarray(np.pad(scores, ((0, 2), (0, 2)), "edge"))
@@ -103,7 +105,7 @@ class Surface:
         return np.log(values, out=values)
 
 
-def shrink(values: np.ndarray, factor: int) -> np.ndarray:
+def block_means(values: np.ndarray, factor: int) -> np.ndarray:
     """The means of whole squares of ``factor`` pixels a side, as a new float32 array."""
     height, width = (side // factor * factor for side in values.shape[:2])
     lines = values[0:height:factor, :width].astype(np.float32, order="C")
@@ -118,7 +120,8 @@ def shrink(values: np.ndarray, factor: int) -> np.ndarray:
 
 def quarters(surface: Surface) -> list[Callable[[], Surface]]:
     """Calls that give the four quarters of a surface, each as a surface of its own."""
-    picture, (height, width) = surface.picture, surface.grey[0].shape
+    picture = surface.picture
+    height, width = surface.grey[0].shape
     if min(height, width) < 2 * MIN_SIDE:
         raise ValueError(
             f"{picture.name} is too small to hold out a part of. Give at least 3 pictures, or ones "
@@ -138,7 +141,7 @@ def quarters(surface: Surface) -> list[Callable[[], Surface]]:
 def _pyramid(values: np.ndarray) -> list[np.ndarray]:
     levels = [values]
     for _ in range(5):
-        levels.append(shrink(levels[-1], 2))
+        levels.append(block_means(levels[-1], 2))
     return levels
 
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from deepmix._threads import count_threads, thread_map
 from deepmix.mixture import GaussianMixture
-from deepmix.patches._defects.scoring import baseline, combine, surprise
+from deepmix.patches._defects.scoring import baseline, combine, loss_map
 from deepmix.patches._defects.surface import Surface
 from deepmix.patches._defects.views import VIEWS, View
 
@@ -25,9 +25,21 @@ _ROWS_A_SECOND = 1000  # of each view, that one core fits in every fold
 _ROWS_A_COLUMN, _PLACES_A_COLUMN = 30, 60  # that a component needs. Neighbouring places overlap.
 _FLOOR = 1e-3  # of a typical row's variance, added to every component's
 _GAINS, _BRIGHTER = (1.1, 1.35), 0.5  # of longer exposures, and their rows beside the true ones
-_FITTED_PIXELS, _SCORED_PIXELS = 32e6, 200e6  # Without a time limit, reading stops after so many.
 
 Source = Callable[[], Surface]
+
+
+class _Pass(NamedTuple):
+    """When one pass over the pictures stops."""
+
+    title: str
+    pixels: float  # Without a time limit, after so many,
+    pictures: int  # and no fewer than these.
+    share: float  # With one, at this share of it.
+
+
+_SAMPLING = _Pass("reading", 32e6, 2 * FOLDS, 0.25)
+_CALIBRATING = _Pass("calibrating", 200e6, 20, 0.9)
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,7 @@ class _Sample:
 
 @dataclass(frozen=True)
 class _HeldOut:
-    surprises: list[np.ndarray]
+    losses: list[np.ndarray]
     cells: np.ndarray
     n_pixels: int
     name: str
@@ -64,7 +76,8 @@ class Training:
         self, rng: np.random.Generator, max_time: float | None, n_jobs: int | None, verbose: int
     ) -> None:
         self.rng, self.max_time, self.n_jobs, self.verbose = rng, max_time, n_jobs, verbose
-        self.began, self.n_rows = time.perf_counter(), _ROWS
+        self.began = time.perf_counter()
+        self.n_rows = _ROWS
         if max_time is not None:
             rows = max_time * count_threads(n_jobs) * _ROWS_A_SECOND
             self.n_rows = int(np.clip(rows, _ROWS / 16, 4 * _ROWS))
@@ -72,50 +85,55 @@ class Training:
     def run(self, sources: Sequence[Source]) -> Fit:
         sources = [sources[i] for i in self.rng.permutation(len(sources))]
         folds = self._fit_densities(self._sample(sources))
-        names, views = list(folds), [VIEWS[name] for name in folds]
+        views = [VIEWS[name] for name in folds]
 
         def hold_out(index: int) -> _HeldOut:
-            surface, fold = sources[index](), index % FOLDS
-            surprises = [surprise(VIEWS[name], folds[name][fold], surface) for name in names]
-            return _HeldOut(surprises, surface.cells, surface.grey[0].size, surface.picture.name)
+            surface = sources[index]()
+            fold = index % FOLDS
+            losses = [loss_map(VIEWS[name], folds[name][fold], surface) for name in folds]
+            return _HeldOut(losses, surface.cells, surface.grey[0].size, surface.picture.name)
 
-        held = list(self._read(hold_out, len(sources), "calibrating", _SCORED_PIXELS, 0.9, 20))
+        held = list(self._read(hold_out, len(sources), _CALIBRATING))
 
         def baselines(without: int) -> np.ndarray:
-            kept = [each.surprises for i, each in enumerate(held) if i % FOLDS != without]
+            kept = [each.losses for i, each in enumerate(held) if i % FOLDS != without]
             return np.stack([baseline(of_view) for of_view in zip(*kept, strict=True)])
 
-        *partial, whole = thread_map(baselines, range(FOLDS + 1), self.n_jobs)
+        *of_folds, of_all = thread_map(baselines, range(FOLDS + 1), self.n_jobs)
         scores = [
-            combine(views, each.surprises, partial[i % FOLDS], each.cells).max()
+            combine(views, each.losses, of_folds[i % FOLDS], each.cells).max()
             for i, each in enumerate(held)
         ]
-        densities = {name: folds[name][FOLDS] for name in names}
-        return Fit(densities, whole, np.array(scores, float), held[np.argmax(scores)].name)
+        densities = {name: folds[name][FOLDS] for name in folds}
+        return Fit(densities, of_all, np.array(scores, float), held[np.argmax(scores)].name)
 
     def _sample(self, sources: Sequence[Source]) -> list[_Sample]:
         seeds = self.rng.integers(2**31, size=len(sources))
 
         def sample(index: int) -> _Sample:
-            surface, rng = sources[index](), np.random.default_rng(seeds[index])
+            surface = sources[index]()
+            rng = np.random.default_rng(seeds[index])
             n_pixels = surface.grey[0].size
-            wanted = self.n_rows * max(1 / len(sources), n_pixels / _FITTED_PIXELS)
+            wanted = self.n_rows * max(1 / len(sources), n_pixels / _SAMPLING.pixels)
             # Clipping is the one effect of exposure that the log leaves, so it is learned.
             brighter = surface.overexposed(rng.uniform(*_GAINS))
-            parts = [(surface, wanted)] + ([(brighter, wanted * _BRIGHTER)] if brighter else [])
+            parts = [(surface, wanted)]
+            if brighter is not None:
+                parts.append((brighter, wanted * _BRIGHTER))
             rows = {
                 name: np.vstack([_draw(view, part, math.ceil(n), rng) for part, n in parts])
                 for name, view in VIEWS.items()
             }
-            places = {name: _evidence(view, surface) for name, view in VIEWS.items()}
+            places = {name: _interior_places(view, surface) for name, view in VIEWS.items()}
             surface.check_seen(any(map(len, rows.values())))
             return _Sample(rows, places, n_pixels, surface.pixels.ndim == 3)
 
-        return list(self._read(sample, len(sources), "reading", _FITTED_PIXELS, 0.25, 2 * FOLDS))
+        return list(self._read(sample, len(sources), _SAMPLING))
 
     def _fit_densities(self, samples: list[_Sample]) -> dict[str, list[GaussianMixture]]:
         """For each view that the pictures can fill: one without each fold, and last one of all."""
-        jobs, colour = [], any(sample.in_colour for sample in samples)
+        colour = any(sample.in_colour for sample in samples)
+        jobs = []
         for name, view in VIEWS.items():
             parts = [
                 np.vstack([each.rows[name] for i, each in enumerate(samples) if i % FOLDS != fold])
@@ -139,18 +157,17 @@ class Training:
                 folds.setdefault(job[0], []).append(density)
         return folds
 
-    def _read(
-        self, job: Callable[[int], Any], n: int, title: str, pixels: float, share: float, least: int
-    ) -> Iterator[Any]:
-        """The job's result for each picture, until so many pixels or this share of the time."""
+    def _read(self, job: Callable[[int], Any], n: int, limits: _Pass) -> Iterator[Any]:
+        """The job's result for each picture, within the limits."""
+        pixels = 0
         with closing(thread_map(job, range(n), self.n_jobs)) as results:
-            for count, result in enumerate(self._bar(results, n, title), 1):
+            for count, result in enumerate(self._bar(results, n, limits.title), 1):
                 yield result
-                pixels -= result.n_pixels
+                pixels += result.n_pixels
                 if self.max_time is None:
-                    enough = pixels <= 0 and count >= least
+                    enough = pixels >= limits.pixels and count >= limits.pictures
                 else:
-                    late = time.perf_counter() - self.began > share * self.max_time
+                    late = time.perf_counter() - self.began > limits.share * self.max_time
                     enough = late and count >= 2 * FOLDS
                 if enough:
                     return
@@ -161,15 +178,15 @@ class Training:
 
 def _draw(view: View, surface: Surface, n: int, rng: np.random.Generator) -> np.ndarray:
     """The rows of up to ``n`` different places."""
-    sight = view.look(surface)
-    places = np.flatnonzero(sight.valid)
+    features = view.features(surface)
+    places = np.flatnonzero(features.valid)
     if not len(places):
         return np.empty((0, view.width), np.float32)
     chosen = rng.choice(places, min(n, len(places)), replace=False)
-    return sight.rows(*np.unravel_index(chosen, sight.valid.shape))
+    return features.rows(*np.unravel_index(chosen, features.valid.shape))
 
 
-def _evidence(view: View, surface: Surface) -> float:
+def _interior_places(view: View, surface: Surface) -> float:
     """About how many places of a view lie clear of the edges."""
     height, width = (max(side // view.step - 4, 0) for side in surface.grey[0].shape)
     return float(height * width * surface.cells.mean())
@@ -178,13 +195,12 @@ def _evidence(view: View, surface: Surface) -> float:
 def _mixture(size: int, rows: np.ndarray, rng: np.random.Generator) -> GaussianMixture:
     spreads = np.square(rows - np.median(rows, axis=0)).mean(axis=1, dtype=np.float64)
     typical = np.median(spreads[spreads > 1e-12]) if (spreads > 1e-12).any() else 1e-4
-    seed, floor = int(rng.integers(2**31)), float(_FLOOR * typical)
     return GaussianMixture(
         size,
         init_params="k-means++",
         tol=0.1,
-        reg_covar=floor,
+        reg_covar=float(_FLOOR * typical),
         max_iter=500,
-        random_state=seed,
+        random_state=int(rng.integers(2**31)),
         n_jobs=1,
     )

@@ -6,22 +6,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from deepmix.patches._defects.surface import CELL, Surface, shrink
+from deepmix.patches._defects import filters
+from deepmix.patches._defects.surface import CELL, Surface, block_means
 from deepmix.patches._geometry import Geometry
 
 _OCTAVES = 4
-_FAINT, _BLANK = 0.02, 0.002  # of a picture's mean energy: the least of a pool, and of a cell
+_POOL_FLOOR, _CELL_FLOOR = 0.02, 0.002  # added to energies, as shares of the picture's mean
 
 
 @dataclass(frozen=True)
-class Sight:
-    """What a view sees of one surface: a grid of places, and the row at any of them."""
+class FeatureMap:
+    """One view of one surface: a grid of places, and the row at any of them."""
 
     valid: np.ndarray  # the places whose rows owe nothing to pixels off the mask
     rows: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-_NOTHING = Sight(np.zeros((0, 0), bool), lambda i, j: np.empty((0, 0), np.float32))
+_NOTHING = FeatureMap(np.zeros((0, 0), bool), lambda i, j: np.empty((0, 0), np.float32))
 
 
 @dataclass(frozen=True)
@@ -46,37 +47,33 @@ class Patches:
 
     @property
     def pooled(self) -> bool:
-        """Whether places lie so close that their surprises are better averaged."""
+        """Whether places lie so close that their losses are better averaged."""
         return self.step == CELL
 
-    def look(self, surface: Surface) -> Sight:
-        from deepmix.patches._defects import kernels
-
-        size, stride = self.geometry.size, self.step >> self.level
+    def features(self, surface: Surface) -> FeatureMap:
+        size = self.geometry.size
         image = surface.grey[self.level]
         if min(image.shape) < size:
             return _NOTHING
-        # Patches stay inside the picture, and the last one is flush with its edge.
-        tops, lefts = (
-            np.clip(np.arange(0, side - stride + 1, stride) - (size - stride) // 2, 0, side - size)
-            for side in image.shape
-        )
-        tops[-1], lefts[-1] = np.subtract(image.shape, size)
-        valid = np.ones((len(tops), len(lefts)), bool)
-        if surface.inside is not None:
-            valid = surface.whole(self.level, size)[np.ix_(tops + size // 2, lefts + size // 2)]
+        tops, lefts = (self._corners(side) for side in image.shape)
+        eroded = surface.eroded(self.level, size)
+        if eroded is None:
+            valid = np.ones((len(tops), len(lefts)), bool)
+        else:
+            valid = eroded[np.ix_(tops + size // 2, lefts + size // 2)]
         if self.color:
-            image = shrink(surface.colours, self.step // CELL)
-        channels, pitch = self.geometry.channels, image[0].size
-        offsets = np.add.outer(pitch * np.arange(size), np.arange(size * channels)).astype(np.uintp)
+            image = block_means(surface.colours, self.step // CELL)
+        return FeatureMap(
+            valid, lambda i, j: filters.patch_rows(image, self.geometry, tops[i], lefts[j])
+        )
 
-        def rows(i: np.ndarray, j: np.ndarray) -> np.ndarray:
-            corners = (pitch * tops[i] + channels * lefts[j]).astype(np.uintp)
-            out = np.empty((len(i), self.width), np.float32)
-            kernels.patch_rows(image.ravel(), corners, offsets.ravel(), out)
-            return out
-
-        return Sight(valid, rows)
+    def _corners(self, side: int) -> np.ndarray:
+        """Along one axis. Patches stay inside the picture, and the last is flush with its edge."""
+        size, stride = self.geometry.size, self.step >> self.level
+        centred = np.arange(0, side - stride + 1, stride) - (size - stride) // 2
+        corners = np.clip(centred, 0, side - size)
+        corners[-1] = side - size
+        return corners
 
 
 @dataclass(frozen=True)
@@ -87,7 +84,6 @@ class Texture:
     """
 
     level: int  # of the finest scale
-    n_filters: ClassVar[int]
     color: ClassVar[bool] = False
     pooled: ClassVar[bool] = False
 
@@ -97,35 +93,34 @@ class Texture:
 
     def energies(self, surface: Surface) -> tuple[np.ndarray, np.ndarray]:
         """Where the energies are known, and their logs, with a last axis of scales and filters."""
-        from deepmix.patches._defects import kernels
-
         last = self.level + _OCTAVES - 1
-        octaves, valid = [], surface.within(last)
+        valid = surface.within(last)
+        octaves = []
         for level in range(self.level, last + 1):
-            sums = _sums(surface, level, last, type(self))
+            sums = _energy_sums(surface, level, last, lines=isinstance(self, Lines))
             count, *totals = np.ones(valid.size, np.float32) @ sums.reshape(valid.size, -1)
-            pooled = kernels.blur(sums)
+            pooled = filters.blur(sums)
             valid = valid & (pooled[:, :, 0] > 0.1 * 4 ** (last - level))
             means = pooled[:, :, 1:] / np.maximum(pooled[:, :, :1], 1e-9)
-            means += _FAINT / max(count, 1) * np.array(totals) + 1e-14
+            means += _POOL_FLOOR / max(count, 1) * np.array(totals) + 1e-14
             octaves.append(np.log(means, out=means))
         return valid, np.dstack(octaves)
 
 
 class Grain(Texture):
-    """How strongly the surface bends down, across and askew, and how that changes nearby.
+    """The energy of the surface's three second differences, and how that changes nearby.
 
     A surface may have several sound grains, and yet no sound border between two of them.
     """
 
-    n_filters = 3
-    width = 3 * n_filters * _OCTAVES
+    width = 3 * 3 * _OCTAVES  # 3 filters here, and their change down and across
 
-    def look(self, surface: Surface) -> Sight:
+    def features(self, surface: Surface) -> FeatureMap:
         if min(surface.grey[0].shape) < 3 * self.step:
             return _NOTHING
         valid, logs = self.energies(surface)
-        (height, width), table = valid.shape, logs.reshape(valid.size, -1)
+        height, width = valid.shape
+        table = logs.reshape(valid.size, -1)
 
         def rows(i: np.ndarray, j: np.ndarray) -> np.ndarray:
             def near(down: int, across: int) -> np.ndarray:
@@ -135,20 +130,19 @@ class Grain(Texture):
 
             return np.hstack([near(0, 0), near(2, 0) - near(-2, 0), near(0, 2) - near(0, -2)])
 
-        return Sight(valid, rows)
+        return FeatureMap(valid, rows)
 
 
 class Lines(Texture):
     """Dark lines and bright ones, apart, in four directions: a crack is not a glint."""
 
-    n_filters = 8
-    width = n_filters * _OCTAVES
+    width = 8 * _OCTAVES
 
-    def look(self, surface: Surface) -> Sight:
+    def features(self, surface: Surface) -> FeatureMap:
         if min(surface.grey[0].shape) < 3 * self.step:
             return _NOTHING
         valid, logs = self.energies(surface)
-        return Sight(valid, lambda i, j: logs[i, j])
+        return FeatureMap(valid, lambda i, j: logs[i, j])
 
 
 class Roughness:
@@ -157,28 +151,30 @@ class Roughness:
     It levels off above the picture's mean, since what is too rough is for the other views.
     """
 
-    step, width, color, pooled = CELL, 2, False, True
+    step = CELL
+    width = 2
+    color = False
+    pooled = True
 
-    def look(self, surface: Surface) -> Sight:
-        logs, valid = [], surface.cells
+    def features(self, surface: Surface) -> FeatureMap:
+        valid = surface.cells
+        logs = []
         for level in range(self.width):
-            count, down, across, askew = np.moveaxis(_sums(surface, level, 2, Grain), 2, 0)
-            energy, valid = (down + across + askew) / np.maximum(count, 1), valid & (count > 0)
+            sums = _energy_sums(surface, level, 2, lines=False)
+            count, across, down, mixed = np.moveaxis(sums, 2, 0)
+            energy = (across + down + mixed) / np.maximum(count, 1)
+            valid = valid & (count > 0)
             usual = float(energy.sum(where=valid)) / max(int(valid.sum()), 1) + 1e-11
-            energy[surface.grey[2] > surface.glare] = usual  # Clipping leaves blanks, but no flaw.
-            logs.append(np.log(energy * usual / (energy + usual) + _BLANK * usual))
+            energy[surface.grey[2] > surface.highlight] = usual  # Clipping blanks are no flaw.
+            logs.append(np.log(energy * usual / (energy + usual) + _CELL_FLOOR * usual))
         table = np.dstack(logs).reshape(-1, self.width)
-        return Sight(valid, lambda i, j: table.take(i * valid.shape[1] + j, axis=0))
+        return FeatureMap(valid, lambda i, j: table.take(i * valid.shape[1] + j, axis=0))
 
 
-def _sums(surface: Surface, level: int, grid: int, texture: type[Texture]) -> np.ndarray:
+def _energy_sums(surface: Surface, level: int, grid: int, lines: bool) -> np.ndarray:
     """For each pixel of the level ``grid``: how many of ``level`` count, then their energies."""
-    from deepmix.patches._defects import kernels
-
-    sums = np.zeros((*surface.grey[grid].shape, 1 + texture.n_filters), np.float32)
-    seen, factor = surface.whole(level, 3), 2 ** (grid - level)
-    kernels.add_energies(surface.grey[level], seen, texture is Lines, factor, sums)
-    return sums
+    seen = surface.eroded(level, 3)
+    return filters.energy_sums(surface.grey[level], seen, lines, 2 ** (grid - level))
 
 
 View = Patches | Grain | Lines | Roughness
