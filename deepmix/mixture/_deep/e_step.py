@@ -110,7 +110,14 @@ class Expectation(_PathJob):
         for piece in range(pieces):
             span = slice(n * piece // pieces, n * (piece + 1) // pieces)
             warm = None if block.carried is None else block.carried[span]
-            entries, scores[span] = self._assign(self._candidates(block.X[span], warm))
+            if block.evidence is None:
+                entries, scores[span] = self._assign(self._candidates(block.X[span], warm))
+            else:  # The searches know nothing of it, so every path is tried.
+                found = self.paths.all(block.X[span], np.inf)
+                joint = self._with_evidence(found.joint, block.evidence.log_likelihoods[:, span])
+                entries, scores[span] = self._assign(found._replace(joint=joint))
+                places = entries.components % self.paths.count, entries.rows + span.start
+                np.add.at(block.evidence.posteriors, places, entries.weights)
             pending.append(entries._replace(rows=entries.rows + span.start))
             if carried is not None:
                 carried[span] = entries.components
@@ -123,15 +130,25 @@ class Expectation(_PathJob):
     def _with_missing(self, block: Block) -> Iterator[PathStatistics]:
         """Rows with NaN try every component, so coordinate ascent is hard assignment here."""
         for span, part in self._incomplete(block.X):
+            if block.evidence is not None:
+                evidence = part.rows.arrange(block.evidence.log_likelihoods[:, span].T).T
+                part.joint = self._with_evidence(part.joint, evidence)
             if self.search.assignment == "soft":
                 weights, scores = softmax(part.joint, floor=np.log(_SOFT_FLOOR))
             else:
                 best, scores = part.joint.argmax(axis=0), part.joint.max(axis=0)
                 weights = 1.0 * (best == np.arange(len(part.joint))[:, None])
+            if block.evidence is not None:
+                by_path = weights.reshape(-1, *evidence.shape).sum(axis=0)
+                block.evidence.posteriors[:, span] += part.rows.restore(by_path)
             if block.weights is not None:
                 given = part.rows.arrange(block.weights[span])
                 weights, scores = weights * given, np.where(given > 0, scores, 0.0) * given
             yield PathStatistics(*part.sums(weights), float(scores.sum()))
+
+    def _with_evidence(self, joint: np.ndarray, log_likelihoods: np.ndarray) -> np.ndarray:
+        """Each path's evidence counts for it under every symmetry."""
+        return (joint.reshape(-1, *log_likelihoods.shape) + log_likelihoods).reshape(joint.shape)
 
     def _candidates(self, X: np.ndarray, warm: np.ndarray | None) -> Candidates:
         if self.ascent is not None:

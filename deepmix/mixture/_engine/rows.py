@@ -18,11 +18,20 @@ _MAX_BLOCK_VALUES = 2**22
 _MAX_BLOCK_WORK = 2**27  # multiply-adds outside BLAS: a fraction of a second
 
 
+class Evidence(NamedTuple):
+    """What else is known of a block's rows, such as their categories. An E-step multiplies it into
+    each component, which in a deep model is a path, and adds its posteriors to those here."""
+
+    log_likelihoods: np.ndarray  # (k, n)
+    posteriors: np.ndarray  # (k, n): zeros at first. The rows' weights are not in them.
+
+
 class Block(NamedTuple):
     X: np.ndarray  # (n, d): a float64 copy
     weights: np.ndarray | None
     complete: bool  # no NaN
     carried: np.ndarray | None  # what the last pass left for these rows
+    evidence: Evidence | None = None  # Only an E-step reads it.
 
     def total(self, values: np.ndarray) -> float:
         """The weighted sum of one value a row. Rows of weight zero do not count at all."""

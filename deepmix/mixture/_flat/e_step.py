@@ -84,16 +84,24 @@ class GaussianJob(Scorer):
 
     def statistics(self, block: Block) -> tuple[Statistics, None]:
         rows = self._measure(block)
-        weights, scores = self._softmax(rows, floor=TRAINING_FLOOR, may_round=block.weights is None)
+        if block.evidence is None:
+            may_round = block.weights is None
+            weights, scores = self._softmax(rows, floor=TRAINING_FLOOR, may_round=may_round)
+        else:
+            evidence = rows.arrange(block.evidence.log_likelihoods.T).T
+            weights, scores = self._softmax(rows, evidence, floor=TRAINING_FLOOR)
+            block.evidence.posteriors[...] += rows.restore(weights)
         if block.weights is not None:
             weights *= rows.arrange(block.weights)
         return self._sums(rows, weights, block.total(rows.restore(scores))), None
 
     def _softmax(
-        self, rows: Complete | Incomplete, **options: Any
+        self, rows: Complete | Incomplete, evidence: np.ndarray | None = None, **options: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         """Posteriors ``(k, n)`` and log-densities ``(n,)``. This may overwrite the distances."""
         energies, constant = self._energies(rows)
+        if evidence is not None:
+            energies = energies - 2 * evidence
         posteriors, scores = softmax(energies, -0.5, self.offsets, **options)
         return posteriors, scores + constant
 

@@ -123,7 +123,11 @@ class FactorJob(Scorer):
 
     def statistics(self, block: Block) -> tuple[FactorStatistics, None]:
         joint, residuals, factors, spreads = self.infer(block.X, block.complete)
+        if block.evidence is not None:
+            joint += block.evidence.log_likelihoods
         weights, scores = softmax(joint, floor=TRAINING_FLOOR)
+        if block.evidence is not None:
+            block.evidence.posteriors[...] += weights
         if block.weights is not None:
             weights *= block.weights
         counts, rows, weighted = weights.sum(axis=1), weights[:, None], factors * weights[..., None]
