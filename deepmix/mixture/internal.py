@@ -3,6 +3,8 @@
 from deepmix.mixture._batches import BatchScorer, batch_scorer, is_approximated
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES
 from deepmix.mixture._deep.settings import check_paths, path_limit
+from deepmix.mixture._engine.driver import Expected, Limits, Steps, fit
+from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._stream import Budget, train_on_stream
 from deepmix.mixture._summary import Summary
 from deepmix.mixture._trials import Start, Table, Trial, collapse_of, mixture_of
@@ -11,13 +13,18 @@ __all__ = [
     "COVARIANCE_TYPES",
     "Budget",
     "BatchScorer",
+    "Expected",
+    "Limits",
+    "Progress",
     "Start",
+    "Steps",
     "Summary",
     "Table",
     "Trial",
     "batch_scorer",
     "check_paths",
     "collapse_of",
+    "fit",
     "is_approximated",
     "mixture_of",
     "path_limit",

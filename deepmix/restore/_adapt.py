@@ -1,51 +1,75 @@
 """Components learned from the noisy picture itself, for textures that the prior has never seen."""
 
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import helmert
 
 from deepmix._threads import thread_map
-from deepmix.restore._components import Components, diagonalise
-from deepmix.restore._prior import Prior
-from deepmix.restore._search import Sketch
-from deepmix.restore._sweep import jittered_corners, rows_at
+from deepmix.mixture.internal import Expected, Limits, Progress, Steps, fit
+from deepmix.restore._eigenbases import Eigenbases, diagonalise
+from deepmix.restore._search import FlatTail
+from deepmix.restore._sweep import Sweeper, jittered_corners, rows_at
 
 _MAX_VALUES = 2**21  # in the patches to learn from
-_BUSY = 1.3  # Patches with less than so many times the noise's energy have nothing to teach.
-_ROUNDS = 2
-_LEAST_ROWS = 3  # for each dimension
-_SHARE = 0.2  # their weight, beside the prior's 1
+_LEAST_ENERGY = 1.3  # times the noise's. Patches with less have nothing to teach.
+_LEAST_ROWS = 3  # of a component, for each dimension
+_LIMITS = Limits(max_iter=2, tol=0.0)
+_RANK = 0.5  # as a share of a patch's values
+_WEIGHT = 0.2  # beside the prior's 1, if all patches were used
 _LOG_SCALES = np.linspace(-1.4, 1.4, 7)
 _SCALE_WEIGHTS = np.exp(-(_LOG_SCALES**2) / 0.72) / np.exp(-(_LOG_SCALES**2) / 0.72).sum()
 
 
-def own_components(
-    image: np.ndarray, noise: float, prior: Prior, rng: np.random.Generator, n_jobs: int
-) -> Sketch | None:
-    """Hard EM on the picture's busy patches, from the branches of the prior's tree."""
-    geometry, sketch = prior.geometry, prior.tree.branches
+def adapted_components(image: np.ndarray, noise: float, sweeper: Sweeper) -> FlatTail | None:
+    """Components of the picture's textured patches, if enough of those are alike."""
+    geometry, rng = sweeper.prior.geometry, sweeper.rng
     corners = jittered_corners(image.shape, geometry.size, 2, rng)
     corners = corners[:, rng.permutation(corners.shape[1])[: _MAX_VALUES // geometry.n_values]]
     rows = rows_at(image, corners, geometry)
-    rows = rows[rows[:, -2] > _BUSY * geometry.width * noise**2]
-    basis = helmert(geometry.n_values).astype(np.float32)
-    for _ in range(_ROUNDS):
-        score = partial(sketch.scores, table=sketch.table(noise))
-        parts = thread_map(score, np.array_split(rows, 8), n_jobs)
-        labels = np.concatenate([scores.argmax(axis=0) for scores in parts])
-        counts = np.bincount(labels)
-        kept = np.flatnonzero(counts >= _LEAST_ROWS * geometry.width)
+    textured = rows[rows[:, -2] > _LEAST_ENERGY * geometry.width * noise**2]
+    steps = _AdaptationSteps(
+        textured, len(rows), noise, sweeper.prior.tree.branches, sweeper.n_jobs
+    )
+    adapted = fit(steps, _LIMITS, Progress()).model
+    return None if adapted is steps.first else adapted
+
+
+@dataclass
+class _AdaptationSteps(Steps[FlatTail]):
+    """Hard EM for Gaussians of mean 0 that are seen through white noise."""
+
+    patches: np.ndarray  # `augmented`
+    n_drawn: int  # patches, with those that were left out
+    noise: float
+    first: FlatTail
+    n_jobs: int
+
+    def start(self) -> FlatTail:
+        return self.first
+
+    def expect(self, model: FlatTail, carried: Any = None) -> Expected:
+        score = partial(model.scores, coefficients=model.coefficients(self.noise))
+        scores = np.hstack(list(thread_map(score, np.array_split(self.patches, 8), self.n_jobs)))
+        return Expected(scores.argmax(axis=0), float(scores.max(axis=0).sum()) / self.n_drawn)
+
+    def maximise(self, model: FlatTail, statistics: np.ndarray, step_size: float) -> FlatTail:
+        """The ``statistics`` are labels. A component with too few patches is dropped."""
+        values = self.patches[:, :-2]
+        basis = helmert(values.shape[1]).astype(np.float32)
+        counts = np.bincount(statistics)
+        kept = np.flatnonzero(counts >= _LEAST_ROWS * len(basis))
         if not len(kept):
-            return None
-        groups = (rows[labels == label, :-2] for label in kept)
+            return model
+        groups = (values[statistics == label] for label in kept)
         scatters = np.array([group.T @ group / len(group) for group in groups])
         axes, variances = diagonalise(basis @ scatters @ basis.T)
-        signal = signal_variances(variances / noise**2, geometry.width / counts[kept, None])
-        weights = np.outer(_SHARE * counts[kept] / corners.shape[1], _SCALE_WEIGHTS)
-        own = Components.centred(axes, signal * noise**2, np.exp(_LOG_SCALES), weights)
-        sketch = Sketch(own, 0.5)
-    return sketch
+        signal = signal_variances(variances / self.noise**2, len(basis) / counts[kept, None])
+        weights = np.outer(_WEIGHT * counts[kept] / self.n_drawn, _SCALE_WEIGHTS)
+        bases = Eigenbases.centred(axes, signal * self.noise**2, np.exp(_LOG_SCALES), weights)
+        return FlatTail(bases, _RANK)
 
 
 def signal_variances(eigenvalues: np.ndarray, ratio: np.ndarray) -> np.ndarray:

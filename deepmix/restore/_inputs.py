@@ -44,10 +44,10 @@ class Source:
         low = self.pixels.min(where=known, initial=np.inf)
         high = self.pixels.max(where=known, initial=-np.inf)
         if not np.isfinite([low, high]).all():
-            place, remedy = " outside the mask", "Add them to the mask"
+            problem = f"{self.name} has NaN, infinite or masked values"
             if missing is None:
-                place, remedy = "", "Fill them first, with inpaint"
-            raise ValueError(f"{self.name} has NaN, infinite or masked values{place}. {remedy}.")
+                raise ValueError(f"{problem}. Fill them first, with inpaint.")
+            raise ValueError(f"{problem} outside the mask. Add them to the mask.")
         mean = self.pixels.mean(where=known, dtype=np.float64)
         if max(-low, high) > _FAR or not -0.25 < mean < 1.25:
             raise ValueError(

@@ -85,7 +85,8 @@ def inpaint(
     image : array or path
         As in `denoise`. Its missing pixels may hold anything, NaN included.
     mask : array of shape (height, width), or path
-        True, or not 0, where a pixel is missing.
+        True, or not 0, where a pixel is missing. The mask of a `DefectDetector` has the opposite
+        sense: it is true where to look.
     prior : PatchDensity, optional
         As in `denoise`.
     n_jobs : int, optional
@@ -191,20 +192,22 @@ class _Job:
             raise ValueError(
                 f"n_jobs must be None or an integer other than 0; got {self.n_jobs!r}."
             )
-        pixels, white = without_copies(source.pixels), source.white
+        pixels = without_copies(source.pixels)
+        white = source.white
         prior = prepare(self.prior, color=pixels.shape[2] == 3)
-        size, contrast = prior.geometry.size, prior.components.contrast
+        size = prior.geometry.size
+        contrast = prior.bases.contrast
         source.check(size, missing)
         if missing is not None:
-            pixels, white = _filled(pixels, white, missing), 1.0
+            pixels = _filled(pixels, white, missing)
+            white = 1.0
         sample = sample_of(pixels, white, size)
         planes = Planes.of(sample, prior)
-        noises = [
-            estimate_noise(sample @ planes.forward[:, group], prior)
-            if sigma is None
-            else sigma * planes.gain
-            for group in planes.groups
-        ]
+        if sigma is None:
+            samples = (sample @ planes.forward[:, group] for group in planes.groups)
+            noises = [estimate_noise(each, prior) for each in samples]
+        else:
+            noises = [sigma * planes.gain] * len(planes.groups)
 
         def restore(tile: Tile) -> np.ndarray:
             values = (pixels[tile.window] / white).astype(np.float32)
@@ -222,8 +225,8 @@ class _Job:
 
         out = source.blank()
         colours = out[:, :, : source.pixels.shape[2]]
-        margin, title = max(MARGIN, 2 * size) + reach, self.title if self.verbose else None
-        restore_tiles(restore, colours, margin, self.n_jobs, title)
+        margin = max(MARGIN, 2 * size) + reach
+        restore_tiles(restore, colours, margin, self.n_jobs, self.title if self.verbose else None)
         if missing is not None:
             np.divide(source.pixels, source.white, out=colours, where=~missing[:, :, None])
         return np.clip(out, 0, 1, out=out).reshape(source.shape)

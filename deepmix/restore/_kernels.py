@@ -5,11 +5,11 @@ import numpy as np
 from deepmix._kernels.compile import kernel
 
 
-@kernel(fastmath=True)
+@kernel(fastmath={"reassoc", "contract", "nsz", "arcp"})
 def add_estimates(
     values: np.ndarray,
     corners: np.ndarray,
-    chosen: np.ndarray,
+    components: np.ndarray,
     offsets: np.ndarray,
     axes: np.ndarray,
     means: np.ndarray,
@@ -18,22 +18,19 @@ def add_estimates(
     noise_variance: np.float32,
     sums: np.ndarray,
 ) -> None:
-    """Add each patch's posterior mean, given its component, to ``sums[:, 0]``.
-
-    The scales are summed out. Each pixel is weighted by the inverse of its posterior variance,
-    which goes to ``sums[:, 1]``: a patch has little say on its own busy side. ``offsets[t]`` leads
-    from a corner in the flat ``values`` to a patch's pixels in order ``t``.
-    """
+    """`WienerFilter.add_estimates`, given that filter's fields."""
     n_orders, n = offsets.shape
     n_scales = constants.shape[1]
-    patch, spread = np.empty(n, np.float32), np.empty(n, np.float32)
-    along, gains = np.empty(n - 1, np.float32), np.empty(n - 1, np.float32)
-    odds, zero = np.empty(n_scales, np.float32), np.float32(0)
+    patch, variances = np.empty(n, np.float32), np.empty(n, np.float32)
+    coordinates, gains = np.empty(n - 1, np.float32), np.empty(n - 1, np.float32)
+    odds = np.empty(n_scales, np.float32)
+    zero = np.float32(0)
     for index in range(len(corners)):
-        path, turn = divmod(chosen[index], n_orders)
-        corner, level = corners[index], zero
+        path, order = divmod(components[index], n_orders)
+        corner = corners[index]
+        level = zero
         for v in range(n):
-            patch[v] = values[np.uintp(corner + offsets[turn, v])]
+            patch[v] = values[np.uintp(corner + offsets[order, v])]
             level += patch[v]
         level /= np.float32(n)
         for v in range(n):
@@ -42,33 +39,37 @@ def add_estimates(
             total = zero
             for v in range(n):
                 total += axes[path, i, v] * patch[v]
-            along[i], gains[i] = total, 1
+            coordinates[i] = total
 
-        top, mass = np.float32(-3e38), zero
+        top = np.float32(-np.inf)
         for j in range(n_scales):
             total = zero
             for i in range(n - 1):
-                total += precisions[path, j, i] * along[i] * along[i]
+                total += precisions[path, j, i] * coordinates[i] * coordinates[i]
             odds[j] = constants[path, j] - np.float32(0.5) * total
             top = max(top, odds[j])
+        mass = zero
         for j in range(n_scales):
             odds[j] = np.exp(odds[j] - top) if odds[j] - top > -12 else zero
             mass += odds[j]
+        gains[:] = 1
         for j in range(n_scales):
             share = noise_variance * odds[j] / mass
             for i in range(n - 1):
                 gains[i] -= share * precisions[path, j, i]
 
         for v in range(n):
-            patch[v], spread[v] = level + means[path, v], 1 / n
+            patch[v] = level + means[path, v]
+            variances[v] = 1 / n
         for i in range(n - 1):
             gain = max(gains[i], zero)
-            kept = gain * along[i]
+            kept = gain * coordinates[i]
             for v in range(n):
                 axis = axes[path, i, v]
                 patch[v] += kept * axis
-                spread[v] += gain * axis * axis
+                variances[v] += gain * axis * axis
         for v in range(n):
-            place, weight = np.uintp(corner + offsets[turn, v]), np.float32(1) / spread[v]
-            sums[place, 0] += weight * patch[v]
-            sums[place, 1] += weight
+            pixel = np.uintp(corner + offsets[order, v])
+            weight = np.float32(1) / variances[v]
+            sums[pixel, 0] += weight * patch[v]
+            sums[pixel, 1] += weight

@@ -1,10 +1,13 @@
 """The level of a picture's noise, and the part of that noise which clipping removed."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.ndimage import uniform_filter
 from scipy.optimize import minimize_scalar
 from scipy.special import erfcx
 
+from deepmix.restore._eigenbases import Eigenbases
 from deepmix.restore._prior import Prior
 from deepmix.restore._search import augmented
 
@@ -23,26 +26,31 @@ def estimate_noise(patches: np.ndarray, prior: Prior) -> float:
     rows = rows[rows[:, -2] > prior.geometry.width * LEAST_NOISE**2]
     if not len(rows):
         return 0.0
-    components = prior.components
-    most = float(np.sqrt(np.median(rows[:, -2]) / prior.geometry.width))
-    noise = most / 2
+    overall = float(np.sqrt(np.median(rows[:, -2]) / prior.geometry.width))
+    bounds = np.log([LEAST_NOISE, 2 * overall])
+    noise = overall / 2
     for tolerance in _TOLERANCES:
-        chosen, _ = prior.tree.search(rows, prior.tree.tables(noise))
-        paths, turns = np.divmod(chosen, len(components.orders))
-        offsets = np.take_along_axis(rows, components.orders[turns], 1) - components.means[paths]
-        squares = np.empty((len(rows), prior.geometry.width, 1), np.float32)
-        for path in np.unique(paths):
-            squares[paths == path, :, 0] = (offsets[paths == path] @ components.axes[path].T) ** 2
-
-        def cost(log: float, paths: np.ndarray = paths, squares: np.ndarray = squares) -> float:
-            variances = components.noisy(np.exp(log))
-            constants = np.log(components.weights) - 0.5 * np.log(variances).sum(axis=2)
-            distances = ((1 / variances)[paths] @ squares)[:, :, 0]
-            return -float(np.logaddexp.reduce(constants[paths] - 0.5 * distances, axis=1).mean())
-
-        bounds = np.log([LEAST_NOISE, 2 * most])
-        noise = float(np.exp(minimize_scalar(cost, bounds=bounds, options={"xatol": tolerance}).x))
+        components, _ = prior.tree.search(rows, prior.tree.coefficients(noise))
+        loss = _loss(rows, components, prior.bases)
+        noise = float(np.exp(minimize_scalar(loss, bounds=bounds, options={"xatol": tolerance}).x))
     return noise
+
+
+def _loss(rows: np.ndarray, components: np.ndarray, bases: Eigenbases) -> Callable[[float], float]:
+    """The negative log-likelihood of the log of the noise, given each row's component."""
+    paths, orders = np.divmod(components, len(bases.orders))
+    residuals = np.take_along_axis(rows, bases.orders[orders], axis=1) - bases.means[paths]
+    squares = np.empty((len(rows), bases.variances.shape[1], 1), np.float32)
+    for path in np.unique(paths):
+        squares[paths == path, :, 0] = (residuals[paths == path] @ bases.axes[path].T) ** 2
+
+    def loss(log_noise: float) -> float:
+        precisions, constants = bases.under_noise(np.exp(log_noise))
+        distances = (precisions[paths] @ squares)[:, :, 0]
+        joint = constants[paths].astype(np.float64) - 0.5 * distances
+        return -float(np.logaddexp.reduce(joint, axis=1).mean())
+
+    return loss
 
 
 def unclip(image: np.ndarray, noise: float) -> np.ndarray:
@@ -54,9 +62,11 @@ def unclip(image: np.ndarray, noise: float) -> np.ndarray:
     clipped = np.nonzero(sides)
     if not len(clipped[0]) or noise <= LEAST_NOISE:
         return image
-    side, limit, image = sides[clipped], image[clipped], image.copy()
+    side, limit = sides[clipped], image[clipped]
+    image = image.copy()
     for _ in range(3):
-        gap = side * (limit - uniform_filter(image, (5, 5, 1))[clipped]) / noise
-        beyond = np.sqrt(2 / np.pi) / erfcx(np.clip(gap, -3, 100) / np.sqrt(2)) - gap
-        image[clipped] = limit + side * noise * np.clip(beyond, 0, 3)
+        local_mean = uniform_filter(image, (5, 5, 1))[clipped]
+        cut = side * (limit - local_mean) / noise
+        tail_mean = np.sqrt(2 / np.pi) / erfcx(np.clip(cut, -3, 100) / np.sqrt(2))  # past the cut
+        image[clipped] = limit + side * noise * np.clip(tail_mean - cut, 0, 3)
     return image

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from deepmix.restore._prior import Prior
 
 _SAMPLE_VALUES = 2**17
-_FAINT = 4.0  # A picture with so many times less contrast than the prior is amplified.
+_LEAST_GAIN = 4.0  # A picture with so many times less contrast than the prior is amplified.
 
 
 def sample_of(pixels: np.ndarray, white: float, size: int) -> np.ndarray:
@@ -18,13 +18,16 @@ def sample_of(pixels: np.ndarray, white: float, size: int) -> np.ndarray:
     """
     count = max(min(_SAMPLE_VALUES // size**2, pixels[:, :, 0].size // 8), 64)
     windows = sliding_window_view(pixels, (size, size), axis=(0, 1))
-    rows, columns = np.random.default_rng(0).integers(windows.shape[:2], size=(3 * count, 2)).T
-    beside = np.abs(columns + np.where(columns + size < windows.shape[1], size, -size))
-    pairs = windows[rows, [columns, beside % windows.shape[1]]].reshape(2, len(rows), -1, size**2)
+    tops, lefts = np.random.default_rng(0).integers(windows.shape[:2], size=(3 * count, 2)).T
+    # The neighbour lies to the right, or else to the left, or else wherever there is room.
+    beside = np.where(lefts + size < windows.shape[1], lefts + size, np.abs(lefts - size))
+    pairs = windows[tops, [lefts, beside % windows.shape[1]]].reshape(2, len(tops), -1, size**2)
     pairs = (pairs / white).astype(np.float32).mT
-    usable = np.ptp(pairs, axis=2).any(axis=2)
-    # In a drawing with no noise, the neighbours of its few busy patches may all be flat.
-    pairs = pairs[:, usable.all(axis=0) if usable.all(axis=0).any() else usable[0]]
+    varies = np.ptp(pairs, axis=2).any(axis=2)
+    usable = varies.all(axis=0)
+    if not usable.any():  # In a drawing with no noise, each busy patch may lie beside a flat one.
+        usable = varies[0]
+    pairs = pairs[:, usable]
     if not pairs.size:
         return pairs
     clipped = ((pairs[0] == 0) | (pairs[0] == 1)).mean(axis=(1, 2))
@@ -50,8 +53,8 @@ class Planes:
         details = (sample - sample.mean(axis=2, keepdims=True)).reshape(-1, channels).astype(float)
         moments = details.T @ details / max(len(details), 1)
         contrast = float(np.sqrt(np.trace(moments) / channels))
-        ratio = prior.components.contrast / contrast if contrast > 1e-7 else 1.0
-        gain = ratio if ratio > _FAINT else 1.0
+        ratio = prior.bases.contrast / contrast if contrast > 1e-7 else 1.0
+        gain = ratio if ratio > _LEAST_GAIN else 1.0
         if prior.geometry.color:
             return cls(np.eye(3, dtype=np.float32), gain, [slice(None)])
         axes = np.linalg.eigh(moments)[1][:, ::-1].astype(np.float32)

@@ -11,7 +11,7 @@ from deepmix import load
 from deepmix._gaussians import Gaussians, gaussians_of
 from deepmix.patches import PatchDensity
 from deepmix.patches.internal import Geometry
-from deepmix.restore._components import Components, components_of
+from deepmix.restore._eigenbases import Eigenbases
 from deepmix.restore._search import Tree
 
 
@@ -38,14 +38,14 @@ def natural_prior() -> PatchDensity:
 @dataclass(frozen=True)
 class Prior:
     geometry: Geometry
-    components: Components
+    bases: Eigenbases
     tree: Tree
 
     @classmethod
     def of(cls, gaussians: Gaussians, color: bool) -> "Prior":
         geometry = Geometry.of(Geometry.of_width(gaussians.n_features).size, color)
-        components = components_of(gaussians, geometry)
-        return cls(geometry, components, Tree.of(components))
+        bases = Eigenbases.of(gaussians, geometry)
+        return cls(geometry, bases, Tree.of(bases))
 
 
 # A batch of pictures shares one prior, and preparing it can take longer than a picture.

@@ -38,7 +38,8 @@ def restore_tiles(
     spans = list(product(*(_spans(side, margin) for side in out.shape[:2])))
     threads = count_threads(n_jobs)
     outer = min(threads, len(spans), _MOST_TILES)
-    lock, abandoned = threading.Lock(), threading.Event()
+    lock = threading.Lock()
+    abandoned = threading.Event()
     bar = tqdm(total=len(spans), desc=title, disable=not title, leave=False, bar_format=_BAR)
 
     def advance(share: float) -> None:
@@ -71,9 +72,10 @@ def _spans(side: int, margin: int) -> list[tuple[slice, np.ndarray]]:
     for start, stop in pairwise(cuts):
         span = slice(max(start - margin, 0), min(stop + margin, side))
         places = np.arange(span.start, span.stop) + 0.5
-        inside = np.minimum(
-            places - start if start else np.inf, stop - places if stop < side else np.inf
-        )
-        weights = np.clip(0.5 + inside / MARGIN, 0, 1) * np.ones(len(places))
+        weights = np.ones(len(places))
+        if start > 0:
+            weights *= np.clip(0.5 + (places - start) / MARGIN, 0, 1)
+        if stop < side:
+            weights *= np.clip(0.5 + (stop - places) / MARGIN, 0, 1)
         spans.append((span, weights.astype(np.float32)))
     return spans

@@ -20,6 +20,7 @@ from deepmix.restore import _sweep, _tiles, deblur, denoise, inpaint, natural_pr
 from deepmix.restore._noise import estimate_noise
 from deepmix.restore._planes import sample_of
 from deepmix.restore._prior import prepare
+from deepmix.restore._problems import fill_smoothly
 
 STREAK = np.array([[3, 0, 0, 0], [2, 2, 0, 0], [0, 1, 1, 0], [0, 0, 1, 1], [0, 0, 0, 1]]) / 12
 
@@ -27,6 +28,14 @@ STREAK = np.array([[3, 0, 0, 0], [2, 2, 0, 0], [0, 1, 1, 0], [0, 0, 1, 1], [0, 0
 def best_smoothing(image, truth, psnr):
     widths = np.arange(0.3, 1.6, 0.1)
     return max(psnr(gaussian_filter(image, width, axes=(0, 1)), truth) for width in widths)
+
+
+def smooth_fill(image, mask):
+    """What inpainting starts from, which owes nothing to a prior."""
+    planes = np.atleast_3d(image).astype(np.float32)
+    for plane in np.moveaxis(planes, 2, 0):
+        fill_smoothly(plane, mask)
+    return planes.reshape(image.shape)
 
 
 def test_the_shipped_prior_is_small_and_knows_photographs(grey):
@@ -57,7 +66,22 @@ def test_the_noise_is_estimated_beside_a_flat_border(grey, noisy, sigma):
 
 def test_a_texture_unlike_any_photograph_is_learned_from_the_picture(noisy, psnr):
     truth = 0.5 + 0.08 * np.tile(np.random.default_rng(1).normal(size=(3, 3)), (30, 30))
-    assert psnr(denoise(noisy(truth), 0.1), truth) > 30
+    assert psnr(denoise(noisy(truth), 0.1), truth) > 33
+
+
+def test_noise_wider_than_a_patch_is_removed_from_a_clear_sky(noisy):
+    truth = np.tile(np.linspace(0.3, 0.7, 96), (96, 1))
+    image = noisy(truth)
+    before, after = (
+        gaussian_filter(each - truth, 3).std() for each in (image, denoise(image, 0.1))
+    )
+    assert after < 0.75 * before
+
+
+def test_the_quiet_patches_are_not_chosen_by_their_own_noise(noisy):
+    image = noisy(np.full((96, 96, 1), 0.5))
+    found = estimate_noise(sample_of(image, 1.0, 8), prepare(None, color=False))
+    assert found == pytest.approx(0.1, rel=0.025)
 
 
 def test_clipped_noise_does_not_lift_the_shadows(noisy):
@@ -89,7 +113,7 @@ def test_every_form_of_a_picture_gives_the_same_result(grey, noisy, tmp_path):
 def test_a_narrow_range_keeps_its_depth(grey, noisy, psnr):
     truth = 1000 + 200 * grey
     image = np.rint(noisy(truth, 20)).astype(np.uint16)
-    assert psnr(denoise(image) * 65535, truth) > best_smoothing(image * 1.0, truth, psnr) + 1
+    assert psnr(denoise(image) * 65535, truth) > best_smoothing(image * 1.0, truth, psnr) + 1.3
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -121,6 +145,12 @@ def test_an_edge_goes_on_through_a_hole_whatever_the_hole_holds(tmp_path):
     Image.fromarray(mask).save(tmp_path / "mask.png")
     hidden = np.ma.array(truth, mask=np.dstack([mask] * 3))
     np.testing.assert_array_equal(inpaint(hidden, tmp_path / "mask.png"), result)
+
+
+def test_the_first_guess_carries_a_slope_across_a_hole():
+    truth = np.tile(np.linspace(0, 1, 32), (32, 1))
+    mask = np.pad(np.ones((12, 12), bool), 10)
+    assert np.abs(smooth_fill(truth, mask) - truth).max() < 0.02
 
 
 def test_a_hole_may_be_larger_than_a_tile(monkeypatch):
@@ -190,21 +220,23 @@ def test_progress_shows_only_when_asked(grey, verbose, capsys):
 
 @pytest.mark.few_rows
 @pytest.mark.parametrize(
-    "estimator, size, color",
+    "estimator, size, color, gain",
     [
-        (GaussianMixture(6, tol=10.0), 5, False),
-        (SklearnMixture(4, tol=10.0), 4, True),
-        (SklearnMixture(4, covariance_type="diag", tol=10.0), 2, False),
+        (GaussianMixture(6, tol=10.0), 5, False, 2.0),
+        (SklearnMixture(4, tol=10.0), 4, True, 2.0),
+        (SklearnMixture(4, covariance_type="diag", tol=10.0), 2, False, 0.1),
     ],
 )
-def test_any_mixture_of_patches_can_be_the_prior(estimator, size, color, colour, grey, noisy, psnr):
+def test_any_mixture_of_patches_can_be_the_prior(
+    estimator, size, color, gain, colour, grey, noisy, psnr
+):
     prior = PatchDensity(estimator, patch_size=size, color=color, n_patches=3000, random_state=0)
     before = pickle.dumps(prior.fit(colour))
     for truth in (grey[:40, :40], colour[:40, :40]):
         image, mask = noisy(truth), np.eye(40, dtype=bool)
-        assert psnr(denoise(image, 0.1, prior=prior), truth) > psnr(image, truth) + 2.5
+        assert psnr(denoise(image, 0.1, prior=prior), truth) > best_smoothing(image, truth, psnr)
         filled = inpaint(truth, mask, prior=prior)[mask]
-        assert psnr(filled, truth[mask]) > psnr(truth.mean(axis=(0, 1)), truth[mask]) + 3
+        assert psnr(filled, truth[mask]) > psnr(smooth_fill(truth, mask)[mask], truth[mask]) + gain
     assert pickle.dumps(prior) == before
 
 

@@ -13,13 +13,14 @@ from scipy.stats import multivariate_normal, multivariate_t
 from deepmix._gaussians import Gaussians
 from deepmix._pictures import LUMA
 from deepmix.patches.internal import Geometry
-from deepmix.restore import _components, _tiles
-from deepmix.restore._adapt import signal_variances
-from deepmix.restore._components import components_of
+from deepmix.restore import _eigenbases, _tiles
+from deepmix.restore._adapt import adapted_components, signal_variances
+from deepmix.restore._eigenbases import Eigenbases
 from deepmix.restore._prior import Prior, prepare
-from deepmix.restore._problems import Blurred
-from deepmix.restore._search import Sketch, Tree, augmented
+from deepmix.restore._problems import Blurred, Noisy
+from deepmix.restore._search import FlatTail, Tree, augmented
 from deepmix.restore._sweep import Step, Sweeper, jittered_corners, rows_at
+from deepmix.restore._wiener import WienerFilter
 
 GREY, COLOUR = Geometry(3), Geometry(3, 3)
 
@@ -40,11 +41,11 @@ def mixture(geometry, symmetries=None, k=3):
 
 def expanded(components):
     """The weight, mean and covariance of each component and scale."""
-    axes, repeats = components.turned(components.axes), len(components.orders)
-    variances = components.noisy(0).repeat(repeats, axis=0)
+    axes, repeats = components.permuted(components.axes), len(components.orders)
+    variances = (components.scales[:, :, None] * components.variances[:, None]).repeat(repeats, 0)
     weights = np.kron(components.weights, components.order_weights[:, None])
     covariances = np.einsum("kin,kji,kim->kjnm", axes, variances, axes)
-    means = components.turned(components.means).repeat(weights.shape[1], axis=0)
+    means = components.permuted(components.means).repeat(weights.shape[1], axis=0)
     return weights.ravel(), means, covariances.reshape(-1, *covariances.shape[2:])
 
 
@@ -71,40 +72,40 @@ def test_components_have_the_priors_density_under_noise(trained, used, symmetrie
     weights, means, covariances = gaussians.flatten()
     x = np.random.default_rng(1).normal(0, 0.2, (5, used.n_values))
     expected = log_terms(x, weights, means @ lift.T, lift @ covariances @ lift.T, 0.1)
-    found = log_terms(x, *expanded(components_of(gaussians, used)), 0.1)
+    found = log_terms(x, *expanded(Eigenbases.of(gaussians, used)), 0.1)
     np.testing.assert_allclose(np.sort(found), np.sort(expected), rtol=1e-4, atol=1e-3)
 
 
 def test_a_student_prior_keeps_its_tails():
     shape = 0.01 * np.eye(8)
     student = Gaussians.listed(np.ones(1), np.zeros((1, 8)), shape[None], dof=np.array([6.0]))
-    weights, _, covariances = expanded(components_of(student, GREY))
+    weights, _, covariances = expanded(Eigenbases.of(student, GREY))
     x = np.random.default_rng(0).normal(0, 0.13, (20, 8))
     found = np.exp(log_terms(x, weights, np.zeros((12, 8)), covariances[:, :8, :8], 0)).sum(axis=1)
     np.testing.assert_allclose(np.log(found), multivariate_t(None, shape, 6).logpdf(x), atol=0.15)
 
 
 def test_a_prior_past_the_limit_keeps_its_heaviest_paths(monkeypatch):
-    monkeypatch.setattr(_components, "MAX_VALUES", 2 * 8 * 81)
+    monkeypatch.setattr(_eigenbases, "MAX_VALUES", 2 * 8 * 81)
     gaussians = mixture(GREY, GREY.symmetries(), k=5)
-    kept = components_of(gaussians, GREY).weights.sum(axis=1)
+    kept = Eigenbases.of(gaussians, GREY).weights.sum(axis=1)
     np.testing.assert_allclose(np.sort(kept), np.sort(gaussians.weights)[-2:])
 
 
-def test_a_sketch_of_full_rank_is_exact():
-    components = components_of(mixture(GREY, GREY.symmetries()), GREY)
+def test_a_flat_tail_of_full_rank_is_exact():
+    components = Eigenbases.of(mixture(GREY, GREY.symmetries()), GREY)
     rows = augmented(np.random.default_rng(1).normal(0, 0.2, (70, 9)))
-    sketch = Sketch(components, 1.0)
+    flat = FlatTail(components, 1.0)
     expected = log_terms(rows[:, :9], *expanded(components), 0.1).reshape(70, -1, 2).max(axis=2)
     constant = 0.5 * 9 * np.log(2 * np.pi) + np.log(0.1)
     np.testing.assert_allclose(
-        sketch.scores(rows, sketch.table(0.1)).T, expected + constant, rtol=1e-4, atol=1e-3
+        flat.scores(rows, flat.coefficients(0.1)).T, expected + constant, rtol=1e-4, atol=1e-3
     )
 
 
 @pytest.mark.parametrize("geometry", [GREY, COLOUR], ids=["grey", "colour"])
 def test_one_patch_gets_its_posterior_mean(geometry):
-    components = components_of(mixture(geometry, geometry.symmetries(), k=1), geometry)
+    components = Eigenbases.of(mixture(geometry, geometry.symmetries(), k=1), geometry)
     components = replace(components, order_weights=np.eye(8)[5] + 1e-30)
     sweeper = Sweeper(Prior(geometry, components, Tree.of(components)), np.random.default_rng(0), 1)
     patch = np.random.default_rng(2).normal(0.5, 0.2, geometry.n_values)
@@ -117,14 +118,59 @@ def test_one_patch_gets_its_posterior_mean(geometry):
     np.testing.assert_allclose(found.ravel(), expected, atol=1e-5)
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("geometry", [GREY, COLOUR], ids=["grey", "colour"])
+def test_the_kernel_of_the_wiener_filter_matches_its_reference(geometry, both_ways):
+    bases = Eigenbases.of(mixture(geometry, geometry.symmetries()), geometry)
+    prior = Prior(geometry, bases, Tree.of(bases))
+    image = np.random.default_rng(3).normal(0.5, 0.2, (11, 14, geometry.channels))
+    results = both_ways(lambda: Sweeper(prior, np.random.default_rng(0), 1)(image, Step(0.1, 1)))
+    np.testing.assert_allclose(*results, atol=1e-5)
+
+
+@pytest.mark.kernels
+def test_a_pixel_is_weighted_by_the_inverse_of_its_posterior_variance(both_ways):
+    bases = Eigenbases.of(mixture(GREY, k=1), GREY)
+    bases = replace(bases, scales=bases.scales[:, :1], weights=np.ones((1, 1)))
+    wiener, zero = WienerFilter.of(bases, 0.1, np.arange(9)), np.zeros(1, np.intp)
+
+    def weights():
+        wiener.add_estimates(np.ones(9, np.float32), zero, zero, sums := np.zeros((9, 2), "f4"))
+        return sums[:, 1]
+
+    covariance = expanded(bases)[2][0] + 1e6  # Nothing is known of a patch's brightness.
+    posterior = np.linalg.inv(np.linalg.inv(covariance) + np.eye(9) / 0.1**2)
+    for found in both_ways(weights):
+        np.testing.assert_allclose(found, 0.1**2 / posterior.diagonal(), rtol=1e-3)
+
+
+def test_the_step_of_denoising_is_the_product_of_two_gaussians():
+    problem = Noisy(np.ones((2, 2, 1)), 0.1)
+    step = problem.steps[0]
+    expected = np.average([1, 0], weights=[0.1**-2, step.slack**-2])
+    np.testing.assert_allclose(problem.reconcile(np.zeros((2, 2, 1)), step), expected)
+
+
+def test_components_that_are_learned_from_a_picture_leave_out_its_noise(noisy):
+    stripes = np.tile([0.4, 0.6], (64, 32))[:, :, None]
+    sweeper = Sweeper(prepare(None, color=False), np.random.default_rng(0), 1)
+    variances = adapted_components(noisy(stripes), 0.1, sweeper).bases.variances
+    np.testing.assert_allclose(variances[:, 0], 64 * 0.1**2, rtol=0.15)
+    assert variances[:, 1:].mean() < 0.1 * 0.1**2
+    assert adapted_components(noisy(0 * stripes), 0.1, sweeper) is None
+
+
 def test_the_tree_loses_little_to_a_search_of_all_components(grey, noisy):
     prior = prepare(None, color=False)
     corners = jittered_corners(grey.shape, 8, 3, np.random.default_rng(0))
-    rows, tables = rows_at(noisy(grey)[:, :, None], corners, prior.geometry), prior.tree.tables(0.1)
+    rows, tables = (
+        rows_at(noisy(grey)[:, :, None], corners, prior.geometry),
+        prior.tree.coefficients(0.1),
+    )
     chosen, best = prior.tree.search(rows, tables)
-    scores = prior.tree.leaves.scores(rows, tables[1])[np.argsort(prior.tree.leaves.order)]
+    scores = prior.tree.leaves.scores(rows, tables[1])[np.argsort(prior.tree.leaves.components)]
     np.testing.assert_allclose(best, scores[chosen, np.arange(len(rows))], atol=1e-2)
-    assert np.mean(scores.max(axis=0) - best) < 1.5  # nats
+    assert np.mean(scores.max(axis=0) - best) < 0.3  # nats
 
 
 @given(st.integers(2, 9), st.integers(0, 20), st.integers(0, 20), st.integers(1, 6), st.integers(0))

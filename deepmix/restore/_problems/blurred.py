@@ -7,7 +7,7 @@ from deepmix.restore._sweep import Step, Sweeper
 
 _FIRST_NOISE = 1.0  # times the contrast of the prior
 _LAST_NOISE = 2.0  # times the picture's own
-_LEAST_NOISE = 0.01  # likewise: no kernel is known better
+_LEAST_NOISE = 0.01  # times the contrast of the prior: no kernel is known better
 # Times the step's noise. A correction amplifies the picture's noise to at most half of its slack,
 # so at 2 no frequency gets more than the prior is told to remove.
 _SLACK = 2.0
@@ -24,17 +24,17 @@ class Blurred:
     def __init__(
         self, observed: np.ndarray, kernel: np.ndarray, noise: float, contrast: float
     ) -> None:
-        noise, sides = max(noise, _LEAST_NOISE * contrast), observed.shape[:2]
-        self.noise = noise
+        self.noise = max(noise, _LEAST_NOISE * contrast)
         # As in scipy.ndimage.convolve, the kernel's centre is its entry [rows // 2, columns // 2].
         pads = [(taps - 1 - taps // 2, taps // 2) for taps in kernel.shape]
         self.scene = np.pad(observed, [*pads, (0, 0)], mode="edge")
-        self.picture = tuple(slice(a, a + side) for (a, _), side in zip(pads, sides, strict=True))
+        (top, _), (left, _) = pads
+        self.picture = np.s_[top : top + observed.shape[0], left : left + observed.shape[1]]
         self.shape = tuple(next_fast_len(side, real=True) for side in self.scene.shape[:2])
         self.seen = tuple(map(slice, np.array(kernel.shape) - 1, self.scene.shape[:2]))
         self.response = self._spectrum(kernel[:, :, None].astype(np.float32))
         self.observed = observed
-        last = _LAST_NOISE * noise
+        last = _LAST_NOISE * self.noise
         levels = np.geomspace(max(_FIRST_NOISE * contrast, 2 * last), last, _N_STEPS).tolist()
         self.steps = [Step(level, 3, _SLACK * level) for level in levels]
 
@@ -58,22 +58,25 @@ class Blurred:
         def apply(values: np.ndarray, response: np.ndarray) -> np.ndarray:
             return self._filter(values, response)[:height, :width]
 
-        duals, residual = np.zeros_like(self.observed), self.observed - blurred
-        direction, earlier = np.zeros_like(duals), np.inf
+        duals = np.zeros_like(self.observed)
+        direction = np.zeros_like(self.observed)
+        residual = self.observed - blurred
+        previous_norm = np.inf
         for _ in range(_GRADIENT_STEPS):
-            descent = apply(residual, 1 / power)
-            if (size := float(np.vdot(residual, descent))) < 1e-20:
+            preconditioned = apply(residual, 1 / power)
+            norm = float(np.vdot(residual, preconditioned))
+            if norm < 1e-20:
                 break
-            direction, earlier = descent + size / earlier * direction, size
+            direction = preconditioned + norm / previous_norm * direction
+            previous_norm = norm
             change = apply(direction, power)
-            length = size / float(np.vdot(direction, change))
+            length = norm / float(np.vdot(direction, change))
             duals += length * direction
             residual -= length * change
         placed = np.zeros_like(estimate)
         placed[self.seen] = duals
-        return (
-            estimate + self._filter(placed, self.response.conj())[: len(placed), : placed.shape[1]]
-        )
+        correction = self._filter(placed, self.response.conj())
+        return estimate + correction[: estimate.shape[0], : estimate.shape[1]]
 
     def _spectrum(self, values: np.ndarray) -> np.ndarray:
         return rfft2(values, self.shape, axes=(0, 1))

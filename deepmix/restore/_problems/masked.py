@@ -16,7 +16,8 @@ class Masked:
     """``guess`` has the known pixels, and a smooth fill where ``missing`` is true."""
 
     def __init__(self, guess: np.ndarray, missing: np.ndarray, contrast: float) -> None:
-        self.guess, self.missing, self.earlier = guess, missing, guess
+        self.guess, self.missing = guess, missing
+        self.earlier = guess  # the picture after the last step
         levels = (contrast * np.geomspace(*_NOISE, _N_STEPS)).tolist()
         self.steps = [Step(noise, 4 if noise > levels[-3] else 2) for noise in levels]
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.fft import dctn, idctn
 
-from deepmix.restore._adapt import own_components
+from deepmix.restore._adapt import adapted_components
 from deepmix.restore._solver import solve
 from deepmix.restore._sweep import Step, Sweeper
 
 # Noise and slack are in units of the picture's noise.
 _SCHEDULE = (Step(0.945, 4, 0.9), Step(0.565, 3, 0.575), Step(0.355, 3, 0.32), Step(0.228, 3))
 _HALVINGS = 3
-_BAND = (0.3, 0.9)  # The coarse picture's say fades out between these shares of its frequencies.
+_BAND = (0.3, 0.9)  # The coarse copy fades out between these shares of its frequencies.
 
 
 class Noisy:
@@ -34,19 +34,18 @@ class Noisy:
             problem = Noisy(small, self.noise * gain, self.halvings + 1)
             self.coarse = _spectrum(solve(problem, sweeper, lambda share: None)) / gain
         if not self.halvings:
-            own = own_components(
-                self.observed, self.noise, sweeper.prior, sweeper.rng, sweeper.n_jobs
+            sweeper = replace(
+                sweeper, adapted=adapted_components(self.observed, self.noise, sweeper)
             )
-            sweeper = replace(sweeper, own=own)
         return self.observed, sweeper
 
     def reconcile(self, estimate: np.ndarray, step: Step) -> np.ndarray:
         if self.coarse is not None and step is self.steps[-2]:  # The last step removes its ringing.
             height, width, _ = self.coarse.shape
             frequency = np.hypot.outer(np.arange(height) / height, np.arange(width) / width)
-            say = np.interp(frequency, _BAND, [1, 0])[:, :, None]
+            weight = np.interp(frequency, _BAND, [1, 0])[:, :, None]
             spectrum = _spectrum(estimate)
-            spectrum[:height, :width] += say * (self.coarse - spectrum[:height, :width])
+            spectrum[:height, :width] += weight * (self.coarse - spectrum[:height, :width])
             estimate = _picture(spectrum)
         share = step.slack**2 / (step.slack**2 + self.noise**2)
         return estimate + share * (self.observed - estimate)
