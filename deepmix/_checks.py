@@ -12,12 +12,12 @@ def check_integer(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
 
 
-def check_amount(name: str, value: Any, *, auto: bool = False) -> None:
-    """A finite number that is not negative, or, where allowed, "auto"."""
-    if auto and isinstance(value, str) and value == "auto":
+def check_amount(name: str, value: Any, words: Collection[str] = ()) -> None:
+    """A finite number that is not negative, or one of these ``words``."""
+    if isinstance(value, str) and value in words:
         return
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        other = ' or "auto"' if auto else ""
+        other = "".join(f' or "{word}"' for word in words)
         raise ValueError(f"{name} must be a finite number of at least 0{other}; got {value!r}.")
 
 

@@ -24,6 +24,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         if target.exists():
             shutil.copymode(target, draft)
         os.replace(draft, target)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        remedy = "An earlier file there is unchanged. Free some space, or choose another place"
+        raise OSError(error.errno, f"{error.strerror}. {remedy}", os.fspath(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -15,6 +15,7 @@ settings.load_profile("seeded")
 
 EXPECTED_WARNINGS = {
     "stops_early": r"EM did not converge in max_iter=\d\d? iter",
+    "at_edge": r"The best number of components",
     "few_rows": r"\d+ of \d+ components have too few rows",
 }
 

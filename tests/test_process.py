@@ -1,6 +1,7 @@
 """What deepmix shares with the rest of a process: threads, forks, caches and files."""
 
 import io
+import multiprocessing
 import os
 import stat
 import subprocess
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import deepmix
 from deepmix import GaussianMixture, save
+from deepmix._targets import replacing
 from deepmix._threads import count_threads, single_threaded_blas, thread_map
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and file modes")
@@ -200,3 +202,15 @@ def test_ctrl_c_inside_a_kernel_is_still_a_keyboard_interrupt():
         list(thread_map(kernel, [KeyboardInterrupt()], 1))
     with pytest.raises(SystemError):
         list(thread_map(kernel, [ValueError()], 1))
+
+
+def test_a_worker_of_a_pool_gets_its_threads():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(count_threads, (2,)) == 2
+
+
+def test_a_failed_write_names_its_file_and_keeps_the_earlier_one(tmp_path):
+    (path := tmp_path / "model.npz").write_bytes(b"earlier")
+    with pytest.raises(OSError, match="No space.*model.npz"), replacing(path):
+        raise OSError(28, "No space left on device")
+    assert path.read_bytes() == b"earlier"

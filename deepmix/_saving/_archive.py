@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from deepmix import __version__
 from deepmix._targets import replacing
 
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 4 * 2**30  # of all arrays together
 _HEADER = "deepmix"
 # What zipfile, numpy and json raise on bytes that have changed.

@@ -8,6 +8,7 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
+from sklearn import model_selection
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix.mixture import (
@@ -36,6 +37,15 @@ SAVEABLE = (
 )
 _CLASSES: dict[str, Any] = {cls.__name__: cls for cls in SAVEABLE}
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_SPLITTERS = {
+    name: getattr(model_selection, name)
+    for name in (
+        *("KFold", "GroupKFold", "StratifiedKFold", "StratifiedGroupKFold", "TimeSeriesSplit"),
+        *("ShuffleSplit", "GroupShuffleSplit", "StratifiedShuffleSplit", "PredefinedSplit"),
+        *("LeaveOneOut", "LeavePOut", "LeaveOneGroupOut", "LeavePGroupsOut"),
+        *("RepeatedKFold", "RepeatedStratifiedKFold"),
+    )
+}
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
@@ -76,6 +86,8 @@ def decode_model(record: Any, arrays: Arrays, fitted: bool = True) -> Any:
 
 
 def _encode(value: Any, place: str, arrays: Arrays) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
+        return {"times": [value.dtype.str, value.astype(np.int64).tolist()]}
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -95,6 +107,10 @@ def _encode(value: Any, place: str, arrays: Arrays) -> Any:
         return {"RandomState": _encode(value.get_state(legacy=False), place, arrays)}
     if isinstance(value, np.random.Generator):
         return {"Generator": _encode(value.bit_generator.state, place, arrays)}
+    if type(value) in _SPLITTERS.values():
+        known = vars(value) | getattr(value, "cvargs", {})  # A repeated one keeps n_splits there.
+        settings = {name: known[name] for name in signature(type(value)).parameters}
+        return {"splitter": [type(value).__name__, _encode(settings, place, arrays)]}
     if hasattr(value, "get_params"):
         # An estimator that is a setting is only ever cloned, so its settings are all of it.
         fitted = "settings" not in place.split(".")
@@ -126,6 +142,10 @@ def _decode(value: Any, arrays: Arrays) -> Any:
             return float(content)
         case "range":
             return range(*content)
+        case "times":
+            return np.array(content[1], np.int64).astype(content[0])
+        case "splitter":
+            return _SPLITTERS[content[0]](**_decode(content[1], arrays))
         case "array":
             return arrays[content]
         case "dict":

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -15,7 +15,11 @@ from deepmix._checks import all_or_nothing, check_amount, check_integer
 from deepmix._state import Saveable
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture._covariance.collapse import Collapse, warn_of
-from deepmix.mixture._covariance.regularise import rescale_constant_columns, resolution_of
+from deepmix.mixture._covariance.regularise import (
+    NAMED_AMOUNTS,
+    rescale_constant_columns,
+    resolution_of,
+)
 from deepmix.mixture._density import Density
 from deepmix.mixture._engine import driver
 from deepmix.mixture._engine.driver import Limits, Run, Steps
@@ -39,6 +43,7 @@ class Mixture(Saveable, Density):
     n_iter_: int
     _weight_seen: float  # the total weight of the rows trained on
     _resolution: np.ndarray  # the least difference between two values of each column
+    _named_amounts: ClassVar[tuple[str, ...]] = NAMED_AMOUNTS  # that reg_covar takes
 
     @abstractmethod
     def _em_steps(self, rows: Rows, resumed: Any) -> Steps:
@@ -166,7 +171,7 @@ class Mixture(Saveable, Density):
 
     def _check_settings(self) -> None:
         check_amount("tol", self.tol)
-        check_amount("reg_covar", self.reg_covar, auto=True)
+        check_amount("reg_covar", self.reg_covar, self._named_amounts)
         check_integer("max_iter", self.max_iter, 0)
         check_integer("n_init", self.n_init, 1)
         if self.n_jobs is not None and (

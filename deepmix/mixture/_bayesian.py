@@ -95,6 +95,7 @@ covariance_prior_
 
     _process: bool  # as fitted
     _counts: np.ndarray
+    _named_amounts = ("auto",)
     _saved = FlatMixture._saved | {
         "process": "_process",
         "counts": "_counts",
@@ -243,7 +244,7 @@ def _check_above(name: str, value: Any, least: float) -> None:
 
 def _mean_and_covariance(plain: GaussianSteps) -> tuple[np.ndarray, np.ndarray]:
     """Of all rows, unbiased. Missing values are filled in as if the columns were independent."""
-    X, kind = plain.starter.sample.X, free_type(plain.starter.kind.diagonal)
+    X, kind = plain.starter.block.X, free_type(plain.starter.kind.diagonal)
     seen = np.ma.masked_invalid(X)
     variances = np.maximum(seen.var(axis=0).filled(0), 1e-200)
     guess = variances if kind.diagonal else np.diag(variances)

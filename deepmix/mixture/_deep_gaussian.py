@@ -248,7 +248,7 @@ class DeepGaussianMixture(Mixture):
         check_integer("n_restarts", self.n_restarts, 1)
         check_integer("n_scales", self.n_scales, 1)
         check_integer("m_step_max_iter", self.m_step_max_iter, 1)
-        check_amount("prior_strength", self.prior_strength, auto=True)
+        check_amount("prior_strength", self.prior_strength, ["auto"])
         if self.n_scales > MAX_SCALES:
             raise ValueError(f"n_scales is limited to {MAX_SCALES}; got {self.n_scales}.")
         if self.shortlist is not None:
@@ -263,7 +263,7 @@ class DeepGaussianMixture(Mixture):
         return None if layer is None else layer % depth
 
     def _n_nodes(self) -> int:
-        return max(self.layer_sizes)
+        return max(self._sizes())
 
     @property
     def _n_features_out(self) -> int:
@@ -312,7 +312,7 @@ class DeepGaussianMixture(Mixture):
         check_paths(sizes, d, len(symmetries))
         strength, stiffness = self.prior_strength, 1.0
         if isinstance(strength, str):
-            count = count_parameters(sizes, d, self.n_scales, len(symmetries))
+            count = count_parameters(sizes, d, int(self.n_scales), len(symmetries))
             strength, stiffness = auto_strengths(
                 sizes, d, count, self._weight_seen, rows.row_weight
             )
@@ -326,14 +326,21 @@ class DeepGaussianMixture(Mixture):
             )
         seed, n_iter = check_random_state(self.random_state), self.n_iter_ if resumed else 0
         starter = Starter(
-            sizes[0], self.n_scales, symmetries, strength, stiffness, self.reg_covar, seed, n_iter
+            sizes[0],
+            int(self.n_scales),
+            symmetries,
+            strength,
+            stiffness,
+            self.reg_covar,
+            seed,
+            n_iter,
         )
         assignment = self.assignment
         if assignment == "auto":
             few = math.prod(sizes) * len(symmetries) <= _FEW_COMPONENTS
             assignment = "soft" if few or self.shortlist else "coordinate"
-        search = Search(assignment, self.n_restarts, self.shortlist)
-        effort = Effort(self.m_step_max_iter, _M_STEP_TOL * self.tol, self.n_jobs)
+        search = Search(assignment, int(self.n_restarts), self.shortlist and int(self.shortlist))
+        effort = Effort(int(self.m_step_max_iter), _M_STEP_TOL * self.tol, self.n_jobs)
         return DeepSteps(rows, sizes, search, effort, starter, prior)
 
     def _rescaled(self, resumed: Layers, factors: np.ndarray, shifts: np.ndarray) -> Layers:
@@ -401,7 +408,7 @@ class DeepGaussianMixture(Mixture):
         from deepmix.mixture._deep.search import Beam
 
         layer = self._label_layer(self.weights_.ndim)
-        beam = None if shortlist is None else Beam(shortlist)
+        beam = None if shortlist is None else Beam(int(shortlist))
         return partial(Scoring, self._layers(), rows.in_float32, output, layer, beam)
 
     def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:

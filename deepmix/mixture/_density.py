@@ -157,7 +157,7 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
                 f"{n_samples:,}. Draw several batches, each with its own random_state."
             )
         seed = self.random_state if random_state is None else random_state
-        return self._sample(n_samples, check_random_state(seed))
+        return self._sample(int(n_samples), check_random_state(seed))
 
     def bic(self, X: Any) -> float:
         """The Bayesian information criterion.

@@ -12,7 +12,10 @@ from deepmix.mixture._covariance.collapse import Collapse, find_collapse
 from deepmix.mixture._covariance.parameters import MAX_COVARIANCE_VALUES
 from deepmix.mixture._covariance.regularise import Regulariser
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES, CovarianceType
-from deepmix.mixture._engine.rows import JobFactory, Rows
+from deepmix.mixture._engine import driver
+from deepmix.mixture._engine.driver import Limits, Run
+from deepmix.mixture._engine.progress import Progress
+from deepmix.mixture._engine.rows import Block, JobFactory, Rows
 from deepmix.mixture._flat.factor_steps import FactorSteps
 from deepmix.mixture._flat.factors import FactorJob, Factors
 from deepmix.mixture._flat_mixture import FlatMixture
@@ -137,8 +140,8 @@ class FactorMixture(FlatMixture):
         if not isinstance(self.tied_loadings, bool | np.bool_):
             raise ValueError(f"tied_loadings must be True or False; got {self.tied_loadings!r}.")
 
-    def _em_steps(self, rows: Rows, resumed: Any) -> Any:
-        k, d, q = self.n_components, rows.n_features, self.n_factors
+    def _steps_of(self, rows: Rows, block: Block, rng: np.random.RandomState, resumed: Any) -> Any:
+        k, d, q = self._n_nodes(), rows.n_features, int(self.n_factors)
         if q > d and resumed is None:
             raise ValueError(f"n_factors={q} is more than X's n_features={d}. Use at most {d}.")
         if k * d * q > MAX_COVARIANCE_VALUES:
@@ -148,9 +151,13 @@ class FactorMixture(FlatMixture):
             )
         if resumed is not None and self._strength(1.0) and not hasattr(self, "_prior_root"):
             self._prior_root = np.sqrt(resumed.weights @ resumed.noise)
-        plain, tied = super()._em_steps(rows, resumed), bool(self.tied_loadings)
+        plain, tied = super()._steps_of(rows, block, rng, resumed), bool(self.tied_loadings)
         prior = plain.strength, plain.prior_root, self._weight_seen
         return FactorSteps(rows, plain.regulariser, plain.starter, q, tied, *prior)
+
+    def _start_stream(self, steps: Any) -> Run:
+        """Loadings turn slowly under stepwise EM, so the first batch takes them most of the way."""
+        return driver.fit(steps, Limits(30, self.tol), Progress())
 
     def _resumed(self) -> Any:
         model = self._components()
@@ -173,8 +180,8 @@ class FactorMixture(FlatMixture):
         arrays = (self.weights_, self.means_, self.loadings_, self.noise_variances_)
         return Factors(COVARIANCE_TYPES[self._covariance_type], self._tied, *arrays)
 
-    def _job(self, rows: Rows, output: str) -> JobFactory:
-        return partial(FactorJob, self._components(), output)
+    def _job_of(self, model: Any, in_float32: bool, output: str) -> JobFactory:
+        return partial(FactorJob, model, output)
 
     def _n_parameters(self) -> int:
         return int(self._components().n_parameters())
@@ -187,6 +194,9 @@ class FactorMixture(FlatMixture):
     def _collapse(self, row_weight: float = 1.0) -> list[Collapse]:
         regulariser = Regulariser(self.reg_covar, self._resolution)
         counts = self.weights_[:, None] * self._weight_seen / row_weight
-        variances, needed = self._components().variances(), 0 if self._tied else self.n_factors + 2
+        variances, needed = (
+            self._components().variances(),
+            0 if self._tied else int(self.n_factors) + 2,
+        )
         has_prior = self._strength(1.0) > 0
         return find_collapse(regulariser, counts, self.means_, variances, needed, has_prior)

@@ -18,13 +18,13 @@ from deepmix.mixture._covariance.regularise import Regulariser, column_resolutio
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES, CovarianceType
 from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.progress import Lines, Progress
-from deepmix.mixture._engine.rows import JobFactory, Rows
+from deepmix.mixture._engine.rows import Block, JobFactory, Rows
 from deepmix.mixture._flat.attributes import read_components
 from deepmix.mixture._flat.model import FlatModel
 from deepmix.mixture._flat.start import METHODS, Starter
 from deepmix.mixture._flat.steps import GaussianSteps, Given
 from deepmix.mixture._saved import FLAT_FIELDS, check_flat
-from deepmix.mixture._start.partition import sample_size
+from deepmix.mixture._start.sample import Start, sample_size
 
 
 class FlatMixture(Mixture):
@@ -84,11 +84,11 @@ class FlatMixture(Mixture):
         super()._check_settings()
         check_integer("n_components", self.n_components, 1)
         check_integer("verbose_interval", self.verbose_interval, 1)
-        check_amount("prior_strength", self.prior_strength, auto=True)
+        check_amount("prior_strength", self.prior_strength, ["auto"])
         check_choice("init_params", self.init_params, METHODS)
 
     def _n_nodes(self) -> int:
-        return self.n_components
+        return int(self.n_components)
 
     @property
     def _n_features_out(self) -> int:
@@ -101,19 +101,36 @@ class FlatMixture(Mixture):
         return self.lower_bound_
 
     def _em_steps(self, rows: Rows, resumed: Any) -> GaussianSteps:
-        k, size = self.n_components, sample_size(self.n_components, rows.n_features)
-        check_size(self._kind(), k, rows.n_features)
+        size = sample_size(self._n_nodes(), rows.n_features)
         rng = check_random_state(self.random_state)
         seed = rng.randint(2**31) if rows.n_rows > size else 0
-        sample = rows.sample(size, np.random.default_rng(seed))
+        block = rows.sample(size, np.random.default_rng(seed))
         if resumed is None:
-            self._resolution = column_resolution(sample.X)
+            self._resolution = column_resolution(block.X)
             if hasattr(self, "_prior_root"):
                 del self._prior_root
+        return self._steps_of(rows, block, rng, resumed)
+
+    def _begin(self, table: Any, start: Start) -> Run:
+        """A run of EM on a `Table` from this start, for a caller that takes the iterations itself
+        and hands the run to `_record`. The estimator must be unfitted, with sound settings."""
+        self.n_features_in_, self._weight_seen = table.rows.n_features, table.weight
+        self._resolution = table.resolution
+        if table.names is not None:
+            self.feature_names_in_ = table.names
+        steps = self._steps_of(table.rows, table.block, table.rng, None)
+        return Run(steps, steps.from_start(start))
+
+    def _steps_of(
+        self, rows: Rows, block: Block, rng: np.random.RandomState, resumed: Any
+    ) -> GaussianSteps:
+        """EM on these rows, whose starts come from a ``block`` of them."""
+        k = self._n_nodes()
+        check_size(self._kind(), k, rows.n_features)
         strength = self._strength(rows.row_weight)
         rounding = rounding_share(strength, k, self._weight_seen)
         regulariser = Regulariser(self.reg_covar, self._resolution, rounding)
-        starter = Starter(sample, k, self._kind(), regulariser, self.init_params, rng)
+        starter = Starter(block, k, self._kind(), regulariser, self.init_params, rng)
         given, root = self._given(rows.n_features), getattr(self, "_prior_root", None)
         prior = strength, root, self._weight_seen
         steps = self._steps_class(rows, regulariser, starter, given, self._fixed(), *prior)
@@ -129,7 +146,7 @@ class FlatMixture(Mixture):
             return float(self.prior_strength)
         if not isinstance(self.reg_covar, str):
             return 0.0
-        sizes = self.n_components, self._n_columns()
+        sizes = self._n_nodes(), self._n_columns()
         return auto_strength(self._kind(), *sizes, self._weight_seen, row_weight)
 
     def _rescaled(self, resumed: Any, factors: np.ndarray, shifts: np.ndarray) -> Any:
@@ -179,7 +196,10 @@ class FlatMixture(Mixture):
         return read_components(self, kinds or [self._kind()])
 
     def _job(self, rows: Rows, output: str) -> JobFactory:
-        return partial(self._steps_class.job, self._components(), rows.in_float32, output)
+        return self._job_of(self._components(), rows.in_float32, output)
+
+    def _job_of(self, model: Any, in_float32: bool, output: str) -> JobFactory:
+        return partial(self._steps_class.job, model, in_float32, output)
 
     def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
         return self._components().sample(n, rng)

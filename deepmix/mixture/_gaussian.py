@@ -38,8 +38,9 @@ class GaussianMixture(FlatMixture):
     tol : float, default=1e-3
         EM stops once its recent gains and those still to come, in nats a row, are less. A slow fit
         is accelerated, unless this is 0.
-    reg_covar : float or "auto", default="auto"
+    reg_covar : float, "auto" or "rounding", default="auto"
         Added to the variances. "auto" is a millionth of each column's spread within components.
+        "rounding" also keeps each variance above that of rounding to its column's finest step.
     prior_strength : float or "auto", default="auto"
         The weight, in rows, of a prior that draws each covariance towards a typical shape; 0 is
         maximum likelihood. "auto" is ``2 * n_features`` where a component has no more rows than
@@ -47,7 +48,7 @@ class GaussianMixture(FlatMixture):
     max_iter : int, default=100
         The most EM iterations from each start.
     n_init : int, default=1
-        The number of starts; the most likely fit is kept.
+        The number of starts, each of which differs; the most likely fit is kept.
     init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
         How to start. Of those that look at the data, only "auto" is independent of its units.
     weights_init : array-like of shape (n_components,), optional

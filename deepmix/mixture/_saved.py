@@ -9,6 +9,7 @@ import numpy as np
 from deepmix._checks import check_amount, check_choice, check_integer
 from deepmix._state import Fields, check_floats, check_probabilities, is_list, require
 from deepmix.mixture._covariance.parameters import check_definite
+from deepmix.mixture._covariance.regularise import NAMED_AMOUNTS
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES
 from deepmix.mixture._deep.settings import check_paths, check_symmetries
 
@@ -111,7 +112,7 @@ def check_deep(fields: Fields) -> None:
     reach = sum(float(np.abs(logs).max()) for logs in stretches)
     require(reach <= math.log(MAX_LENGTH), f"Its layers must scale by under {MAX_LENGTH:g}")
     check_floats(fields["noise"], "noise", (d,), least=0)
-    check_amount("noise_setting", fields["noise_setting"], auto=True)
+    check_amount("noise_setting", fields["noise_setting"], NAMED_AMOUNTS)
     types: dict[str, Any] = {
         "objective": float,
         "layer_sizes": tuple,

@@ -34,7 +34,7 @@ class Budget:
 
     @classmethod
     def of(cls, n_rows: int | None, seconds: float | None) -> "Budget":
-        rows = n_rows or (1_000_000 if seconds is None else math.inf)
+        rows = int(n_rows or 0) or (1_000_000 if seconds is None else math.inf)
         return cls(rows, math.inf if seconds is None else seconds, time.perf_counter())
 
     @property

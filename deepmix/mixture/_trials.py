@@ -1,28 +1,23 @@
 """Many fits to one table: rows that are checked once, shared starts, and runs that can pause."""
 
 import math
-from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from deepmix.mixture._base import Mixture
 from deepmix.mixture._covariance.regularise import column_resolution
-from deepmix.mixture._engine.driver import Run
-from deepmix.mixture._engine.moments import Moments, weighted_moments
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Block, JobFactory, Rows
-from deepmix.mixture._flat.factor_steps import FactorSteps
-from deepmix.mixture._flat.factors import FactorJob
 from deepmix.mixture._flat.model import FlatModel, free_type
-from deepmix.mixture._flat.steps import Given
 from deepmix.mixture._flat.student import StudentModel
+from deepmix.mixture._flat_mixture import FlatMixture
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._input import check_enough, read_rows
-from deepmix.mixture._start.mending import best_partition
-from deepmix.mixture._start.partition import k_means, sample_size, without_gaps
+from deepmix.mixture._start.sample import Sample, Start, sample_size
+from deepmix.mixture._start.starts import Starts
 from deepmix.mixture._student import StudentMixture
 
 
@@ -34,75 +29,42 @@ class Likelihoods(NamedTuple):
 
 
 class Table:
-    """Rows for mixtures of up to ``k`` components, with a sample ``X`` of them that has no NaN.
+    """Rows for mixtures of up to ``k`` components, with a ``block`` of them in memory.
 
     The ``reader`` gives ``n_jobs``, and records the columns.
     """
 
     def __init__(self, reader: Any, X: Any, weights: Any, k: int, seed: int) -> None:
         GaussianMixture(n_jobs=reader.n_jobs)._check_settings()
-        self.given, self.rng = (X, weights), np.random.RandomState(seed)
+        self.given, self.k, self.seed = (X, weights), k, seed
         self.rows = rows = read_rows(reader, X, weights, reset=True, resident=True)
         self.weight, self.n_rows = check_enough(rows, 1), rows.n_positive()
         self.names = getattr(reader, "feature_names_in_", None)
-        sample = rows.sample(sample_size(k, rows.n_features), np.random.default_rng(seed))
-        self.resolution = column_resolution(sample.X)
-        self.X, self.weights = without_gaps(sample, k)
+        self.block = rows.sample(sample_size(k, rows.n_features), np.random.default_rng(seed))
+        self.resolution = column_resolution(self.block.X)
+        self.sample = Sample.of(self.block, k)
+        self.rng = np.random.RandomState(seed)
 
-    def partition(self, k: int) -> np.ndarray:
-        """Labels of the sample: those from which a mixture would start by itself."""
-        kind = free_type(diagonal=False)
-        return best_partition(self.X, self.weights, k, self.resolution, kind, self._generator())
+    @property
+    def size(self) -> float:
+        """The rows that the weights stand for, which are never fewer than there are."""
+        return self.weight / self.rows.row_weight
 
-    def k_means(self, Z: np.ndarray, k: int) -> np.ndarray:
-        """Labels of the sample, from these coordinates of it."""
-        return k_means(Z, self.weights, k, self._generator())
-
-    def _generator(self) -> np.random.Generator:
-        return np.random.default_rng(self.rng.randint(2**31))
-
-
-class Start:
-    """The shares ``(k, n)`` of each row of a table's sample that the components begin with."""
-
-    def __init__(self, table: Table, shares: np.ndarray) -> None:
-        self.table, self.shares = table, shares * table.weights
-        self._moments: dict[bool, Moments] = {}
-
-    def moments(self, diagonal: bool) -> Moments:
-        if diagonal not in self._moments:
-            self._moments[diagonal] = weighted_moments(self.table.X, self.shares, diagonal)
-        return self._moments[diagonal]
+    @cached_property
+    def starts(self) -> Starts:
+        return Starts(self.sample, self.resolution, np.random.default_rng(self.seed))
 
 
 class Trial:
-    """A Gaussian, Student-t or factor mixture under EM. It takes over an unfitted estimator.
+    """A Gaussian, Student-t or factor mixture under EM. It takes over an unfitted estimator."""
 
-    If ``rounded``, each column's variances include that of rounding to its resolution. No component
-    can then gain by sitting on one value of a count or an indicator.
-    """
-
-    def __init__(self, estimator: Any, start: Start, rounded: bool) -> None:
-        self.estimator, self.table = estimator, (table := start.table)
-        estimator.n_features_in_, estimator._weight_seen = table.rows.n_features, table.weight
-        if table.names is not None:
-            estimator.feature_names_in_ = table.names
-        seed, estimator.random_state = estimator.random_state, table.rng  # Seeding anew is slow.
-        steps = estimator._em_steps(table.rows, None)
-        estimator.random_state, kind = seed, steps.starter.kind
-        if rounded:
-            steps.regulariser = replace(steps.regulariser, rounding=1.0)
-        plain = steps.starter._components(start.moments(kind.diagonal), None, Given())
-        if isinstance(steps, FactorSteps):
-            model = steps._around(plain, table.X, start.shares)
-        else:
-            model, steps._may_escape = steps.from_gaussians(plain), False
-        steps.starter = None  # It holds a copy of the sample, and a search holds many trials.
-        self.run: Any = Run(steps, model)
+    def __init__(self, estimator: FlatMixture, table: Table, start: Start) -> None:
+        self.estimator = estimator
+        self.run = estimator._begin(table, start)
 
     @property
     def finished(self) -> bool:
-        return bool(self.run.converged) or len(self.run.iterations) >= self.estimator.max_iter
+        return self.run.converged or len(self.run.iterations) >= self.estimator.max_iter
 
     def advance(self, n_iter: int) -> None:
         """So many more iterations, or fewer if it converges."""
@@ -111,21 +73,24 @@ class Trial:
             self.run.fit(until, self.estimator.tol, Progress())
             self.estimator._record(self.run, continues_stream=False)
 
+    def recent_gain(self) -> float:
+        """In nats a row, over the later half of the iterations."""
+        iterations = self.run.iterations
+        return abs(iterations[-1].objective - iterations[(len(iterations) - 1) // 2].objective)
+
     def n_parameters(self) -> int:
         return int(self.run.model.n_parameters())
 
     def likelihoods(self, table: Table) -> Likelihoods:
-        return Likelihoods(*table.rows.total(partial(_Totals, self._job()))[0])
+        return Likelihoods(*table.rows.total(partial(_Totals, self._job("joint")))[0])
 
-    def shares(self) -> np.ndarray:
-        """The posteriors ``(k, n)`` of the table's sample."""
-        job, shape = self._job("posteriors"), self.run.model.weights.shape
-        return Rows(self.table.X).map(job, shape, np.float64).T
+    def posteriors(self, X: np.ndarray) -> np.ndarray:
+        """Of shape ``(k, n)``."""
+        shape = self.run.model.weights.shape
+        return Rows(X, allow_nan=True).map(self._job("posteriors"), shape, np.float64).T
 
-    def _job(self, output: str = "joint") -> JobFactory:
-        if isinstance(self.run.steps, FactorSteps):
-            return partial(FactorJob, self.run.model, output)
-        return partial(self.run.steps.job, self.run.model, False, output)
+    def _job(self, output: str) -> JobFactory:
+        return self.estimator._job_of(self.run.model, False, output)
 
 
 class _Totals:
@@ -155,8 +120,8 @@ def collapse_of(estimator: Any, table: Table) -> str:
 
 
 def mixture_of(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, dof: float) -> Any:
-    """A fitted mixture of full covariances: Student-t, or Gaussian if ``dof`` is infinite."""
-    model = FlatModel.of(free_type(diagonal=False), weights, means, covariances)
+    """A fitted mixture, full or diagonal: Student-t, or Gaussian if ``dof`` is infinite."""
+    model = FlatModel.of(free_type(covariances.ndim == 2), weights, means, covariances)
     if math.isinf(dof):
         return GaussianMixture._from(model)
     return StudentMixture._from(StudentModel.around(model, np.full(len(weights), dof)))

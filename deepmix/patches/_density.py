@@ -275,7 +275,7 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
     for name in _unset(model, "n_jobs"):
         model.set_params(**{name: density.n_jobs})
     if given and density.max_time is None:
-        model.fit(levels.draw(density.n_patches or _SAMPLE, rng, np.float64))
+        model.fit(levels.draw(int(density.n_patches or _SAMPLE), rng, np.float64))
     else:
         train_on_stream(
             model, lambda n: levels.draw(n, rng, np.float32), budget, stop, bool(density.verbose)

@@ -28,6 +28,7 @@ class Geometry:
         check_integer("patch_size", self.size, 2)
         if self.size > MAX_PATCH_SIZE:
             raise ValueError(f"patch_size is limited to {MAX_PATCH_SIZE}; got {self.size}.")
+        object.__setattr__(self, "size", int(self.size))  # numpy's small integers overflow.
 
     @classmethod
     def of(cls, patch_size: Any, color: Any = False) -> Self:

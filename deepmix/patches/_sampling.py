@@ -43,7 +43,7 @@ def sample_patches(
     """
     check_integer("n_patches", n_patches, 1)
     levels = Levels.of(images, Geometry(patch_size))
-    return levels.draw(n_patches, generator(random_state), np.float64, augment)
+    return levels.draw(int(n_patches), generator(random_state), np.float64, augment)
 
 
 def patch_symmetries(patch_size: int = 8) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,22 +14,24 @@ from deepmix.selection._shared import fit_to
 
 
 @dataclass(frozen=True)
-class Judge:
-    criterion: str
+class Criterion:
+    name: str
     tables: list[Table]  # all the rows, then the training rows of each fold
-    held_out: list[Table]  # of each fold
-    rounded: bool  # as in `Trial`
+    held_out: list[Table] = field(default_factory=list)  # of each fold
 
 
 class Candidate:
     """Without ``starts``, one for each table, it is fitted whole by its estimator's own `fit`."""
 
-    def __init__(self, model: Model, k: int, judge: Judge, starts: list[Start] | None) -> None:
-        self.model, self.k, self.judge, self.starts = model, k, judge, starts
+    def __init__(
+        self, model: Model, k: int, criterion: Criterion, starts: list[Start] | None
+    ) -> None:
+        self.model, self.k, self.criterion, self.starts = model, k, criterion, starts
         self.trials: list[Any] = []
         self.status, self.trouble, self.finished = "stopped", "", False
         self.scores = dict.fromkeys(["log_likelihood", "bic", "icl", "cv"], math.nan)
-        self.n_parameters, self.loss = 0, math.inf
+        self.n_parameters, self.n_iter = 0, 0
+        self.loss = math.inf  # on BIC's scale, whatever the criterion
 
     @property
     def sound(self) -> bool:
@@ -40,6 +42,10 @@ class Candidate:
         """Lower is better."""
         return not self.sound, self.loss
 
+    def recent_gain(self) -> float:
+        """On BIC's scale, over the later half of its iterations."""
+        return float(2 * self.criterion.tables[0].size * self.trials[0].recent_gain())
+
     def advance(self, n_iter: int) -> "Candidate":
         if self.finished:
             return self
@@ -47,40 +53,41 @@ class Candidate:
             self.trials = self.trials or self._begin()
             for trial in self.trials:
                 trial.advance(n_iter)
+            self.n_iter += n_iter
             self._assess()
         except ValueError as error:
-            self.status, self.trouble, self.finished, self.loss = (
-                "failed",
-                str(error),
-                True,
-                math.inf,
-            )
-            self.trials, self.scores = [], dict.fromkeys(self.scores, math.nan)
+            self.status, self.trouble, self.finished = "failed", str(error), True
+            self.trials, self.loss = [], math.inf
+            self.scores = dict.fromkeys(self.scores, math.nan)
         return self
 
-    def shares(self) -> list[np.ndarray]:
-        return [trial.shares() for trial in self.trials]
+    def posteriors(self) -> list[np.ndarray]:
+        """Those of each table's sample."""
+        pairs = zip(self.trials, self.criterion.tables, strict=True)
+        return [trial.posteriors(table.sample.X) for trial, table in pairs]
 
     def _begin(self) -> list[Any]:
+        tables = self.criterion.tables
         if self.starts is None:
-            return [_Whole(self.model.of_size(self.k), table) for table in self.judge.tables]
-        starts, self.starts = self.starts, []
-        return [Trial(self.model.of_size(self.k), start, self.judge.rounded) for start in starts]
+            return [_Whole(self.model.of_size(self.k), table) for table in tables]
+        pairs, self.starts = zip(tables, self.starts, strict=True), []
+        return [Trial(self.model.of_size(self.k), table, start) for table, start in pairs]
 
     def _assess(self) -> None:
-        """The loss is on BIC's scale, whatever the criterion."""
-        (whole, *folds), table, held_out = self.trials, self.judge.tables[0], self.judge.held_out
-        self.n_parameters, (total, labelled) = whole.n_parameters(), whole.likelihoods(table)
-        penalty = self.n_parameters * math.log(table.weight)
+        whole, *folds = self.trials
+        table, held_out = self.criterion.tables[0], self.criterion.held_out
+        self.n_parameters = whole.n_parameters()
+        total, labelled = np.divide(whole.likelihoods(table), table.rows.row_weight)
+        penalty = self.n_parameters * math.log(table.size)
         self.scores.update(
             log_likelihood=total, bic=penalty - 2 * total, icl=penalty - 2 * labelled
         )
         if folds:
             held = sum(t.likelihoods(rows)[0] for t, rows in zip(folds, held_out, strict=True))
             self.scores["cv"] = held / sum(rows.weight for rows in held_out)
-        self.loss = (
-            -2 * table.weight * self.scores["cv"] if folds else self.scores[self.judge.criterion]
-        )
+            self.loss = -2 * table.size * self.scores["cv"]
+        else:
+            self.loss = self.scores[self.criterion.name]
         if not math.isfinite(self.loss):
             raise ValueError("Some rows have zero density.")
         self.finished = all(trial.finished for trial in self.trials)

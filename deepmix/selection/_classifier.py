@@ -4,13 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_softmax
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from deepmix._checks import all_or_nothing
-from deepmix._state import Fields, check_probabilities, require
+from deepmix._state import Fields, check_floats, check_probabilities, require
 from deepmix.selection._discriminant import Labelled, choose, joint_scores
 from deepmix.selection._shared import (
     COLUMN_FIELDS,
@@ -28,9 +29,12 @@ class MixtureClassifier(ClassifierMixin, Holder):
     Parameters
     ----------
     estimator : density estimator, optional
-        A copy is fitted to each class. None searches, by cross-validation on the labels, for the
+        A copy is fitted to each class. Of a `Pipeline`, only the last step is: the others are
+        fitted once, to all rows. None searches, by cross-validation on the labels, for the
         number of components, the weight of their tails, and how far their covariances are drawn
         towards one that all classes share. That spans linear and quadratic discriminant analysis.
+    n_jobs : int, optional
+        Threads, as in `GaussianMixture`, for the search or an ``estimator`` that names none.
     random_state : int, RandomState or None
         Seeds the search, or an ``estimator`` that has no seed.
 
@@ -63,10 +67,17 @@ class MixtureClassifier(ClassifierMixin, Holder):
         "classes": "classes_",
         "class_prior": "class_prior_",
         "estimators": "estimators_",
+        "constants": "_constants",
     }
+    _optional = (*Holder._optional, "constants")
+    n_jobs: int | None = None
+    _constants: np.ndarray | None = None  # each column's one value in training, or NaN if it varied
 
-    def __init__(self, estimator: Any = None, *, random_state: Any = None) -> None:
+    def __init__(
+        self, estimator: Any = None, *, n_jobs: int | None = None, random_state: Any = None
+    ) -> None:
         self.estimator = estimator
+        self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -95,19 +106,36 @@ class MixtureClassifier(ClassifierMixin, Holder):
             totals = np.bincount(codes, weights)
             self.class_prior_ = totals / totals.sum()
             seed = int(check_random_state(self.random_state).randint(2**31))
+            lowest, highest = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
+            self._constants = np.where(lowest == highest, lowest, np.nan).astype(np.float64)
             if self.estimator is None:
                 weights = np.ones(len(X)) if weights is None else weights
-                self.estimators_ = choose(Labelled(X.astype(np.float64), codes, weights), seed)
+                table = Labelled(X.astype(np.float64), codes, weights)
+                self.estimators_ = choose(table, seed, self.n_jobs)
             else:
-                self.estimators_ = [seeded(self.estimator, seed) for _ in self.classes_]
-                for code, label in enumerate(self.classes_.tolist()):
-                    rows = codes == code
-                    try:
-                        some = None if weights is None else weights[rows]
-                        fit_to(self.estimators_[code], X[rows], some)
-                    except ValueError as error:
-                        raise ValueError(f"In the class {label!r}: {error}") from error
+                self.estimators_ = self._fit_copies(X, codes, weights, seed)
         return self
+
+    def _fit_copies(
+        self, X: np.ndarray, codes: np.ndarray, weights: np.ndarray | None, seed: int
+    ) -> list[Any]:
+        """Densities compare only in the same coordinates, so a pipeline's transforms are shared."""
+        density, shared = self.estimator, []
+        if isinstance(density, Pipeline) and len(density) > 1:
+            transforms = clone(density[:-1])
+            X = transforms.fit_transform(X, codes)
+            density, shared = density[-1], transforms.steps
+        copies = []
+        for code, label in enumerate(self.classes_.tolist()):
+            copy, rows = seeded(density, seed, self.n_jobs), codes == code
+            try:
+                fit_to(copy, X[rows], None if weights is None else weights[rows])
+            except ValueError as error:
+                raise ValueError(f"In the class {label!r}: {error}") from error
+            copies.append(
+                Pipeline([*shared, (self.estimator.steps[-1][0], copy)]) if shared else copy
+            )
+        return copies
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row.
@@ -149,6 +177,9 @@ class MixtureClassifier(ClassifierMixin, Holder):
         """
         check_is_fitted(self)
         X = self._read(X, reset=False).astype(np.float64, copy=False)
+        if self._constants is not None and (constant := ~np.isnan(self._constants)).any():
+            # Such a column says nothing of the classes, whatever it holds now.
+            X = np.where(constant, np.nan if self.estimator is None else self._constants, X)
         return log_softmax(joint_scores(self.estimators_, self.class_prior_, X), axis=1)
 
     def __deepmix_restore__(self, fields: Fields) -> None:
@@ -161,3 +192,5 @@ class MixtureClassifier(ClassifierMixin, Holder):
         require(classes.shape == np.unique(classes).shape == (n,), f"classes must be {n} labels")
         check_probabilities(fields["class_prior"], "class_prior", (n,))
         require(fields["class_prior"].all(), "class_prior must be positive")
+        if "constants" in fields:
+            check_floats(np.nan_to_num(fields["constants"]), "constants", (fields["n_features"],))

@@ -16,8 +16,7 @@ import numpy as np
 from scipy.special import softmax
 
 from deepmix.mixture import FactorMixture, GaussianMixture
-from deepmix.mixture.internal import Start, Table, Trial, mixture_of
-from deepmix.selection._starts import Starts
+from deepmix.mixture.internal import Start, Table, Trial, mixture_of, one_hot
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 3000  # rows, past which no more folds are used
@@ -77,21 +76,22 @@ def joint_scores(mixtures: list[Any], priors: np.ndarray, X: np.ndarray) -> np.n
     return np.column_stack([mixture.score_samples(X) for mixture in mixtures]) + np.log(priors)
 
 
-def choose(table: Labelled, seed: int) -> list[Any]:
+def choose(table: Labelled, seed: int, n_jobs: int | None) -> list[Any]:
     """A mixture for each class. The sizes double until the held-out loss stops falling."""
     folds = _folds(table, np.random.default_rng(seed))
     best, best_loss, earlier = (0, Smoothing()), math.inf, None
     for level in count() if folds else ():
         if (sizes := _sizes(table, level)) == earlier:
             break
-        tests = [(_fit(table.part(~held), level, seed), table.part(held)) for held in folds]
+        tests = [(_fit(table.part(~held), level, seed, n_jobs), table.part(held)) for held in folds]
         smoothing, loss = _descend(cache(partial(_loss, tests)), best[1])
         if loss < best_loss:
             best, best_loss = (level, smoothing), loss
         elif level > best[0] + 1 or loss > 1.1 * best_loss:
             break
         earlier = sizes
-    return _fit(table, best[0], seed).smoothed(best[1])
+    mixtures = _fit(table, best[0], seed, n_jobs).smoothed(best[1])
+    return [mixture.set_params(n_jobs=n_jobs) for mixture in mixtures]
 
 
 def _folds(table: Labelled, rng: np.random.Generator) -> list[np.ndarray]:
@@ -112,7 +112,7 @@ def _sizes(table: Labelled, level: int) -> list[tuple[int, int]]:
     return [(max(1, min(k, n // (_ROWS_EACH + 2 * q))), min(q, max(1, n // 4))) for n in rows]
 
 
-def _fit(table: Labelled, level: int, seed: int) -> Fitted:
+def _fit(table: Labelled, level: int, seed: int, n_jobs: int | None) -> Fitted:
     mixtures = []
     for code, (k, q) in enumerate(_sizes(table, level)):
         X, _, weights = table.part(table.codes == code)
@@ -120,10 +120,11 @@ def _fit(table: Labelled, level: int, seed: int) -> Fitted:
             X = np.where(unseen, _borrowed(table.X, len(X), seed), X)
         if len(X) == 1:
             X, weights = np.repeat(X, 2, axis=0), np.repeat(weights / 2, 2)
-        model = (FactorMixture(k, q) if q else GaussianMixture(k)).set_params(tol=_TOL)
+        model = FactorMixture(k, q) if q else GaussianMixture(k)
+        model.set_params(tol=_TOL, reg_covar="rounding", n_jobs=n_jobs)
         rows = Table(model, X, weights, k, seed)
-        shares = Starts(rows).k_means(k, softened=False) if k > 1 else np.ones((1, len(rows.X)))
-        Trial(model, Start(rows, shares), rounded=True).advance(model.max_iter)
+        labels = rows.starts.k_means(k) if k > 1 else np.zeros(len(rows.sample.X), np.intp)
+        Trial(model, rows, Start(rows.sample, one_hot(labels, k))).advance(model.max_iter)
         mixtures.append(model)
     return Fitted(mixtures, np.bincount(table.codes, table.weights))
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sklearn.base import clone
@@ -38,6 +38,18 @@ class Model:
         """Whether, with one component, it is the same as a family that is listed earlier."""
         return self.name in _FAMILIES and self.name not in ("EII", "EEI", "EEE")
 
+    def widened(self, dependent: bool) -> "Model":
+        """In a family that can hold constant columns, and ``dependent`` ones if there are any."""
+        family = self.estimator.get_params().get("covariance_type")
+        if family is None:
+            return self
+        tied = family in ("EII", "EEI", "EEE")
+        if family in _DIAGONAL and not dependent:
+            family = "EEI" if tied else "VVI"
+        else:
+            family = "EEE" if tied else "VVV"
+        return replace(self, estimator=clone(self.estimator).set_params(covariance_type=family))
+
     def of_size(self, k: int) -> Any:
         if self.shares_starts:  # Its settings are plain values, and `clone` is slow.
             estimator = copy(self.estimator)
@@ -50,6 +62,7 @@ class Model:
 
 def automatic(n: int, d: int, common: dict[str, Any]) -> list[Model]:
     """Each family that a table of this shape can afford, then heavy tails, factors and depth."""
+    common = common | {"reg_covar": "rounding"}
     families = [*_DIAGONAL]
     if d <= _MAX_FULL:
         families += _TIED + _ONE_ROTATION * (d <= _MAX_ROTATED) + _FREE * (n > d)
@@ -86,7 +99,7 @@ def listed(given: Any, common: dict[str, Any]) -> list[Model]:
             check_choice("Each covariance type in models", item, COVARIANCE_TYPES)
             name, estimator = item, GaussianMixture(covariance_type=item, **common)
         else:
-            estimator, name = seeded(item, common["random_state"]), " ".join(repr(item).split())
+            estimator, name = seeded(item, **common), " ".join(repr(item).split())
             sized = {"n_components", "layer_sizes"} & estimator.get_params().keys()
             if not (sized and hasattr(estimator, "aic") and hasattr(estimator, "predict_proba")):
                 raise ValueError(

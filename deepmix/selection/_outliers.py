@@ -1,19 +1,17 @@
 """Outliers as the rows of low density."""
 
-import warnings
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import chdtri
-from sklearn.base import OutlierMixin, clone
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import OutlierMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing
-from deepmix._gaussians import mixture_in
-from deepmix._state import Fields, require
-from deepmix.selection._search import MixtureSearch
+from deepmix._state import Fields, check_floats, require
+from deepmix._threads import single_threaded_blas
+from deepmix.selection._ensemble import Ensemble, fit_ensemble, typical_scores
 from deepmix.selection._shared import (
     COLUMN_FIELDS,
     Holder,
@@ -22,16 +20,11 @@ from deepmix.selection._shared import (
     read_weights,
     seeded,
 )
-
-_FALSE_ALARMS = 0.01  # The share of a Gaussian's rows that contamination="auto" flags.
-_MAX_COMPONENTS = 8
-_ROWS_EACH = 4  # for each column, so that strays do not get components of their own
-_FOLDS = 5
-_HELD_OUT_ROWS = range(10, 20_000)  # With more, a model scores new rows as it does its own.
+from deepmix.selection._thresholds import quantile, threshold_of_density, threshold_of_ensemble
 
 
 class MixtureOutlierDetector(OutlierMixin, Holder):
-    """Flags the rows to which a mixture gives a low density, with `IsolationForest`'s conventions.
+    """Flags the rows to which mixtures give a low density, with `IsolationForest`'s conventions.
 
     A row with NaN has the density of its other values, which is on another scale than that of a
     whole row. So it is scored as if its missing values were typical of its component.
@@ -39,24 +32,28 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
     Parameters
     ----------
     estimator : density estimator, optional
-        A copy is fitted. None runs a `MixtureSearch`, over as many components as the rows can fill,
-        up to 8.
+        A copy is fitted, and the score is its log-density. None fits an ensemble of small Gaussian
+        mixtures, each to a subsample, and averages their standardised scores.
     contamination : float in (0, 0.5] or "auto", default="auto"
-        The share of the training rows to flag. "auto" sets the threshold from the quartiles of
-        their scores, which a few outliers do not move: it would flag 1% of a Gaussian's rows.
-        After a search on under 20,000 rows, those scores come from held-out folds.
+        The share of the training rows to flag. "auto" sets the threshold from held-out scores, so
+        that it flags about 1% of new usual rows, and any strays among the training rows.
+    n_jobs : int, optional
+        Threads, as in `GaussianMixture`, for the ensemble or an ``estimator`` that names none.
     random_state : int, RandomState or None
-        Seeds the search, or an ``estimator`` that has no seed.
+        Seeds the ensemble, or an ``estimator`` that has no seed.
 
     Attributes
     ----------
     estimator_ : fitted mixture
+        The fitted ``estimator``, or the member of the ensemble with the best held-out likelihood.
     offset_ : float
-        The log-density below which a row is an outlier.
+        The score below which a row is an outlier.
 
     References
     ----------
     Bishop, "Novelty detection and neural network validation", 1994.
+
+    Aggarwal and Sathe, "Theoretical foundations and algorithms for outlier ensembles", 2015.
 
     Examples
     --------
@@ -67,13 +64,28 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
     [1, -1]
     """
 
-    _saved = COLUMN_FIELDS | {"estimator": "estimator_", "offset": "offset_"}
+    _saved = COLUMN_FIELDS | {
+        "estimator": "estimator_",
+        "offset": "offset_",
+        "other_members": "_other_members",
+        "quartiles": "_quartiles",
+    }
+    _optional = (*Holder._optional, "other_members", "quartiles")
+    n_jobs: int | None = None
+    _other_members: Any = ()  # of the ensemble, if there is one
+    _quartiles: Any = None
 
     def __init__(
-        self, estimator: Any = None, *, contamination: Any = "auto", random_state: Any = None
+        self,
+        estimator: Any = None,
+        *,
+        contamination: Any = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
     ) -> None:
         self.estimator = estimator
         self.contamination = contamination
+        self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -101,22 +113,21 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
             if (weights := read_weights(sample_weight, len(X))) is not None:
                 X, weights = X[weights > 0], weights[weights > 0]
             if self.estimator is None:
-                self.estimator_ = _search(X, weights, self.random_state)
+                automatic = self._fit_ensemble(X, np.ones(len(X)) if weights is None else weights)
             else:
-                self.estimator_ = fit_to(seeded(self.estimator, self.random_state), X, weights)
-            if share == "auto" and self.estimator is None and len(X) in _HELD_OUT_ROWS:
-                scores = _held_out_scores(self.estimator_, X, weights)
+                copy = seeded(self.estimator, self.random_state, self.n_jobs)
+                self.estimator_ = fit_to(copy, X, weights)
+                self._other_members, self._quartiles = [], None
+            if share != "auto":
+                self.offset_ = float(quantile(self._scores(X), share, weights))
+            elif self.estimator is None:
+                self.offset_ = automatic
             else:
-                scores = _scores(self.estimator_, X)
-            options: Any = {} if weights is None else {"weights": weights, "method": "inverted_cdf"}
-            if share == "auto":
-                self.offset_ = _fence(np.quantile(scores, [0.25, 0.5, 0.75], **options), X.shape[1])
-            else:
-                self.offset_ = float(np.quantile(scores, share, **options))
+                self.offset_ = threshold_of_density(self.estimator_, X, weights)
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """The log-density of each row: the lower, the stranger.
+        """The lower, the stranger: the ensemble's score, or a given estimator's log-density.
 
         Parameters
         ----------
@@ -127,7 +138,7 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         ndarray of shape (n_samples,)
         """
         check_is_fitted(self)
-        return _scores(self.estimator_, self._read(X, reset=False))
+        return self._scores(self._read(X, reset=False))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """`score_samples` less ``offset_``: negative for an outlier.
@@ -156,45 +167,26 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
+    def _fit_ensemble(self, X: np.ndarray, weights: np.ndarray) -> float:
+        """Returns its automatic threshold."""
+        if len(X) < 2:
+            raise ValueError("X has 1 sample, and outliers need at least 2. Give more rows.")
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        with single_threaded_blas():
+            ensemble, validation = fit_ensemble(X, weights, rng, self.n_jobs)
+        self.estimator_, *self._other_members = ensemble.members
+        self._quartiles = ensemble.quartiles
+        return threshold_of_ensemble(validation)
+
+    def _scores(self, X: np.ndarray) -> np.ndarray:
+        if not self._other_members:
+            return typical_scores(self.estimator_, X)
+        return Ensemble([self.estimator_, *self._other_members], self._quartiles).scores(X)
+
     def _check_state(self, fields: Fields) -> None:
-        check_held(fields, [fields["estimator"]])
+        members = [fields["estimator"], *fields.get("other_members", ())]
+        check_held(fields, members)
+        if len(members) > 1:
+            check_floats(fields.get("quartiles"), "quartiles", (len(members), 3))
         offset = fields["offset"]
         require(isinstance(offset, float) and np.isfinite(offset), "offset must be a finite float")
-
-
-def _fence(quartiles: np.ndarray, d: int) -> float:
-    """A Gaussian's scores are a constant less half a chi-square. This scales that law to fit."""
-    low, middle, high, limit = chdtri(d, [0.75, 0.5, 0.25, _FALSE_ALARMS])
-    return float(quartiles[1] - (quartiles[2] - quartiles[0]) * (limit - middle) / (high - low))
-
-
-def _search(X: np.ndarray, weights: np.ndarray | None, random_state: Any) -> Any:
-    most = int(np.clip(len(X) // (_ROWS_EACH * (X.shape[1] + 2)), 1, _MAX_COMPONENTS))
-    search = MixtureSearch(range(1, most + 1), random_state=random_state)
-    return search.fit(X, sample_weight=weights).best_estimator_
-
-
-def _scores(estimator: Any, X: np.ndarray) -> np.ndarray:
-    model, X = mixture_in(estimator), X.astype(np.float64, copy=False)
-    scores, gaps = model.score_samples(X), np.isnan(X)
-    if (rows := gaps.any(axis=1)).any():
-        # The mean of several components may lie between them all, so the likeliest one serves.
-        flat = hasattr(model, "means_")
-        typical = model.means_[model.predict(X[rows])] if flat else model.impute(X[rows])
-        hidden = np.where(gaps[rows], np.nan, typical)
-        scores[rows] += model.score_samples(typical) - model.score_samples(hidden)
-    return scores
-
-
-def _held_out_scores(estimator: Any, X: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """A model flatters its own rows, so a threshold from their scores would flag many new ones."""
-    scores = _scores(estimator, X)
-    folds = np.random.default_rng(0).permutation(len(X)) % _FOLDS
-    for held in (folds == fold for fold in range(_FOLDS)):
-        if np.isnan(X[~held]).all(axis=0).any():  # The fold has all that is known of a column.
-            continue
-        with warnings.catch_warnings():  # These models are not kept.
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            model = fit_to(clone(estimator), X[~held], None if weights is None else weights[~held])
-        scores[held] = _scores(model, X[held])
-    return scores

@@ -41,7 +41,18 @@ def check_results(results: Any, criterion: str) -> None:
         )
 
 
-def summarise(results: Results, criterion: str, best: Any) -> Summary:
+def at_the_edge(results: Results) -> str:
+    """What to say if the best size is the largest of several."""
+    sizes = results["n_components"]
+    if sizes[results["rank"].argmin()] < sizes.max() or sizes.min() == sizes.max():
+        return ""
+    return (
+        f"The best number of components, {sizes.max()}, is the largest that was tried, so more may "
+        "be better. Widen n_components to find out."
+    )
+
+
+def summarise(results: Results, criterion: str, best: Any, left_out: list[Any]) -> Summary:
     shown, label = np.argsort(results["rank"])[:_SHOWN], criterion.upper()
     form = ".4f" if criterion == "cv" else ",.1f"
     columns = [
@@ -57,7 +68,17 @@ def summarise(results: Results, criterion: str, best: Any) -> Summary:
     better = "higher" if criterion == "cv" else "lower"
     heading = f"{len(results['rank'])} candidates{notes}. The best by {label} ({better} is better):"
     own = best.summary() if hasattr(best, "summary") else repr(best)
-    return Summary("\n".join([heading, "", *map("  ".join, zip(*padded, strict=True)), "", own]))
+    lines = [heading, "", *map("  ".join, zip(*padded, strict=True)), ""]
+    if left_out:
+        names = ", ".join(map(str, left_out[:10])) + ", and so on" * (len(left_out) > 10)
+        lines += [
+            f"These scores leave out {len(left_out)} column(s) that are constant, or follow from "
+            f"others: {names}.",
+            "",
+        ]
+    if remark := at_the_edge(results):
+        lines += [remark, ""]
+    return Summary("\n".join([*lines, own]))
 
 
 def _scores(criterion: str) -> list[str]:

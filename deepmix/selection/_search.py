@@ -1,26 +1,34 @@
 """The estimator that chooses a mixture."""
 
+import warnings
 from collections.abc import Callable
 from functools import wraps
+from itertools import islice
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, DensityMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_choice, check_integer
-from deepmix._state import Fields
+from deepmix._state import Fields, require
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture import GaussianMixture
 from deepmix.mixture.internal import Table
-from deepmix.selection._candidates import Candidate, Judge
+from deepmix.selection._candidates import Candidate, Criterion
+from deepmix.selection._grid import Grid
 from deepmix.selection._models import automatic, listed
-from deepmix.selection._race import Race
-from deepmix.selection._results import CRITERIA, check_results, summarise, tabulate
+from deepmix.selection._race import race
+from deepmix.selection._reduced import of_columns, on_all_columns, on_all_rows, table_of
+from deepmix.selection._redundancy import informative_columns
+from deepmix.selection._results import CRITERIA, at_the_edge, check_results, summarise, tabulate
 from deepmix.selection._shared import COLUMN_FIELDS, Holder, check_held, read_weights
+
+MAX_SIZES = 1000
 
 
 def _of_best(name: str) -> Callable[..., Any]:
@@ -37,13 +45,13 @@ def _of_best(name: str) -> Callable[..., Any]:
 class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, Holder):
     """Chooses the number of components and the kind of mixture, and then acts as that mixture.
 
-    Candidates share their starts. Each gets an iteration or a few, and only the promising ones are
-    run to convergence. A candidate that collapses is recorded, and never wins.
+    Every family is tried at every size, and iterates for as long as it might still win. A candidate
+    that collapses is recorded, and never wins. A large table chooses its finalists on a sample.
 
     Parameters
     ----------
     n_components : int or sequence of int, default=(1, 2, 3, 4, 5, 6, 7, 8, 9)
-        The numbers of components to try. Those above the number of rows are left out.
+        Up to 1,000 numbers of components to try. Those above the number of rows are left out.
     models : list of str and estimators, or "auto", default="auto"
         Covariance types of `GaussianMixture`, and mixtures. A mixture is fitted whole at each
         size, with its own settings; a deep one has the size in its top layer. "auto" takes the
@@ -64,7 +72,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     ----------
     best_estimator_ : fitted mixture
     n_components_ : int
-        Its size.
+        Its size. A warning says so if that is the largest of several that were tried.
     criterion_ : str
         The criterion that chose it.
     results_ : dict of ndarray
@@ -95,7 +103,10 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         "n_components": "n_components_",
         "criterion": "criterion_",
         "results": "results_",
+        "left_out": "_left_out",
     }
+    _optional = (*Holder._optional, "left_out")
+    _left_out: Any = ()  # the places of the columns that took no part in the choice
 
     def __init__(
         self,
@@ -116,17 +127,20 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search. A search that fails or is interrupted leaves the earlier one whole.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             NaN is a missing value.
-        y : None
-            Ignored.
+        y : array-like of shape (n_samples,), optional
+            Only a splitter such as `StratifiedKFold` reads it.
         sample_weight : array-like of shape (n_samples,), optional
-            A weight of 2 counts as the row twice, in the criteria too.
+            A weight of 2 counts as the row twice, in the criteria too. Weights that average under
+            1 are shares: the criteria count the rows.
+        groups : array-like of shape (n_samples,), optional
+            For a splitter such as `GroupKFold`.
 
         Returns
         -------
@@ -135,26 +149,29 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         check_choice("criterion", self.criterion, CRITERIA)
         sizes, seed = self._sizes(), int(check_random_state(self.random_state).randint(2**31))
         with all_or_nothing(self), single_threaded_blas():
-            judge = self._judge(X, sample_weight, sizes[-1], seed)
-            n, d = min(table.n_rows for table in judge.tables), self.n_features_in_
-            if n < max(2, sizes[0]):
-                raise ValueError(
-                    f"There are {n} sample(s) to fit, too few for {sizes[0]} component(s). Give "
-                    "at least 2 rows, and no fewer than the least of n_components."
-                )
-            own = self.random_state if isinstance(self.random_state, Integral | None) else seed
-            common = {"random_state": own, "n_jobs": self.n_jobs}
-            models = automatic(n, d, common) if self._auto else listed(self.models, common)
-            race = Race(models, judge, prune=self._auto)
-            best = race.run([k for k in sizes if k <= n], self._report)
-            if not best.sound:
+            whole = Table(self, X, sample_weight, sizes[-1], seed)
+            columns = informative_columns(whole.block.X, whole.resolution)
+            criterion = self._criterion(whole, columns, y, groups)
+            candidates = self._search(criterion, sizes, seed)
+            if criterion.tables[0].n_rows < whole.n_rows:
+                all_rows = Criterion(self.criterion, [of_columns(whole, columns)])
+                candidates = on_all_rows(candidates, all_rows, every=not self._auto)
+            best = race(candidates)
+            usable = best.sound
+            if usable and not columns.all():
+                best = on_all_columns(best, whole, columns, widen=self._auto)
+                usable = bool(best.trials)
+            if not usable:
                 raise ValueError(
                     f"Every candidate collapsed or failed. For {best.model.name}, {best.k}: "
                     f"{best.trouble}"
                 )
             self.best_estimator_, self.n_components_ = best.trials[0].estimator, best.k
-            self.criterion_ = self.criterion
-            self.results_ = tabulate(race.candidates(), self.criterion)
+            self.criterion_, self._left_out = self.criterion, np.flatnonzero(~columns).tolist()
+            self.results_ = tabulate(candidates, self.criterion)
+        room_for_more = whole.n_rows >= 2 * (best.k + 1)
+        if room_for_more and (remark := at_the_edge(self.results_)):
+            warnings.warn(remark, ConvergenceWarning, stacklevel=2)
         return self
 
     def summary(self) -> str:
@@ -165,7 +182,9 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         str
         """
         check_is_fitted(self)
-        return summarise(self.results_, self.criterion_, self.best_estimator_)
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        left_out = [names[place] for place in self._left_out]
+        return summarise(self.results_, self.criterion_, self.best_estimator_, left_out)
 
     fit_predict = GaussianMixture.fit_predict
     predict = _of_best("predict")
@@ -208,36 +227,57 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         check_integer("n_components", fields["n_components"], 1)
         check_choice("criterion", fields["criterion"], CRITERIA)
         check_results(fields["results"], fields["criterion"])
+        places = set(range(fields["n_features"]))
+        require(places >= set(fields.get("left_out", ())), "left_out must list columns")
 
     @property
     def _auto(self) -> bool:
         return isinstance(self.models, str) and self.models == "auto"
 
     def _sizes(self) -> list[int]:
-        sizes = list(self.n_components) if np.iterable(self.n_components) else [self.n_components]
+        given = self.n_components if np.iterable(self.n_components) else [self.n_components]
+        sizes = list(islice(given, MAX_SIZES + 1))
+        if len(sizes) > MAX_SIZES:
+            raise ValueError(
+                f"n_components is limited to {MAX_SIZES:,} sizes. Give fewer, such as "
+                "[1, 2, 4, 8, 16], and then search around the best."
+            )
         for k in sizes or [self.n_components]:
             check_integer("n_components, or each of them,", k, 1)
         return sorted({int(k) for k in sizes})
 
-    def _judge(self, X: Any, weights: Any, k: int, seed: int) -> Judge:
-        """Read the rows, and cut them into folds if the criterion needs any."""
-        whole = Table(self, X, weights, k, seed)
+    def _criterion(self, whole: Table, columns: np.ndarray, y: Any, groups: Any) -> Criterion:
+        """On these columns of the table's folds, or of its sample."""
         if self.criterion != "cv":
-            return Judge(self.criterion, [whole], [], self._auto)
-        rows = self._read(X, reset=False)
-        weights = read_weights(weights, len(rows))
+            if len(whole.block.X) == whole.n_rows:
+                return Criterion(self.criterion, [of_columns(whole, columns)])
+            sample = table_of(whole.block.X[:, columns], whole.block.weights, whole)
+            return Criterion(self.criterion, [sample])
+        rows = self._read(whole.given[0], reset=False)[:, columns]
+        weights = read_weights(whole.given[1], len(rows))
         if isinstance(self.cv, Integral):
-            splitter = KFold(self.cv, shuffle=True, random_state=seed)
+            splitter = KFold(int(self.cv), shuffle=True, random_state=whole.seed)
         else:
             splitter = check_cv(self.cv)
-        probe = GaussianMixture(n_jobs=self.n_jobs)
         folds = [
-            [Table(probe, rows[i], None if weights is None else weights[i], k, seed) for i in fold]
-            for fold in splitter.split(rows)
+            [table_of(rows[i], None if weights is None else weights[i], whole) for i in fold]
+            for fold in splitter.split(rows, y, groups)
         ]
-        return Judge(
-            "cv", [whole, *(fold[0] for fold in folds)], [fold[1] for fold in folds], self._auto
-        )
+        training, held_out = map(list, zip(*folds, strict=True))
+        return Criterion("cv", [of_columns(whole, columns), *training], held_out)
+
+    def _search(self, criterion: Criterion, sizes: list[int], seed: int) -> list[Candidate]:
+        n, d = min(table.n_rows for table in criterion.tables), criterion.tables[0].rows.n_features
+        if n < max(2, sizes[0]):
+            raise ValueError(
+                f"There are {n} sample(s) to fit, too few for {sizes[0]} component(s). Give "
+                "at least 2 rows, and no fewer than the least of n_components."
+            )
+        own = self.random_state if isinstance(self.random_state, Integral | None) else seed
+        common = {"random_state": own, "n_jobs": self.n_jobs}
+        models = automatic(n, d, common) if self._auto else listed(self.models, common)
+        grid = Grid(models, criterion, exhaustive=not self._auto)
+        return grid.search([k for k in sizes if k <= n], self._report)
 
     def _report(self, leader: Candidate) -> None:
         if self.verbose:

@@ -1,6 +1,6 @@
 """What the estimators that hold mixtures have in common: their input, and their saved fields."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -17,7 +17,7 @@ COLUMN_FIELDS = {"n_features": "n_features_in_", "feature_names": "feature_names
 class Holder(Saveable, BaseEstimator):
     """An estimator of rows that holds fitted mixtures."""
 
-    _optional = ("feature_names",)
+    _optional: ClassVar[tuple[str, ...]] = ("feature_names",)
 
     def __sklearn_tags__(self) -> Any:
         tags, given = super().__sklearn_tags__(), getattr(self, "estimator", None)
@@ -26,7 +26,7 @@ class Holder(Saveable, BaseEstimator):
 
     def _read(self, X: Any, reset: bool) -> np.ndarray:
         """The rows in memory. The mixtures check their values."""
-        X = nan_for_missing(X)
+        X = nan_for_missing(X.compute() if hasattr(X, "__dask_graph__") else X)
         return validate_data(self, X, reset=reset, dtype="numeric", ensure_all_finite=False)
 
 
@@ -43,8 +43,8 @@ def read_weights(weights: Any, n: int) -> np.ndarray | None:
     return weights
 
 
-def seeded(estimator: Any, random_state: Any) -> Any:
-    """An unfitted copy, which takes this seed unless it has one of its own."""
+def seeded(estimator: Any, random_state: Any, n_jobs: int | None) -> Any:
+    """An unfitted copy, which takes this seed and these threads unless it names its own."""
     able = hasattr(estimator, "get_params") and hasattr(estimator, "score_samples")
     if isinstance(estimator, type) or not able:
         raise ValueError(
@@ -52,8 +52,9 @@ def seeded(estimator: Any, random_state: Any) -> Any:
             "score_samples. Give one such as GaussianMixture(3)."
         )
     copy = clone(estimator)
-    if copy.get_params().get("random_state", 0) is None:
-        copy.set_params(random_state=random_state)
+    for name, value in [("random_state", random_state), ("n_jobs", n_jobs)]:
+        if copy.get_params().get(name, 0) is None:
+            copy.set_params(**{name: value})
     return copy
 
 

@@ -1,12 +1,14 @@
 """How often a default fit finds clearly separate clusters, and how long a whole fit takes.
 
-python examples/benchmarks/starts.py found [N]
+python examples/benchmarks/starts.py found [FIRST LAST]
+python examples/benchmarks/starts.py stages [FIRST LAST]
 python examples/benchmarks/starts.py speed
 """
 
 import sys
 import time
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 from common import Table, clustered, timed
@@ -31,10 +33,10 @@ def finds(estimator, problem):
         return False, time.process_time() - began
 
 
-def found(n=360):
+def found(first=432, last=648):
     threadpool_limits(1)
     groups, results = [], []
-    for seed in range(int(n)):
+    for seed in range(int(first), int(last)):
         problem = draw(seed)
         X = problem.X
         scaled = problem._replace(X=(X - X.mean(axis=0)) / X.std(axis=0))
@@ -57,6 +59,29 @@ def found(n=360):
     print("missed:", *np.flatnonzero(results[:, 0, 0] == 0))
 
 
+def stages(first=432, last=648):
+    """The same problems, with one stage of the start taken out."""
+    threadpool_limits(1)
+    problems = [draw(seed) for seed in range(int(first), int(last))]
+    targets = [true_score(problem) - SLACK for problem in problems]
+    table = Table("start", "found", "CPU seconds")
+    for name, target, stand_in in [
+        ("whole", "starts._MAX_AXES", 32),
+        ("k-means alone", "starts._MAX_PARTS", 0),
+        ("no valleys", "starts.Starts._cut", lambda self, parts, labels, k: labels),
+        ("no rounds from the best parts", "starts._MAX_ROUNDS", 0),
+        ("no pursuit", "starts._PURSUED", 0),
+        ("no k-means within", "starts.Starts._k_means_within", lambda self, _, labels, k: labels),
+    ]:
+        with patch(f"deepmix.mixture._start.{target}", stand_in):
+            began, scores = time.process_time(), []
+            for p in problems:
+                model = GaussianMixture(p.k, covariance_type=p.covariance_type, random_state=0)
+                scores.append(model.fit(p.X).score(p.X))
+        share = np.greater(scores, targets).mean()
+        table.add(name, f"{share:.1%}", f"{time.process_time() - began:.0f}")
+
+
 def speed():
     table = Table("whole default fit", "deepmix, ms", "scikit-learn, ms", "times faster")
     blobs = partial(make_blobs, random_state=0)
@@ -75,4 +100,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    {"found": found, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    {"found": found, "stages": stages, "speed": speed}[sys.argv[1]](*sys.argv[2:])

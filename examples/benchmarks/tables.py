@@ -1,4 +1,4 @@
-"""The search, the classifier and the outlier detector on real tables, beside their peers; and the
+"""The search and the classifier on real tables, beside their peers; and the
 cost of the factor and Bayesian mixtures.
 
     python examples/benchmarks/tables.py DATA PART [TABLE ...]
@@ -19,8 +19,7 @@ import pandas as pd
 from common import Table, clustered
 from sklearn import mixture
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
-from sklearn.ensemble import IsolationForest
-from sklearn.metrics import adjusted_rand_score, log_loss, roc_auc_score
+from sklearn.metrics import adjusted_rand_score, log_loss
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -138,25 +137,6 @@ def classifier(paths):
     report(["accuracy", "LDA", "QDA", "log loss", "LDA", "QDA", "seconds"], map(row, paths))
 
 
-def outliers(paths):
-    """Train on half of the commonest class, at most 10,000 rows, and test on all other rows."""
-
-    def row(path):
-        X, y = read(path)
-        usual = y == np.bincount(y).argmax()
-        train = np.random.default_rng(0).permutation(np.flatnonzero(usual))
-        train = train[: min(len(train) // 2, 10_000)]
-        rows, usual = np.delete(X, train, axis=0), np.delete(usual, train)
-        models = deepmix.MixtureOutlierDetector(random_state=0), IsolationForest(random_state=0)
-        margins = [model.fit(X[train]).decision_function(rows) for model in models]
-        areas = [roc_auc_score(usual, margin) for margin in margins]
-        return path.stem, areas + [
-            (m[part] < 0).mean() for part in (usual, ~usual) for m in margins
-        ]
-
-    report(["AUROC", "forest", "false alarms", "forest", "found", "forest"], map(row, paths))
-
-
 def factor(paths):
     table = Table("columns", "seconds", "iterations", "peak MB, beside the rows", "ARI")
     rng, labels = np.random.default_rng(0), np.arange(1000) % 4
@@ -190,7 +170,7 @@ def bayesian(paths):
 
 
 PARTS = {search: SMALL, mclust: SMALL, told: LARGE, classifier: SMALL + LARGE}
-PARTS |= {outliers: SMALL + LARGE, factor: [], bayesian: []}
+PARTS |= {factor: [], bayesian: []}
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in PARTS}

@@ -76,3 +76,13 @@ def test_acceleration_leaves_what_is_fixed(crowded, name):
     }[name]
     model = GaussianMixture(3, fixed=(name,), tol=1e-6, max_iter=500, random_state=0, **given)
     assert_allclose(getattr(model.fit(crowded[:2000]), name + "_"), *given.values(), atol=1e-15)
+
+
+@pytest.mark.parametrize("seed", [2, 9, 11])
+def test_the_default_stop_crosses_a_plateau(seed):
+    rng, centres = np.random.default_rng(seed), np.array([[0, 0], [1.2, 0], [0.6, 1.04]])
+    labels, shapes = rng.integers(3, size=20_000), np.eye(2) + rng.normal(0, 0.3, (3, 2, 2))
+    X = np.einsum("nij,nj->ni", shapes[labels], rng.normal(size=(20_000, 2))) + centres[labels]
+    model = GaussianMixture(3, random_state=0, warm_start=True).fit(X)
+    stopped = model.score(X)
+    assert model.set_params(tol=1e-7, max_iter=1000).fit(X).score(X) < stopped + 0.002

@@ -146,3 +146,10 @@ def test_constant_and_collinear_columns(clusters):
 def test_bad_settings_are_named(clusters, settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         BayesianGaussianMixture(**settings).fit(clusters[0])
+
+
+def test_a_stream_counts_each_row_once(clusters):
+    model = BayesianGaussianMixture(3, random_state=0)
+    for batch in np.split(clusters[0], 6):
+        model.partial_fit(batch)
+    assert (model.mean_precision_ - model.mean_precision_prior_).sum() == pytest.approx(600)

@@ -134,7 +134,7 @@ def test_weights_equal_repeated_rows(model):
 
 
 def test_a_saved_stream_ends_near_the_batch_fit(model, tmp_path):
-    X = planes(4500, apart=3, tied=model.tied_loadings)[0]
+    X = planes(4500, apart=3)[0]
     for rows in np.split(X, 20):
         model.partial_fit(rows)
     save(model, tmp_path / "model.npz")

@@ -254,3 +254,19 @@ def test_bad_input_is_named_and_loses_nothing(clusters, name):
         with pytest.raises(ValueError, match=message):
             model.score_samples(bad)
     assert_array_equal(model.score_samples(frame), before)
+
+
+@every
+@pytest.mark.parametrize("place", [0, 300])
+def test_a_huge_row_of_no_weight_is_harmless_wherever_it_stands(name, place):
+    X, weights = np.random.default_rng(0).normal(8, 1, (600, 1)), np.arange(600) != place
+    X[place] = 1e20
+    model = MAKERS[name](1, random_state=0).fit(X, sample_weight=1.0 * weights)
+    assert model.sample(4000)[0].mean() == pytest.approx(X[weights].mean(), abs=0.1)
+
+
+@every
+def test_small_numpy_integers_are_settings_like_any_other(clusters, name):
+    X = np.tile(clusters[0], (14, 1))
+    small = fit(name, X, k=np.int8(3), max_iter=np.int8(127), n_init=np.int8(1))
+    assert small.bic(X) == fit(name, X).bic(X) and len(small.sample(np.int8(127))[0]) == 127

@@ -8,13 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import multivariate_normal
 from sklearn import mixture
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
-from deepmix.mixture._start.gaps import Cutter
+from deepmix.mixture._start.classification import GaussianParts
+from deepmix.mixture._start.pursuit import pursue
+from deepmix.mixture._start.sample import Sample, one_hot
+from deepmix.mixture._start.valleys import find_cuts
+from deepmix.mixture.internal import COVARIANCE_TYPES, Table, merges, split_merges, splits
 
 PROBLEMS = runpy.run_path(
     str(Path(__file__).parents[2] / "examples/benchmarks/separate_clusters.py")
@@ -101,10 +106,81 @@ def test_the_start_does_not_depend_on_units_or_origin(overlapping, seed):
 
 @pytest.mark.parametrize("law", ["normal", "uniform", "laplace"])
 @pytest.mark.parametrize("shape", [(40, 2), (200, 30), (2000, 5)])
-def test_one_cluster_seldom_has_a_gap(law, shape):
+def test_one_cluster_seldom_has_a_valley(law, shape):
     tables = getattr(np.random.default_rng(0), law)(size=(20, *shape))
-    whole = np.zeros(shape[0], np.intp)
-    assert sum(Cutter(Z, 10).cut(whole, None, pursued=[0]).any() for Z in tables) < 5
+    assert sum(cuts is not None for cuts in find_cuts(list(tables), None, pursued=True)) < 5
+
+
+def test_a_line_is_cut_between_its_clusters_and_not_in_a_tail():
+    rng = np.random.default_rng(0)
+    values = np.r_[rng.normal(0, 1, 500), rng.normal(9, 1, 20), 30 + rng.lognormal(size=400)]
+    (cuts,) = find_cuts([values[:, None]], None, pursued=False)
+    assert np.bincount(cuts.labels(values[:, None])).tolist() == [500, 20, 400]
+
+
+def test_pursuit_finds_a_row_of_clusters_among_gaussian_axes():
+    rng = np.random.default_rng(0)
+    Z = rng.standard_normal((1500, 6))
+    Z[:, 0] += 8 * (np.arange(1500) % 12)
+    turn = np.linalg.qr(rng.standard_normal((6, 6)))[0]
+    white = np.sqrt(1500) * np.linalg.qr(Z - Z.mean(axis=0))[0] @ turn
+    assert np.abs(pursue(white.T) @ turn[0]).max() > 0.998
+
+
+def test_letters_in_a_row_are_not_cut_by_their_height():
+    """Standardised, a word is as tall as it is wide, and k-means cuts across its letters."""
+    rng, labels = np.random.default_rng(0), np.arange(3000) % 6
+    X = rng.uniform(size=(3000, 2)) + np.outer(labels, [1.3, 0])
+    X[:300] = rng.uniform([-0.3, -0.3], [7.8, 1.3], (300, 2))
+    for seed in range(3):
+        found = GaussianMixture(6, random_state=seed).fit_predict(X)
+        assert adjusted_rand_score(labels[300:], found[300:]) > 0.95
+
+
+def test_a_row_is_left_out_of_its_part_as_by_refitting(clusters):
+    X, labels = clusters[0][:60], clusters[1][:60]
+    found = GaussianParts(Sample(X, np.ones(60)), False, 0).classify(labels, 1)
+    total = 0.0
+    for i, label in enumerate(labels):
+        others = X[(labels == label) & (np.arange(60) != i)]
+        own = multivariate_normal(others.mean(axis=0), np.cov(others.T, bias=True))
+        total += own.logpdf(X[i]) + np.log(20) + 1.5 * np.log(2 * np.pi)
+    assert found.separate and found.log_likelihood == pytest.approx(total, abs=0.01)
+
+
+def test_merging_joins_the_pieces_of_each_cluster(clusters):
+    X, labels = clusters
+    pieces = 2 * labels + (X[:, 0] - 8 * (labels == 0) > 0)
+    merged = GaussianParts(Sample(X, np.ones(600)), False, 5).merge(pieces, 3)
+    assert adjusted_rand_score(labels, merged) == 1
+
+
+def test_moves_mend_a_fit_that_joins_two_clusters_and_halves_a_third(clusters):
+    X, labels = clusters
+    starts = Table(GaussianMixture(), X, None, 4, 0).starts
+    halves = (labels == 0) & (X[:, 1] > 0)
+    for move, wrong in [
+        (splits, one_hot(np.minimum(labels, 1), 2)),
+        (merges, one_hot(np.where(halves, 3, labels), 4)),
+        (split_merges, one_hot(np.where(halves, 2, np.minimum(labels, 1)), 3)),
+    ]:
+        (moved,) = move(starts, wrong, 1)
+        assert adjusted_rand_score(labels, moved.argmax(axis=0)) == 1
+
+
+def test_restarts_really_differ(overlapping):
+    starts = Table(GaussianMixture(), overlapping(300, 5, 6), None, 6, 0).starts
+    found = [starts.restart(6, COVARIANCE_TYPES["full"], index) for index in range(10)]
+    assert max(adjusted_rand_score(a, b) for i, a in enumerate(found) for b in found[:i]) < 0.9
+
+
+def test_missing_values_leave_a_starts_moments_those_of_the_known_ones(clusters):
+    X, labels = clusters
+    X = np.where(np.random.default_rng(0).random(X.shape) < 0.4, np.nan, X)
+    moments = Sample(X, np.ones(600)).label_moments(labels, 3, diagonal=True)
+    parts = [X[labels == label] for label in range(3)]
+    assert_allclose(moments.means, np.nanmean(parts, axis=1), atol=1e-6)
+    assert_allclose(moments.scatter / 200, np.nanvar(parts, axis=1), atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(12))

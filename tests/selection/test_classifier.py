@@ -1,3 +1,4 @@
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,9 +7,12 @@ from sklearn.datasets import load_wine, make_moons
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KernelDensity
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from deepmix import FactorMixture, GaussianMixture, MixtureClassifier, load, save
+from deepmix.selection._discriminant import Fitted, Smoothing
 
 X, Y = load_wine(return_X_y=True)
 
@@ -85,3 +89,42 @@ def test_a_class_too_small_is_named_and_nothing_is_lost():
     with pytest.raises(ValueError, match="In the class 9: X has 1 sample"):
         model.fit(X, np.r_[9, Y[1:]])
     assert list(model.classes_) == [0, 1, 2] and model.score(X, Y) > 0.98
+
+
+def test_covariances_are_drawn_to_the_pooled_one_and_to_its_diagonal():
+    covariances = np.array([[[2.0, 1], [1, 2]], [[4, -1], [-1, 1]]])
+    mixtures = [GaussianMixture.from_parameters([1], [[0, 0]], [c]) for c in covariances]
+    smoothed = Fitted(mixtures, np.array([10.0, 30])).smoothed(Smoothing(5, 0.3, np.inf))
+    pooled = (covariances[0] + 3 * covariances[1]) / 4
+    expected = 0.7 * (covariances[0] + pooled) / 2 + 0.3 * np.diag(pooled.diagonal())
+    assert_allclose(smoothed[0].covariances_[0], expected)
+
+
+@pytest.mark.parametrize("estimator", [None, GaussianMixture()])
+def test_a_column_that_was_constant_says_nothing(estimator, tmp_path):
+    rng, labels = np.random.default_rng(1), np.repeat([0, 1], [100, 40])
+    rows = rng.normal(size=(140, 3)) + 4 * labels[:, None]
+    model = MixtureClassifier(estimator, random_state=0).fit(np.c_[rows, np.zeros(140)], labels)
+    save(model, tmp_path / "model.npz")
+    assert load(tmp_path / "model.npz").score(np.c_[rows, np.ones(140)], labels) == 1
+
+
+def test_a_pipelines_transforms_are_shared_by_the_classes():
+    labels = np.arange(400) % 2
+    rows = np.random.default_rng(0).normal(size=(400, 2)) * (1 + 9 * labels[:, None])
+    model = MixtureClassifier(make_pipeline(StandardScaler(), GaussianMixture()))
+    plain = MixtureClassifier(GaussianMixture()).fit(rows, labels)
+    assert_allclose(
+        model.fit(rows, labels).predict_proba(rows), plain.predict_proba(rows), atol=1e-6
+    )
+
+
+def test_a_dask_frame_with_nulls_dates_for_labels_and_threads(tmp_path):
+    frame = pd.DataFrame(X[:, :4], columns=list("abcd")).astype("Float64")
+    frame.iloc[::9, 1] = pd.NA
+    dates = np.datetime64("2020-01-01", "ns") + Y * np.timedelta64(1, "D")
+    model = MixtureClassifier(GaussianMixture(), n_jobs=2).fit(dd.from_pandas(frame, 2), dates)
+    save(model, tmp_path / "model.npz")
+    found = load(tmp_path / "model.npz").predict(frame)
+    assert found.dtype == dates.dtype and (found == dates).mean() > 0.8
+    assert model.estimators_[0].n_jobs == 2

@@ -41,6 +41,7 @@ def random_start(estimator):
 
 
 # On the checks' tiny tables, every mixture of two components may collapse.
+@pytest.mark.at_edge
 @parametrize_with_checks([search([1, 2], models=["EEI"])], expected_failed_checks=random_start)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -101,6 +102,7 @@ def test_heavy_tails_and_factors_are_found():
     assert isinstance(best, FactorMixture) and best.loadings_.shape == (1, 150, 3)
 
 
+@pytest.mark.at_edge
 def test_listed_models_get_the_scores_of_their_own_fits():
     models = ["tied", StudentMixture(), mixture.GaussianMixture(), DeepGaussianMixture((1, 1))]
     table = pd.DataFrame(search([1, 3], models=models).fit(X).results_)
@@ -116,6 +118,7 @@ def test_listed_models_get_the_scores_of_their_own_fits():
     assert not hasattr(models[1], "weights_")
 
 
+@pytest.mark.at_edge
 def test_cv_is_the_held_out_likelihood():
     folds = KFold(3, shuffle=True, random_state=0)
     found = search([1, 3], models=["full", FactorMixture()], criterion="cv", cv=folds).fit(X)
@@ -127,6 +130,7 @@ def test_cv_is_the_held_out_likelihood():
     assert search([1, 3], criterion="cv", cv=2).fit(X).n_components_ == 3
 
 
+@pytest.mark.at_edge
 def test_weights_count_as_rows():
     weights = np.random.default_rng(0).integers(3, size=240)
     a = search([1, 3], models=["VEI"]).fit(X, sample_weight=weights)
@@ -134,6 +138,7 @@ def test_weights_count_as_rows():
     assert_allclose(a.results_["bic"], b.results_["bic"], rtol=1e-4)
 
 
+@pytest.mark.at_edge
 def test_a_collapsed_candidate_is_recorded_and_never_wins():
     rows = np.vstack([X, np.tile([30.0, 30.0], (40, 1))])
     found = search([1, 4], models=[GaussianMixture(reg_covar=1e-20)]).fit(rows)
@@ -159,6 +164,7 @@ def test_tiny_and_flat_tables(rows):
         assert np.isfinite(search(range(1, 5)).fit(rows).score(rows))
 
 
+@pytest.mark.at_edge
 def test_results_depend_on_the_seed_alone(capsys):
     a, b = search((2, 3), n_jobs=1).fit(X), search((3, 2), n_jobs=2, verbose=1).fit(X)
     assert_array_equal(a.results_["bic"], b.results_["bic"])
@@ -170,6 +176,7 @@ def test_results_depend_on_the_seed_alone(capsys):
     [
         ({"n_components": []}, "n_components"),
         ({"n_components": [0, 1]}, "n_components"),
+        ({"n_components": range(1, 10**9)}, "limited to 1,000 sizes"),
         ({"n_components": 2.5}, "n_components"),
         ({"n_components": 500}, "too few for 500"),
         ({"models": "VVV"}, "or a list"),

@@ -136,7 +136,7 @@ def _principal_axes(covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     try:
         roots = np.linalg.cholesky(covariances[:, order[:, None], order])
     except np.linalg.LinAlgError:  # One component may be singular, where others share its shape.
-        return np.maximum(variances, 0), axes
+        return variances * (variances > 1e-15 * variances[:, -1:]), axes
     axes, deviations, _ = np.linalg.svd(roots)
     return deviations[:, ::-1] ** 2, axes[:, np.argsort(order), ::-1]
 

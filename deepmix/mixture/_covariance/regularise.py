@@ -8,6 +8,7 @@ import numpy as np
 from deepmix._gaussians import Gaussians
 
 RELATIVE = 1e-6
+NAMED_AMOUNTS = ("auto", "rounding")
 
 
 def column_resolution(X: np.ndarray) -> np.ndarray:
@@ -61,7 +62,8 @@ class Regulariser:
     @property
     def floor(self) -> np.ndarray:
         """The least variance that the rows of a component are taken to have in each column."""
-        return self.rounding * isinstance(self.setting, str) * self.resolution**2 / 12
+        share = {"auto": self.rounding, "rounding": 1.0}.get(str(self.setting), 0.0)
+        return share * self.resolution**2 / 12
 
     def amount(self, weights: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """What to add to each column's variance, given those of the components."""

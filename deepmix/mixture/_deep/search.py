@@ -15,7 +15,7 @@ from deepmix.mixture._deep.paths import Candidates, Paths, copies_needed, dense_
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import group_by
 from deepmix.mixture._engine.posteriors import softmax
-from deepmix.mixture._start.partition import k_means, nearest
+from deepmix.mixture._start.k_means import k_means, nearest
 
 _MAX_SIZE = 16  # of the beam for maps
 _MAX_WIDTH = 5.0  # likewise

@@ -16,7 +16,7 @@ from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._flat import start as flat
 from deepmix.mixture._flat.model import FlatModel
 from deepmix.mixture._flat.steps import Given
-from deepmix.mixture._start.partition import sample_size
+from deepmix.mixture._start.sample import sample_size
 
 _WIDEST_START = 32  # A wider top layer grows by splitting.
 
@@ -63,9 +63,9 @@ class Starter:
 
     def _gaussians(self, sample: Block, k: int, seed: np.random.RandomState) -> FlatModel:
         kind, regulariser = COVARIANCE_TYPES["full"], Regulariser("auto", self.resolution)
-        # The best flat start is not always the best under more layers, so restarts vary it.
-        mend, self.n_starts = self.n_starts % 3 == 0, self.n_starts + 1
-        return flat.Starter(sample, k, kind, regulariser, "auto", seed, mend).start(Given())
+        starter = flat.Starter(sample, k, kind, regulariser, "auto", seed, self.n_starts)
+        self.n_starts += 1
+        return starter.start(Given())
 
     def _prior(self, parts: FlatModel, n_rows: int) -> Prior:
         rounding = rounding_share(self.strength, self.top_size, self.weight)

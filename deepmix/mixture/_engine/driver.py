@@ -20,7 +20,9 @@ Sizes = tuple[int, ...]
 _MAX_REVIVALS = 4  # in each stage of growth
 # EM is accelerated once a gain is over this share of the one before, and under so many nats a row.
 _SLOW, _NEAR = 0.2, 0.05
-_WINDOW = 3  # Accelerated gains are uneven, so this many are judged together.
+# Accelerated gains are uneven, so several are judged together. Overlapping components can cross a
+# plateau of small gains, so a few must add up to a share of the tolerance, or many to all of it.
+_WINDOW, _CAUTION, _LONG_WINDOW = 3, 0.15, 10
 _NOTHING = 1e-3  # of the tolerance
 
 
@@ -131,7 +133,7 @@ class Run(Generic[Model]):
 
     def fit(self, max_iter: int, tol: float, progress: Progress) -> None:
         """Grow to full size and converge. Growth takes at most half of the iterations."""
-        stages = self.steps.stages(self.model)
+        stages, max_iter = self.steps.stages(self.model), int(max_iter)
         for sizes in stages[:-1]:
             self._grow(sizes)
             self._converge(max_iter // (2 * len(stages)), tol, progress)
@@ -187,12 +189,17 @@ class Run(Generic[Model]):
             return True
         # Small gains that still rise are those of a fit that is leaving a plateau.
         small_and_falling = gain < tol and gain <= earlier_gain
-        if self._accelerator is None:
+        if last or self.steps.coordinates() is None:
             return small_and_falling
-        window = self.iterations[-_WINDOW - 1 :]
-        recent_gain = abs(self.objective - window[0].objective)
-        arrived = recent_gain + self._accelerator.predicted_gain < tol
-        return arrived or (small_and_falling and last)
+        if self._accelerator is None:  # Only gains that are seen to fall fast leave little to come.
+            return gain < tol / 100 or (gain < tol and gain <= _SLOW * earlier_gain < np.inf)
+        arrived = self._gain_over(_WINDOW) + self._accelerator.predicted_gain < _CAUTION * tol
+        return arrived or self._gain_over(_LONG_WINDOW) < tol
+
+    def _gain_over(self, n_iter: int) -> float:
+        if len(self.iterations) <= n_iter:
+            return np.inf
+        return abs(self.objective - self.iterations[-n_iter - 1].objective)
 
     def _expect(self) -> Expected:
         """The E-step: at the proposed point if that gains, and else at the last M-step's model."""

@@ -11,14 +11,15 @@ from deepmix.mixture._covariance.regularise import Regulariser, column_resolutio
 from deepmix.mixture._covariance.types import SINGULAR, Spherical
 from deepmix.mixture._engine.driver import Expected, Steps
 from deepmix.mixture._engine.moments import per_component
-from deepmix.mixture._engine.rows import Block, Rows
+from deepmix.mixture._engine.rows import Block, Rows, Summed
 from deepmix.mixture._flat.e_step import GaussianJob
 from deepmix.mixture._flat.factors import FactorJob, Factors, FactorStatistics
 from deepmix.mixture._flat.model import FlatModel, free_type
 from deepmix.mixture._flat.start import Starter
 from deepmix.mixture._flat.steps import Given, has_rows
-from deepmix.mixture._start.mending import best_partition
-from deepmix.mixture._start.partition import k_means, standardise
+from deepmix.mixture._start.k_means import k_means
+from deepmix.mixture._start.sample import Sample, Start, one_hot
+from deepmix.mixture._start.starts import Starts
 
 _SPARE_AXES, _POWER_STEPS = 8, 3  # of the randomised search for principal axes
 _MAX_AXES = 32  # in which a wide table is partitioned
@@ -40,45 +41,42 @@ class FactorSteps(Steps[Factors]):
     weight_seen: float  # of a stream, among all of whose rows the prior counts once
 
     def start(self) -> Factors:
-        starter, (X, weights) = self.starter, self.starter.filled
+        starter, sample = self.starter, self.starter.sample
         if starter.method != "auto":
             plain = starter.start(Given())
-            labels = GaussianJob(plain, False, "labels")(Block(X, None, True, None))
-            return self._from_labels(plain, labels)
-        wide = starter.k > 1 and X.shape[1] > 2 * _MAX_AXES
+            labels = GaussianJob(plain, False, "labels")(Block(sample.filled(), None, True, None))
+            return self._around(plain, Start(sample, one_hot(labels, starter.k)))
+        wide = starter.k > 1 and sample.X.shape[1] > 2 * _MAX_AXES and not starter.n_partitions
         partitions = self._wide_partitions() if wide else [starter.partition()]
-        starts = [self._from_labels(starter.from_labels(labels), labels) for labels in partitions]
+        starts = [self.from_start(Start(sample, one_hot(each, starter.k))) for each in partitions]
         if len(starts) == 1:
             return starts[0]
-        sample = Rows(X, weights)
+        rows = Rows(*sample, allow_nan=True)
         return max(
-            starts,
-            key=lambda s: sample.total(partial(FactorJob, s, "statistics"))[0].log_likelihood,
+            starts, key=lambda s: rows.total(partial(Summed, partial(FactorJob, s, "scores")))[0]
         )
+
+    def from_start(self, start: Start) -> Factors:
+        return self._around(self.starter.from_moments(start.moments(True), Given()), start)
 
     def _wide_partitions(self) -> list[np.ndarray]:
         """Among the principal components, more partitions can be tried for less."""
-        (X, weights), k, rng = self.starter.filled, self.starter.k, self.starter.rng
-        centre, scale = standardise(X, weights)
-        Z = (X - centre) / scale
-        axes = _principal_loadings(Z, weights, min(_MAX_AXES, k * (self.n_factors + 1)), rng)
-        Z, generator = (
-            Z @ (axes / np.linalg.norm(axes, axis=0)),
-            np.random.default_rng(rng.randint(2**31)),
-        )
-        own = best_partition(Z, weights, k, column_resolution(Z), free_type(False), generator)
-        return [own, k_means(Z, weights, k, generator)]
+        starter, k = self.starter, self.starter.k
+        starter.n_partitions += 1
+        Z, weights = starter.starts.Z, starter.starts.weights
+        n_axes = min(_MAX_AXES, k * (self.n_factors + 1), Z.shape[1])
+        axes = _principal_loadings(Z, weights, n_axes, starter.rng)
+        Z = Z @ (axes / np.linalg.norm(axes, axis=0))
+        starts = Starts(Sample(Z, weights), column_resolution(Z), starter.starts.rng)
+        return [starts.default(k, free_type(False)), k_means(Z, weights, k, starts.rng)]
 
-    def _from_labels(self, plain: FlatModel, labels: np.ndarray) -> Factors:
-        X, weights = self.starter.filled
-        return self._around(plain, X, (labels == np.arange(self.starter.k)[:, None]) * weights)
-
-    def _around(self, plain: FlatModel, X: np.ndarray, shares: np.ndarray) -> Factors:
-        """The principal axes of each part of the rows, which ``shares (k, n)`` divides."""
+    def _around(self, plain: FlatModel, start: Start) -> Factors:
+        """Give each diagonal Gaussian the principal axes of its rows."""
         kind, rng, q, (k, d) = plain.kind, self.starter.rng, self.n_factors, plain.means.shape
-        variances, labels, weights = plain.variances(), shares.argmax(axis=0), shares.sum(axis=0)
+        (X, weights), labels = start.sample, start.posteriors.argmax(axis=0)
+        variances = plain.variances()
         scale = np.sqrt(plain.weights @ variances)
-        Z = (X - plain.means[labels]) / scale
+        Z = np.nan_to_num((X - plain.means[labels]) / scale, copy=False)
         parts = [slice(None)] if self.tied else [labels == j for j in range(k)]
         axes = np.array([_principal_loadings(Z[part], weights[part], q, rng) for part in parts])
         loadings = np.broadcast_to(axes * scale[:, None], (k, d, q))
@@ -139,6 +137,8 @@ class FactorSteps(Steps[Factors]):
             loadings = slopes @ np.linalg.cholesky(zz)
         means, noise = model.means + x, xx + np.einsum("kdq,kdq->kd", slopes @ zz - 2 * xz, slopes)
         least = self.regulariser.amount(weights, means, xx)
+        if self.regulariser.setting == "rounding":
+            least = np.maximum(least, self.regulariser.floor)
         noise = kind.each(kind.constrain(noise, shares), k, d)
         noise = np.maximum(noise, least.min() if isinstance(kind, Spherical) else least)
         if not (noise > 1e-14 * xx).all():

@@ -15,6 +15,7 @@ from deepmix.mixture._engine.rows import Rows
 from deepmix.mixture._flat.coordinates import GaussianCoordinates
 from deepmix.mixture._flat.e_step import GaussianJob, Statistics
 from deepmix.mixture._flat.model import FlatModel
+from deepmix.mixture._start.sample import Start
 
 _PLATEAU = 0.5  # Nats a row: a fit that gains less over one Gaussian may be stuck on it.
 
@@ -50,13 +51,17 @@ class GaussianSteps(Steps[FlatModel]):
         self._may_escape = self.starter.method != "auto" or self.given.means is not None
         return self.from_gaussians(self.starter.start(self.given))
 
+    def from_start(self, start: Start) -> FlatModel:
+        self._may_escape = False
+        moments = start.moments(self.starter.kind.diagonal)
+        return self.from_gaussians(self.starter.from_moments(moments, self.given))
+
     def from_gaussians(self, start: FlatModel) -> FlatModel:
         return start
 
     def expect(self, model: FlatModel, carried: Any = None) -> Expected:
-        statistics = self.rows.total(partial(self.job, model, self.rows.in_float32, "statistics"))[
-            0
-        ]
+        job = partial(self.job, model, self.rows.in_float32, "statistics")
+        statistics, _ = self.rows.total(job)
         if not np.isfinite(statistics.log_likelihood):
             raise ValueError(
                 "Some rows have zero density under every component. Rescale X, raise reg_covar, or "
@@ -87,7 +92,7 @@ class GaussianSteps(Steps[FlatModel]):
         """Our own start, if it clearly beats a fit that has stalled close to a single Gaussian."""
         if not self._may_escape or len(model.weights) == 1 or "means" in self.fixed:
             return None
-        if np.isnan(self.starter.sample.X).all(axis=0).any():  # No start can be made from these.
+        if np.isnan(self.starter.block.X).all(axis=0).any():  # No start can be made from these.
             return None
         whole, kind = expected.statistics.moments.pooled(), model.kind
         free = whole.scatter / whole.weights[0]
@@ -100,7 +105,9 @@ class GaussianSteps(Steps[FlatModel]):
         if gain > _PLATEAU:
             return None
         held = Given(**{name: getattr(self.given, name) for name in self.fixed})
-        other = self.from_gaussians(replace(self.starter, method="auto").start(held))
+        other = self.from_gaussians(
+            replace(self.starter, method="auto", n_partitions=0).start(held)
+        )
         if self.expect(other).objective <= expected.objective + max(gain, 0.05):
             return None
         self.prior_root = self._last_sizes = None  # It had the shape of the plateau.
@@ -142,13 +149,14 @@ class GaussianSteps(Steps[FlatModel]):
             means = np.where(alive[:, None], moments.means, old.means)
         if "covariances" not in fixed:
             scatter = moments.about(means) if "means" in fixed else moments.scatter
+            short = np.maximum(counts[:, None] * self.regulariser.floor - diagonals(scatter), 0)
             if strength:
                 lent = per_component(strength * self._prior_sizes(old)[0], scatter)
-                short = counts[:, None] * self.regulariser.floor - diagonals(scatter)
                 lent = lent * self._prior().typical
                 scatter, counts = np.add(lent, scatter, out=lent), counts + strength
-                diagonals(scatter)[...] += np.maximum(short, 0)
-            free = scatter / per_component(np.where(alive, counts, 1.0), scatter)
+            divisors = np.where(alive, counts, 1.0)
+            free = scatter / per_component(divisors, scatter)
+            diagonals(free)[...] += short / divisors[:, None]
             old.kind.regularise(free, noise)
             if not alive.all():
                 free[~alive] = old.each(old.covariances)[~alive]

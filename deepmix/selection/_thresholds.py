@@ -1,0 +1,83 @@
+"""The score below which a row is an outlier."""
+
+import warnings
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtri
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from deepmix.selection._ensemble import Validation, typical_scores
+from deepmix.selection._shared import fit_to
+
+_FALSE_ALARMS = 0.01  # the share of usual rows that contamination="auto" flags
+_MOST_STRAYS = 0.25
+_VALLEYS = np.arange(-8, -1.9, 0.25)  # where one may begin, on the ensemble's scale
+_FOLDS = 5
+_ENOUGH_HELD_OUT = 20_000  # rows, past which no more folds are used
+
+
+def quantile(scores: np.ndarray, share: Any, weights: np.ndarray | None) -> np.ndarray:
+    """numpy's own, of the rows repeated by their weights."""
+    if weights is None:
+        return np.quantile(scores, share)
+    order = np.argsort(scores)
+    ends = np.cumsum(weights[order]) / min(1.0, weights.mean())
+    below, fraction = np.divmod(np.asarray(share) * (ends[-1] - 1), 1)
+    places = np.searchsorted(ends, [below + 0.5, below + 1.5]).clip(max=len(ends) - 1)
+    low, high = scores[order[places]]
+    return low + fraction * (high - low)
+
+
+def threshold_of_ensemble(validation: Validation) -> float:
+    """It flags the strays among the training rows, and a hundredth of the others.
+
+    Strays are a group whose scores a valley parts from the rest, and which lies all around the
+    usual rows. A wide cluster lies beside them, and a heavy tail has no valley.
+    """
+    X, weights, scores = validation
+    strays = 0.0
+    for edge in _VALLEYS:
+        group, valley = scores < edge, (edge <= scores) & (scores < edge + 0.5)
+        share = np.average(group, weights=weights)
+        parted = 4 * (valley.sum() + 1) < group.sum()
+        if parted and share <= _MOST_STRAYS and _surrounds(X[group], X[~group]):
+            strays = np.average(group | valley, weights=weights)
+    # A new row falls under the j-th of n scores with probability j / (n + 1).
+    return float(quantile(scores, max(strays + _FALSE_ALARMS - 1 / len(X), 0), weights))
+
+
+def _surrounds(outer: np.ndarray, inner: np.ndarray) -> bool:
+    """Whether the inner rows' mean is a usual value for the outer ones, in every column."""
+    offsets = np.ma.masked_invalid(outer) - np.ma.masked_invalid(inner).mean(axis=0)
+    return bool(np.ma.all(abs(offsets.mean(axis=0)) <= offsets.std(axis=0)))
+
+
+def threshold_of_density(estimator: Any, X: np.ndarray, weights: np.ndarray | None) -> float:
+    """A Gaussian's scores are a constant less half a chi-square. This widens that law to fit the
+    quartiles of held-out scores, which a few outliers do not move."""
+    held, scores = _held_out_scores(estimator, X, weights)
+    first, median, third = quantile(
+        scores, [0.25, 0.5, 0.75], None if weights is None else weights[held]
+    )
+    low, middle, high, limit = chdtri(X.shape[1], [0.75, 0.5, 0.25, _FALSE_ALARMS])
+    return float(median - max((third - first) / (high - low), 0.5) * (limit - middle))
+
+
+def _held_out_scores(
+    estimator: Any, X: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows were held out, and their scores. A model flatters its own rows."""
+    folds = np.random.default_rng(0).permutation(len(X)) % _FOLDS
+    n_folds = min(_FOLDS, len(X), -(-_ENOUGH_HELD_OUT * _FOLDS // len(X)))
+    scores = np.empty(len(X))
+    for held in (folds == fold for fold in range(n_folds)):
+        model = estimator
+        # The other rows may be too few for the model, or know nothing of some column.
+        with warnings.catch_warnings(), suppress(ValueError):
+            warnings.simplefilter("ignore", ConvergenceWarning)  # These models are not kept.
+            model = fit_to(clone(estimator), X[~held], None if weights is None else weights[~held])
+        scores[held] = typical_scores(model, X[held])
+    return folds < n_folds, scores[folds < n_folds]
