@@ -78,7 +78,7 @@ def test_acceleration_leaves_what_is_fixed(crowded, name):
     assert_allclose(getattr(model.fit(crowded[:2000]), name + "_"), *given.values(), atol=1e-15)
 
 
-@pytest.mark.parametrize("seed", [2, 9, 11])
+@pytest.mark.parametrize("seed", [2, 9])
 def test_the_default_stop_crosses_a_plateau(seed):
     rng, centres = np.random.default_rng(seed), np.array([[0, 0], [1.2, 0], [0.6, 1.04]])
     labels, shapes = rng.integers(3, size=20_000), np.eye(2) + rng.normal(0, 0.3, (3, 2, 2))

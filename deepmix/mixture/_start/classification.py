@@ -15,6 +15,7 @@ from deepmix.mixture._start.sample import Sample
 
 _SURE = 0.95  # A row whose likeliest part is less probable lies on a border.
 _MAX_BORDER = 0.03  # the share of a separate part's rows that may
+_LEAST_ROWS = 12  # in a separate part, unless the table is tiny
 _NEIGHBOURS = 5  # the parts that one may merge with
 
 
@@ -62,7 +63,11 @@ class GaussianParts:
                 break
         top = posteriors[likeliest, rows]
         on_border = np.bincount(labels, top < _SURE)
-        separate = (on_border <= 1 + _MAX_BORDER * np.bincount(labels)).all()
+        sizes = np.bincount(labels)
+        # A few rows in a tail can stand apart by chance.
+        separate = (on_border <= 1 + _MAX_BORDER * sizes).all() and sizes.min() >= min(
+            _LEAST_ROWS, sizes.mean() / 2
+        )
         return Partition(labels, float(scores @ self.sample.weights), bool(separate))
 
     def merge(self, labels: np.ndarray, k: int) -> np.ndarray:
