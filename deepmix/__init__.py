@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         FactorMixture,
         GaussianMixture,
         StudentMixture,
+        Summary,
     )
     from deepmix.selection import MixtureClassifier, MixtureOutlierDetector, MixtureSearch
 
@@ -26,6 +27,7 @@ __all__ = [
     "MixtureOutlierDetector",
     "MixtureSearch",
     "StudentMixture",
+    "Summary",
     "load",
     "save",
 ]

@@ -5,8 +5,10 @@ from deepmix.mixture._deep_gaussian import DeepGaussianMixture
 from deepmix.mixture._factor import FactorMixture
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._student import StudentMixture
+from deepmix.mixture._summary import Summary
 
 __all__ = [
+    "Summary",
     "BayesianGaussianMixture",
     "DeepGaussianMixture",
     "FactorMixture",

@@ -26,7 +26,7 @@ from deepmix.mixture._engine.driver import Limits, Run, Steps
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Rows
 from deepmix.mixture._input import check_enough, read_rows
-from deepmix.mixture._summary import summarise
+from deepmix.mixture._summary import Summary, profiles_of, summarise
 
 STREAM_HISTORY = 1000  # The iterations that a stream keeps a record of: its last ones.
 
@@ -142,20 +142,19 @@ class Mixture(Saveable, Density):
         """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
-    def summary(self) -> str:
+    def summary(self) -> Summary:
         """A short table of the fit.
 
         Returns
         -------
-        str
-            The settings, the size of the model, how EM ended, and each component's weight and
-            mean.
+        Summary
+            Text: the settings, the size of the model, how EM ended, and each component in the
+            columns that tell the components apart. A deep model goes layer by layer.
         """
         check_is_fitted(self)
-        gaussians = self.__deepmix_gaussians__()
         heading = [
             repr(self),
-            f"{gaussians.n_features:,} columns, {self._n_parameters():,} parameters",
+            f"{self._n_columns():,} columns, {self._n_parameters():,} parameters",
         ]
         if getattr(self, "n_iter_", 0):
             ending = "converged" if self.converged_ else "not converged"
@@ -163,7 +162,11 @@ class Mixture(Saveable, Density):
                 f", {self._weight_seen:,.0f} rows; {ending} after {self.n_iter_} iterations"
             )
             heading.append(self._objective_line())
-        return summarise(heading, gaussians, "path" if np.ndim(self.weights_) > 1 else "label")
+        return self._summary(heading)
+
+    def _summary(self, heading: list[str]) -> Summary:
+        gaussians = self.__deepmix_gaussians__()
+        return summarise(heading, gaussians.weights, profiles_of(gaussians), dof=gaussians.dof)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         renamed = {"_steps": "_resolution"}  # since release 0.1

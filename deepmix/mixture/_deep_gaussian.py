@@ -1,6 +1,5 @@
 """The Deep GMM estimator."""
 
-import math
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -16,16 +15,19 @@ from deepmix.mixture._base import STREAM_HISTORY, Mixture
 from deepmix.mixture._covariance.collapse import Collapse, find_collapse
 from deepmix.mixture._covariance.prior import rounding_share
 from deepmix.mixture._covariance.regularise import RELATIVE, Regulariser
+from deepmix.mixture._deep.diagonals.layer import Diagonals
 from deepmix.mixture._deep.layers import Layers, count_parameters
 from deepmix.mixture._deep.prior import Prior, auto_strengths
 from deepmix.mixture._deep.settings import (
     MAX_SCALES,
     MAX_VALUES,
+    check_diagonals,
     check_layer_sizes,
     check_paths,
     check_symmetries,
 )
 from deepmix.mixture._deep.start import Starter
+from deepmix.mixture._deep.summary import above_the_top, lower_nodes, top_nodes
 from deepmix.mixture._engine import driver
 from deepmix.mixture._engine.driver import Limits, Run, Steps
 from deepmix.mixture._engine.progress import Bar, Progress
@@ -33,9 +35,9 @@ from deepmix.mixture._engine.rows import JobFactory, Rows
 from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._missing.conditioning import Known, condition
-from deepmix.mixture._saved import DEEP_FIELDS, check_deep
+from deepmix.mixture._saved import DEEP_FIELDS, DIAGONAL_FIELDS, check_deep
+from deepmix.mixture._summary import Summary, aligned, profiles_of, summarise
 
-_FEW_COMPONENTS = 128  # Up to so many pairs of a path and a symmetry, "auto" assignment is soft.
 _M_STEP_TOL = 3  # Times tol: an M-step leaves smaller gains to the next, whose weights are newer.
 
 
@@ -51,13 +53,18 @@ class DeepGaussianMixture(Mixture):
         ``fit`` or a ``partial_fit`` grows the fitted model by splitting its heaviest nodes.
     assignment : {"auto", "coordinate", "hard", "soft"}, default="auto"
         How training gives rows to paths: the best one by coordinate ascent, the best of all, or
-        all of them by their posteriors. "auto" is "soft" up to 128 pairs of a path and a symmetry,
-        or with a ``shortlist``, and else "coordinate".
+        all of them by their posteriors. "auto" is "soft", with a shortlist once that saves much
+        time. It is "coordinate" only where each top node has too many paths to list: over 256.
     n_restarts : int, default=3
         Starts of coordinate ascent in each E-step, besides the row's last path.
     shortlist : int, optional
         In "soft" and "hard" training, try only the paths under each row's ``shortlist`` most
         likely pairs of top node and symmetry. Much faster, but the objective may then fall.
+    n_diagonals : int, default=1
+        Diagonal maps of each top node, one of which acts just before it. The node's matrix then
+        sets the axes, and its diagonals give many means and spectra along them, at little cost.
+        They pay where columns are many. Labels and paths do not show them. It can be raised as
+        ``layer_sizes`` can.
     n_scales : int, default=1
         Learned scalars that multiply the latent vector, which model contrast and heavy tails.
     symmetries : array-like of shape (n_symmetries, n_features, n_features), optional
@@ -94,6 +101,11 @@ class DeepGaussianMixture(Mixture):
         Node ``i`` of layer ``l`` maps ``h`` to ``layer_matrices_[l][i] @ h + layer_biases_[l][i]``.
     weights_ : ndarray of shape layer_sizes
         The probability of each path.
+    diagonals_ : ndarray of shape (layer_sizes[0], n_diagonals, n_features)
+    diagonal_biases_ : ndarray of shape (layer_sizes[0], n_diagonals, n_features)
+    diagonal_weights_ : ndarray of shape (layer_sizes[0], n_diagonals)
+        Before top node ``i``, ``h`` becomes ``diagonals_[i, j] * h + diagonal_biases_[i, j]`` with
+        probability ``diagonal_weights_[i, j]``.
     scales_ : ndarray of shape (n_scales,)
     scale_weights_ : ndarray of shape (layer_sizes[0], n_scales)
     symmetry_weights_ : ndarray of shape (n_symmetries,)
@@ -128,7 +140,8 @@ class DeepGaussianMixture(Mixture):
     _noise_setting: float | str  # the reg_covar that gave it
 
     _saved = DEEP_FIELDS
-    _optional = ("feature_names",)
+    _optional = ("feature_names", *DIAGONAL_FIELDS)
+    n_diagonals = 1  # as in older pickles and files
 
     def __init__(
         self,
@@ -137,6 +150,7 @@ class DeepGaussianMixture(Mixture):
         assignment: str = "auto",
         n_restarts: int = 3,
         shortlist: int | None = None,
+        n_diagonals: int = 1,
         n_scales: int = 1,
         symmetries: Any = None,
         label_layer: int | None = None,
@@ -155,6 +169,7 @@ class DeepGaussianMixture(Mixture):
         self.assignment = assignment
         self.n_restarts = n_restarts
         self.shortlist = shortlist
+        self.n_diagonals = n_diagonals
         self.n_scales = n_scales
         self.symmetries = symmetries
         self.label_layer = label_layer
@@ -209,7 +224,7 @@ class DeepGaussianMixture(Mixture):
         Returns
         -------
         GaussianMixture
-            It has a component for each path, scale and symmetry, in C order.
+            It has a component for each path, diagonal, scale and symmetry, in C order.
         """
         check_is_fitted(self)
         flat = GaussianMixture.from_parameters(*self._listable().flatten())
@@ -236,6 +251,24 @@ class DeepGaussianMixture(Mixture):
     def _objective(self) -> float:
         return self.history_[-1]["objective"]
 
+    def _summary(self, heading: list[str]) -> Summary:
+        model = self._layers()
+        prior = Prior(0.0, self._prior_root, self._prior_centre, self._noise, self._noise, 1.0)
+        heading = [
+            *heading,
+            "",
+            *above_the_top(model),
+            f"Layer 0, the top: {model.sizes[0]} nodes.",
+        ]
+        ending = []
+        for layer, size in enumerate(model.sizes[1:], 1):
+            ending += ["", f"Layer {layer}: {size} nodes, in units of a typical top node's spread."]
+            ending += ["", *aligned(lower_nodes(model, layer, prior))]
+        if not model.symmetries.trivial:
+            ending += ["", f"Symmetries: {len(model.symmetries)}, one of which acts last."]
+        top = top_nodes(model, tuple(getattr(self, "feature_names_in_", ())))
+        return summarise(heading, top.weights, profiles_of(top), "node", ending=ending)
+
     def _check_state(self, fields: Fields) -> None:
         check_deep(fields)
 
@@ -243,6 +276,7 @@ class DeepGaussianMixture(Mixture):
         super()._check_settings()
         sizes = check_layer_sizes(self.layer_sizes)
         check_paths(sizes)
+        check_diagonals(self.n_diagonals, sizes)
         self._label_layer(len(sizes))
         check_choice("assignment", self.assignment, ("auto", "coordinate", "hard", "soft"))
         check_integer("n_restarts", self.n_restarts, 1)
@@ -308,13 +342,15 @@ class DeepGaussianMixture(Mixture):
 
         d, sizes, prior = rows.n_features, self._sizes(), None
         check_paths(sizes, d)
+        n_diagonals = int(self.n_diagonals)
+        check_diagonals(n_diagonals, sizes, d)
         symmetries = check_symmetries(self.symmetries, d)
         check_paths(sizes, d, len(symmetries))
         strength, stiffness = self.prior_strength, 1.0
         if isinstance(strength, str):
-            count = count_parameters(sizes, d, int(self.n_scales), len(symmetries))
+            count = count_parameters(sizes, d, int(self.n_scales), len(symmetries), n_diagonals)
             strength, stiffness = auto_strengths(
-                sizes, d, count, self._weight_seen, rows.row_weight
+                sizes, n_diagonals, d, count, self._weight_seen, rows.row_weight
             )
         if resumed is not None:
             noise, rounding = self._noise, rounding_share(strength, sizes[0], self._weight_seen)
@@ -335,13 +371,10 @@ class DeepGaussianMixture(Mixture):
             seed,
             n_iter,
         )
-        assignment = self.assignment
-        if assignment == "auto":
-            few = math.prod(sizes) * len(symmetries) <= _FEW_COMPONENTS
-            assignment = "soft" if few or self.shortlist else "coordinate"
-        search = Search(assignment, int(self.n_restarts), self.shortlist and int(self.shortlist))
+        shortlist = self.shortlist and int(self.shortlist)
+        search = Search(self.assignment, int(self.n_restarts), shortlist)
         effort = Effort(int(self.m_step_max_iter), _M_STEP_TOL * self.tol, self.n_jobs)
-        return DeepSteps(rows, sizes, search, effort, starter, prior)
+        return DeepSteps(rows, sizes, n_diagonals, search, effort, starter, prior)
 
     def _rescaled(self, resumed: Layers, factors: np.ndarray, shifts: np.ndarray) -> Layers:
         if not resumed.symmetries.trivial:
@@ -358,6 +391,7 @@ class DeepGaussianMixture(Mixture):
         shrunk = len(sizes) < len(model.sizes) or any(map(int.__lt__, sizes, model.sizes))
         for name, changed in [
             (f"layer_sizes can only grow, but went from {model.sizes} to {sizes}", shrunk),
+            ("n_diagonals can only grow", self.n_diagonals < len(model.diagonals)),
             ("n_scales changed", self.n_scales != len(model.scales)),
             ("symmetries changed", not np.array_equal(symmetries.matrices, self._symmetries)),
         ]:
@@ -378,6 +412,7 @@ class DeepGaussianMixture(Mixture):
         self.weights_, self.scales_ = model.weights, model.scales
         self.scale_weights_, self.symmetry_weights_ = model.scale_weights, model.symmetry_weights
         self._symmetries = model.symmetries.matrices
+        self._set_diagonals(model.diagonals)
         self._prior_centre, self._prior_root = prior.centre, prior.root
         self._noise, self._noise_setting = prior.noise, self.reg_covar
         earlier = self.history_[1 - STREAM_HISTORY :] if continues_stream else []
@@ -392,7 +427,29 @@ class DeepGaussianMixture(Mixture):
             for i in run.iterations
         ]
 
+    def _set_diagonals(self, diagonals: Diagonals) -> None:
+        self.diagonals_ = np.ascontiguousarray(diagonals.deviations)
+        self.diagonal_biases_ = np.ascontiguousarray(diagonals.biases)
+        self.diagonal_weights_ = diagonals.weights
+
+    def _complete_older(self) -> None:
+        """A model of an older release has one diagonal, the identity."""
+        if hasattr(self, "layer_biases_") and not hasattr(self, "diagonals_"):
+            self._set_diagonals(Diagonals.identity(*self.layer_biases_[0].shape))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._complete_older()
+
+    def __deepmix_restore__(self, fields: Fields) -> None:
+        super().__deepmix_restore__(fields)
+        self._complete_older()
+
     def _layers(self) -> Layers:
+        diagonals = Diagonals.identity(*self.layer_biases_[0].shape)
+        if self.diagonal_weights_.shape[1] > 1:
+            arrays = self.diagonals_, self.diagonal_biases_, self.diagonal_weights_
+            diagonals = Diagonals(*(np.asarray(array, np.float64) for array in arrays))
         return Layers(
             [np.asarray(A, np.float64) for A in self.layer_matrices_],
             [np.asarray(b, np.float64) for b in self.layer_biases_],
@@ -401,6 +458,7 @@ class DeepGaussianMixture(Mixture):
             self.scale_weights_,
             Symmetries(self._symmetries),
             self.symmetry_weights_,
+            diagonals,
         )
 
     def _job(self, rows: Rows, output: str, shortlist: int | None = None) -> JobFactory:
@@ -417,7 +475,7 @@ class DeepGaussianMixture(Mixture):
         return X, paths if layer is None else np.unravel_index(paths, self.weights_.shape)[layer]
 
     def _n_parameters(self) -> int:
-        extras = len(self.scales_), len(self.symmetry_weights_)
+        extras = len(self.scales_), len(self.symmetry_weights_), self.diagonal_weights_.shape[1]
         return count_parameters(self.weights_.shape, self.n_features_in_, *extras)
 
     def _path_spreads(self) -> tuple[np.ndarray, np.ndarray]:
@@ -434,3 +492,7 @@ class DeepGaussianMixture(Mixture):
             needed=self.n_features_in_ + 1,
             has_prior=self.prior_strength != 0,
         )
+
+
+def layers_of(model: DeepGaussianMixture) -> Layers:
+    return model._layers()

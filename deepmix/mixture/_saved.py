@@ -11,7 +11,7 @@ from deepmix._state import Fields, check_floats, check_probabilities, is_list, r
 from deepmix.mixture._covariance.parameters import check_definite
 from deepmix.mixture._covariance.regularise import NAMED_AMOUNTS
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES
-from deepmix.mixture._deep.settings import check_paths, check_symmetries
+from deepmix.mixture._deep.settings import check_diagonals, check_paths, check_symmetries
 
 MIXTURE_FIELDS = {
     "n_features": "n_features_in_",
@@ -30,7 +30,14 @@ FLAT_FIELDS = MIXTURE_FIELDS | {
     "lower_bounds": "lower_bounds_",
     "prior_root": "_prior_root",
 }
-DEEP_FIELDS = MIXTURE_FIELDS | {
+DIAGONAL_FIELDS = {
+    "diagonals": "diagonals_",
+    "diagonal_biases": "diagonal_biases_",
+    "diagonal_weights": "diagonal_weights_",
+}
+DEEP_FIELDS = {
+    **MIXTURE_FIELDS,
+    **DIAGONAL_FIELDS,
     "layer_matrices": "layer_matrices_",
     "layer_biases": "layer_biases_",
     "scales": "scales_",
@@ -109,6 +116,9 @@ def check_deep(fields: Fields) -> None:
     top, *lower = fields["layer_matrices"]
     stretches = [np.log(np.abs(top).max(axis=2)), np.log(fields["scales"])]
     stretches += [np.linalg.slogdet(A)[1] / d for A in lower]
+    if fields.keys() & DIAGONAL_FIELDS:
+        _check_diagonals(fields, sizes, d)
+        stretches.append(np.log(fields["diagonals"]))
     reach = sum(float(np.abs(logs).max()) for logs in stretches)
     require(reach <= math.log(MAX_LENGTH), f"Its layers must scale by under {MAX_LENGTH:g}")
     check_floats(fields["noise"], "noise", (d,), least=0)
@@ -124,3 +134,14 @@ def check_deep(fields: Fields) -> None:
         and all(isinstance(entry[key], types[key]) for entry in fields["history"] for key in types),
         f"Each entry of history must hold {', '.join(types)}",
     )
+
+
+def _check_diagonals(fields: Fields, sizes: tuple[int, ...], d: int) -> None:
+    count = np.size(fields["diagonal_weights"]) // sizes[0]
+    check_diagonals(count, sizes, d)
+    check_probabilities(fields["diagonal_weights"], "diagonal_weights", (sizes[0], count), axis=1)
+    deviations, biases = fields["diagonals"], fields["diagonal_biases"]
+    check_floats(deviations, "diagonals", (sizes[0], count, d), least=math.ulp(0))
+    check_floats(biases, "diagonal_biases", (sizes[0], count, d), most=MAX_LENGTH)
+    identity = (deviations == 1).all() and not biases.any()
+    require(count > 1 or identity, "A node's only diagonal must be the identity")

@@ -2,7 +2,9 @@
 
 from deepmix.mixture._batches import BatchScorer, batch_scorer, is_approximated
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES
+from deepmix.mixture._deep.layers import Layers
 from deepmix.mixture._deep.settings import check_paths, path_limit
+from deepmix.mixture._deep_gaussian import layers_of
 from deepmix.mixture._engine.driver import Expected, Limits, Steps, fit
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._start.moves import merges, split_merges, splits
@@ -16,6 +18,7 @@ __all__ = [
     "Budget",
     "BatchScorer",
     "Expected",
+    "Layers",
     "Limits",
     "Progress",
     "Start",
@@ -28,6 +31,7 @@ __all__ = [
     "collapse_of",
     "fit",
     "is_approximated",
+    "layers_of",
     "mixture_of",
     "merges",
     "one_hot",

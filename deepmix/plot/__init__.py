@@ -13,6 +13,7 @@ except ImportError as error:
 from deepmix.plot._defects import defects
 from deepmix.plot._differences import differences
 from deepmix.plot._images import overlay, sampled_patches
+from deepmix.plot._layers import layers
 from deepmix.plot._mixtures import ellipses, training_curve
 from deepmix.plot._selection import criterion, pairs
 from deepmix.plot._transport import matching, transport_plan
@@ -22,6 +23,7 @@ __all__ = [
     "criterion",
     "differences",
     "ellipses",
+    "layers",
     "matching",
     "overlay",
     "pairs",

@@ -100,24 +100,28 @@ def sampled_patches(
     if not hasattr(estimator, "sample"):
         raise ValueError(f"A {type(estimator).__name__} cannot be sampled. Use a mixture.")
     geometry = Geometry.of_width(estimator.n_features_in_)
-    size = geometry.size
     seed = {} if random_state is None else {"random_state": random_state}
     drawn = estimator.sample(n_patches, **seed)
     rows = drawn[0] if isinstance(drawn, tuple) else drawn
     pixels = geometry.to_patches(rows).reshape(n_patches, -1)
     pixels = pixels[np.argsort(pixels.std(axis=1))]
     pixels /= np.abs(pixels).max(axis=1 if stretch else None, keepdims=True)
-    across = math.ceil(math.sqrt(n_patches))
-    down = math.ceil(n_patches / across)
+    ax = axes_or_new(ax)
+    draw_patches(ax, pixels, geometry, across=math.ceil(math.sqrt(n_patches)))
+    ax.set_axis_off()
+    return ax
+
+
+def draw_patches(ax: Axes, pixels: np.ndarray, geometry: Geometry, across: int) -> None:
+    """Patches with values from -1 to 1, in a grid."""
+    n, size = len(pixels), geometry.size
+    down = math.ceil(n / across)
     cells = np.full((down * across, size + 1, size + 1, geometry.channels), np.nan)
-    cells[:n_patches, :size, :size] = pixels.reshape(n_patches, size, size, -1)
+    cells[:n, :size, :size] = pixels.reshape(n, size, size, -1)
     lines = cells.reshape(down, across, *cells.shape[1:])
     grid = np.vstack([np.hstack(line) for line in lines])[:-1, :-1]
     grid = np.nan_to_num((grid + 1) / 2, nan=1) if geometry.color else grid[:, :, 0]
-    ax = axes_or_new(ax)
     ax.imshow(grid, cmap="gray", vmin=-1, vmax=1, interpolation="nearest", origin="upper")
-    ax.set_axis_off()
-    return ax
 
 
 def beside(values: np.ndarray, image: Any, title: str, **options: Any) -> Figure:

@@ -42,7 +42,7 @@ def ellipses(
     ----------
     model : fitted mixture
         Ours or scikit-learn's, with at most 4,096 components. A deep model has an ellipse for each
-        path, scale and symmetry, coloured by path.
+        path, diagonal, scale and symmetry, coloured by path.
     X : array-like of shape (n_samples, n_features), optional
         Rows to draw as points. Of more than 20,000, evenly spaced ones are drawn.
     columns : pair of int or str, default=(0, 1)
@@ -60,7 +60,21 @@ def ellipses(
         x, y = points.T
         ax.scatter(x, y, s=5, color="0.35", alpha=0.5, linewidths=0, rasterized=True)
     draw_ellipses(ax, parts, [f"C{group % 10}" for group in parts.groups])
+    if len(gaussians_of(model).scales) > 1:
+        _keep_near(ax, parts, points)
     return ax
+
+
+def _keep_near(ax: Axes, parts: Marginal, points: np.ndarray) -> None:
+    """Frame the rows and the bulk of the weight. A rare scale's ellipse may be far wider."""
+    reaches = np.sqrt(np.einsum("kii->ki", parts.shapes))
+    for axis, name in enumerate(["xlim", "ylim"]):
+        ends = parts.means[:, axis] + reaches[:, axis] * [[-1], [1]]
+        options: Any = {"weights": np.tile(parts.weights, 2), "method": "inverted_cdf"}
+        bulk = np.quantile(ends.ravel(), [0.03, 0.97], **options)
+        values = np.r_[bulk, points[:, axis]]
+        low, high = np.nanmin(values), np.nanmax(values)
+        ax.set(**{name: (low - 0.05 * (high - low), high + 0.05 * (high - low))})
 
 
 def training_curve(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -119,7 +133,7 @@ def marginal(model: Any, columns: Sequence[int | str]) -> Marginal:
         weights,
         means,
         shapes * squares[:, None, None],
-        np.arange(k) // (k // len(gaussians.weights)),
+        np.arange(k) // (k // np.size(mixture_in(model).weights_)),
         positions,
         [names[i] if names else f"column {i}" for i in positions],
     )

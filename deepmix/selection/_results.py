@@ -78,7 +78,9 @@ def summarise(results: Results, criterion: str, best: Any, left_out: list[Any]) 
         ]
     if remark := at_the_edge(results):
         lines += [remark, ""]
-    return Summary("\n".join([*lines, own]))
+    summary = Summary("\n".join([*lines, own]))
+    summary.columns = getattr(own, "columns", {})
+    return summary
 
 
 def _scores(criterion: str) -> list[str]:

@@ -18,7 +18,7 @@ from deepmix._checks import all_or_nothing, check_choice, check_integer
 from deepmix._state import Fields, require
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture import GaussianMixture
-from deepmix.mixture.internal import Table
+from deepmix.mixture.internal import Summary, Table
 from deepmix.selection._candidates import Candidate, Criterion
 from deepmix.selection._grid import Grid
 from deepmix.selection._models import automatic, listed
@@ -174,12 +174,12 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
             warnings.warn(remark, ConvergenceWarning, stacklevel=2)
         return self
 
-    def summary(self) -> str:
+    def summary(self) -> Summary:
         """The best candidates, and the best model's own summary.
 
         Returns
         -------
-        str
+        Summary
         """
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))

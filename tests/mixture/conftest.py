@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
@@ -29,32 +27,35 @@ def overlapping():
 
 @pytest.fixture(scope="session")
 def enumerate_gaussians():
-    """Lists (weight, mean, covariance) of a deep model's (path, scale, symmetry), one by one."""
+    """Lists (weight, mean, covariance) of each path, diagonal, scale and symmetry."""
 
     def gaussians(model):
         d = model.n_features_in_
         turns = np.eye(d)[None] if model.symmetries is None else np.asarray(model.symmetries)
-        for path in itertools.product(*map(range, model.weights_.shape)):
-            root, mean = np.eye(d), np.zeros(d)
+        for *path, j in np.ndindex(*model.weights_.shape, model.n_diagonals):
+            root, mean = np.diag(model.diagonals_[path[0], j]), model.diagonal_biases_[path[0], j]
+            weight = model.weights_[tuple(path)] * model.diagonal_weights_[path[0], j]
             for A, b, node in zip(model.layer_matrices_, model.layer_biases_, path, strict=True):
                 root, mean = A[node] @ root, A[node] @ mean + b[node]
             for scale, share in zip(model.scales_, model.scale_weights_[path[0]], strict=True):
                 for T, turn in zip(turns, model.symmetry_weights_, strict=True):
                     covariance = scale**2 * T @ root @ root.T @ T.T
-                    yield model.weights_[path] * share * turn, T @ mean, covariance
+                    yield weight * share * turn, T @ mean, covariance
 
     return gaussians
 
 
 @pytest.fixture(scope="session")
 def enumerate_joint(enumerate_gaussians):
-    """log p(row, path, scale, symmetry) by scipy, of shape (n, paths, scales, symmetries)."""
+    """log p by scipy, of shape (n, paths, diagonals times scales, symmetries)."""
 
     def joint(model, X):
         terms = [
             np.log(weight) + multivariate_normal(mean, covariance).logpdf(X)
             for weight, mean, covariance in enumerate_gaussians(model)
         ]
-        return np.transpose(terms).reshape(len(X), model.weights_.size, len(model.scales_), -1)
+        return np.transpose(terms).reshape(
+            len(X), model.weights_.size, -1, len(model.symmetry_weights_)
+        )
 
     return joint

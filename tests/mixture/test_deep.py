@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 from deepmix import DeepGaussianMixture, GaussianMixture
+from deepmix._gaussians import gaussians_of
 from deepmix.mixture._deep import steps
 from deepmix.mixture._engine import driver
 from deepmix.patches import patch_symmetries
@@ -22,6 +23,13 @@ STRUCTURES = {
     "scales": {"layer_sizes": (2, 2), "n_scales": 5},
     "skewed": {"layer_sizes": (2, 2), "symmetries": SKEWED},
     "all": {"layer_sizes": (2, 2, 2), "n_scales": 3, "symmetries": patch_symmetries(2)},
+    "diagonals": {"layer_sizes": (2,), "n_diagonals": 5},
+    "with diagonals": {
+        "layer_sizes": (2, 2, 2),
+        "n_diagonals": 3,
+        "n_scales": 2,
+        "symmetries": SKEWED,
+    },
 }
 structures = pytest.mark.parametrize("structure", STRUCTURES)
 assignments = pytest.mark.parametrize("assignment", ["soft", "hard", "coordinate"])
@@ -199,12 +207,11 @@ def test_a_paced_step_pools_the_batch_with_rows_of_the_model(overlapping, step, 
 def test_great_inertia_holds_every_path_still(overlapping, structure):
     X = overlapping(1000, 3)
     model = fit(X, structure)
-    before = model._layers()
+    before = gaussians_of(model)
     model._learn_paced(X + 1, 1.0, inertia=1e12)
-    after = model._layers()
-    assert_allclose(after.path_means(), before.path_means(), atol=1e-5)
-    old, new = before.path_roots(), after.path_roots()
-    assert_allclose(new @ new.mT, old @ old.mT, atol=1e-5)
+    after, every = gaussians_of(model), (slice(None), slice(None))
+    assert_allclose(after.means, before.means, atol=1e-5)
+    assert_allclose(after.covariances(*every), before.covariances(*every), atol=1e-5)
     assert not np.allclose(after.weights, before.weights)
 
 

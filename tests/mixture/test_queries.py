@@ -132,8 +132,30 @@ def test_a_summary_gives_the_size_and_each_component(model):
     text = model.summary()
     assert text.startswith(repr(model)) and repr(text) == text
     assert f"300 rows; converged after {model.n_iter_} iterations" in text
-    table = [line.split() for line in text.split("\n\n")[-1].splitlines()[1:-1]]
-    assert_allclose([float(row[1]) for row in table], model.weights_.ravel(), atol=6e-4)
+    weights = np.reshape(model.weights_, (len(model.weights_), -1)).sum(axis=1)
+    line = next(line for line in text.splitlines() if line.startswith("weight"))
+    assert_allclose(np.array(line.split()[2:], float), weights, atol=6e-4)
+
+
+def test_a_summary_leads_with_the_columns_that_differ_beside_the_whole_table(clusters):
+    frame = pd.DataFrame({"noise": 50 * clusters[0][::-1, 0].cumsum() % 7})
+    frame["a name that is long and stays whole"] = clusters[0][:, 0]
+    summary = GaussianMixture(2, random_state=0).fit(frame).summary()
+    table = pd.DataFrame(summary.columns).query("label == 'all'").set_index("column")
+    assert list(table.index) == list(frame)[::-1] and table.index[0] in summary
+    assert_allclose(table["mean"], frame.mean()[::-1], atol=1e-6)
+    assert_allclose(table["deviation"], frame.std(ddof=0)[::-1], rtol=0.01)
+
+
+def test_a_deep_summary_goes_layer_by_layer(clusters):
+    model = DeepGaussianMixture((3, 2), n_diagonals=2, n_scales=2, label_layer=0, random_state=0)
+    summary = model.fit(clusters[0]).summary()
+    places = [summary.index(word) for word in ("Scales: 2", "Diagonals: 2", "Layer 0", "Layer 1")]
+    rows, nodes = model.sample(60_000)
+    table = pd.DataFrame(summary.columns).query("label == 1").sort_values("column")
+    assert places == sorted(places)
+    assert_allclose(table["mean"], rows[nodes == 1].mean(axis=0), atol=0.03)
+    assert_allclose(table["deviation"], rows[nodes == 1].std(axis=0), rtol=0.03)
 
 
 def test_a_large_model_has_a_short_summary():
@@ -141,5 +163,5 @@ def test_a_large_model_has_a_short_summary():
     text = GaussianMixture.from_parameters(
         np.full(50, 0.02), means, np.ones(50), "spherical"
     ).summary()
-    assert len(text.splitlines()) < 28 and max(map(len, text.splitlines())) < 120
-    assert "6 of 30" in text and "20 of 50" in text
+    assert len(text.splitlines()) < 34 and max(map(len, text.splitlines())) < 120
+    assert "10 of 30" in text and "10 of 50" in text

@@ -4,16 +4,17 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
 from deepmix.mixture._deep.ascent import CoordinateAscent
-from deepmix.mixture._deep.layers import Layers, chunks
-from deepmix.mixture._deep.paths import Candidates, Paths, copies_needed, dense_rows, turn_rows
+from deepmix.mixture._deep.diagonals.paths import DiagonalPaths
+from deepmix.mixture._deep.layers import Layers
+from deepmix.mixture._deep.paths import Candidates, Entries, Paths, dense_rows
 from deepmix.mixture._deep.search import Beam, Shortlist
-from deepmix.mixture._engine.moments import Additive, Moments, listed_moments
+from deepmix.mixture._engine.moments import Additive
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.rows import Block, pieces_for_missing
 from deepmix.mixture._engine.scoring import Scorer
@@ -29,29 +30,49 @@ _SHORTLIST_FLOOR = 0.01  # Posteriors that a shortlisted E-step drops.
 _SOFT_FLOOR = 1e-13
 _MAX_ENTRIES = 2**20
 
+# These are for assignment="auto".
+_FEW_COMPONENTS = 128  # So many are fitted exactly.
+_AUTO_FLOOR = 1e-4  # Past them, smaller posteriors are dropped.
+_AUTO_WORK = 2**18  # multiply-adds for a row
+_LEAST_SHORTLIST = 8
+_MAX_LISTED = 256  # lower paths
+
 
 class Search(NamedTuple):
     assignment: str
     n_restarts: int
     shortlist: int | None
+    floor: float | None = None  # of the posteriors that soft assignment keeps, if not the usual one
+
+    def for_model(self, model: Layers) -> "Search":
+        """What "auto" means at this stage of a model's growth: as many paths as a fixed amount of
+        work buys. Few columns make paths overlap, but also make them cheap."""
+        if self.assignment != "auto":
+            return self
+        n_pairs, d = model.sizes[0] * len(model.symmetries), model.n_features
+        n_lower = model.weights.size // model.sizes[0]
+        if self.shortlist is not None or n_pairs * n_lower <= _FEW_COMPONENTS:
+            return self._replace(assignment="soft")
+        work = n_lower * d * (d + 2 * len(model.diagonals))
+        if n_lower > _MAX_LISTED and n_pairs * work > _AUTO_WORK:
+            return self._replace(assignment="coordinate")
+        size = max(_LEAST_SHORTLIST, _AUTO_WORK // (2 * work))
+        shortlist = size if 2 * size < n_pairs else None
+        return self._replace(assignment="soft", shortlist=shortlist, floor=_AUTO_FLOOR)
 
 
 @dataclass(frozen=True)
 class PathStatistics(Additive):
-    moments: Moments  # of each path; rows weigh their expected 1 / scale^2
-    counts: np.ndarray  # (n_symmetries, n_paths)
+    moments: Any  # the `Moments` of each path, or else `DiagonalMoments`
     scale_counts: np.ndarray  # (N_0, n_scales)
     scale_distances: np.ndarray  # (n_scales,)
+    counts: np.ndarray  # (n_symmetries, n_paths)
     objective: float
 
 
-class _Entries(NamedTuple):
-    """Posteriors as a list."""
-
-    rows: np.ndarray
-    components: np.ndarray
-    distances: np.ndarray
-    weights: np.ndarray
+def paths_of(model: Layers, in_float32: bool, noise: np.ndarray | None = None) -> Paths:
+    kind = Paths if len(model.diagonals) == 1 else DiagonalPaths
+    return kind(model, in_float32, noise)
 
 
 def _search_rows(paths: Paths, size: int) -> int:
@@ -65,7 +86,7 @@ class _PathJob:
     paths: Paths
 
     def n_pieces(self, X: np.ndarray) -> int:
-        return pieces_for_missing(X, self.paths.n_components)
+        return pieces_for_missing(X, self.paths.n_components * len(self.paths.model.diagonals))
 
     @cached_property
     def _gaussians(self) -> FlatModel:
@@ -84,8 +105,10 @@ class Expectation(_PathJob):
     """The E-step. Coordinate ascent carries each row's component to the next pass."""
 
     def __init__(self, model: Layers, noise: np.ndarray, search: Search, in_float32: bool) -> None:
-        self.paths, self.search = Paths(model, in_float32, noise), search
+        search = search.for_model(model)
+        self.paths, self.search = paths_of(model, in_float32, noise), search
         self.ascent, self.shortlist = None, None
+        self.floor = search.floor or (_SHORTLIST_FLOOR if search.shortlist else _SOFT_FLOOR)
         self.piece_rows = dense_rows(self.paths.n_components)
         if search.assignment == "coordinate" and len(model.sizes) > 1:
             self.ascent = CoordinateAscent(self.paths, search.n_restarts)
@@ -123,7 +146,7 @@ class Expectation(_PathJob):
                 carried[span] = entries.components
             last = span.stop == n
             if last or sum(len(each.rows) for each in pending) > _MAX_ENTRIES:
-                joined = _Entries(*map(np.concatenate, zip(*pending, strict=True)))
+                joined = Entries(*map(np.concatenate, zip(*pending, strict=True)))
                 yield self._statistics(block, joined, block.total(scores) if last else 0.0)
                 pending = []
 
@@ -144,7 +167,8 @@ class Expectation(_PathJob):
             if block.weights is not None:
                 given = part.rows.arrange(block.weights[span])
                 weights, scores = weights * given, np.where(given > 0, scores, 0.0) * given
-            yield PathStatistics(*part.sums(weights), float(scores.sum()))
+            counts = weights.sum(axis=1).reshape(-1, self.paths.count)
+            yield PathStatistics(*part.sums(weights), counts, float(scores.sum()))
 
     def _with_evidence(self, joint: np.ndarray, log_likelihoods: np.ndarray) -> np.ndarray:
         """Each path's evidence counts for it under every symmetry."""
@@ -155,55 +179,31 @@ class Expectation(_PathJob):
             return self.ascent(X, warm)
         if self.shortlist is not None:
             return self.shortlist(X)
-        return self.paths.all(X, -np.log(_SOFT_FLOOR) if self.search.assignment == "soft" else 0.0)
+        margin = max(-np.log(self.floor), _FLOAT32_MARGIN)
+        return self.paths.all(X, margin if self.search.assignment == "soft" else 0.0)
 
-    def _assign(self, found: Candidates) -> tuple[_Entries, np.ndarray]:
+    def _assign(self, found: Candidates) -> tuple[Entries, np.ndarray]:
         """The posteriors that are worth keeping, and the score of each row."""
         n = found.joint.shape[1]
         if self.search.assignment != "soft":
             components, distances, joint = found.best().reshaped(n)
-            return _Entries(np.arange(n), components, distances, np.ones(n)), joint
+            return Entries(np.arange(n), components, distances, np.ones(n)), joint
         posteriors, scores = softmax(found.joint, may_round=self.shortlist is not None)
-        floor = _SOFT_FLOOR if self.shortlist is None else _SHORTLIST_FLOOR
-        floor = min(floor, 0.5 / len(posteriors))  # Each row must keep its best.
+        floor = min(self.floor, 0.5 / len(posteriors))  # Each row must keep its best.
         places, rows = np.divmod(np.flatnonzero(posteriors > floor), n)
         weights = posteriors[places, rows].astype(np.float64)
         weights /= np.bincount(rows, weights)[rows]
-        entries = _Entries(
+        entries = Entries(
             rows, found.components[places, rows], found.distances[places, rows], weights
         )
         return entries, scores
 
-    def _statistics(self, block: Block, entries: _Entries, objective: float) -> PathStatistics:
-        paths, symmetries, X = self.paths, self.paths.model.symmetries, block.X
-        rows, components, distances, weights = entries
+    def _statistics(self, block: Block, entries: Entries, objective: float) -> PathStatistics:
         if block.weights is not None:
-            weights = weights * block.weights[rows]
-        factors, scale_counts, scale_distances = scale_posteriors(
-            paths, distances, paths.tops[components], weights
-        )
-        symmetry, chosen = np.divmod(components, paths.count)
-        if not symmetries.trivial:  # Turn back only the rows that each symmetry explains.
-            used, rows = copies_needed(symmetry, rows, (len(symmetries), len(X)), slice(None))
-            X = turn_rows(X, symmetries.inverses.mT, used)
-        moments = listed_moments(X, rows, chosen, weights * factors, paths.count)
-        counts = np.bincount(components, weights, paths.n_components).reshape(len(symmetries), -1)
-        return PathStatistics(moments, counts, scale_counts, scale_distances, objective)
-
-
-def scale_posteriors(
-    paths: Paths, distances: np.ndarray, tops: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each entry's expected ``1 / scale^2``, and the summed weights and distances by scale."""
-    factors, counts = np.empty(len(tops)), np.zeros(paths.intercepts.shape)
-    sums = np.zeros(len(paths.slopes))
-    for part in chunks(len(tops), len(paths.slopes)):
-        shares = paths.over_scales(distances[part], tops[part])[0]
-        factors[part] = -2 * paths.slopes @ shares
-        shares *= weights[part]
-        counts += np.column_stack([np.bincount(tops[part], each, len(counts)) for each in shares])
-        sums += shares @ distances[part]
-    return factors, counts, sums
+            entries = entries._replace(weights=entries.weights * block.weights[entries.rows])
+        counts = np.bincount(entries.components, entries.weights, self.paths.n_components)
+        sums = self.paths.sums(block.X, entries)
+        return PathStatistics(*sums, counts.reshape(-1, self.paths.count), objective)
 
 
 class Scoring(_PathJob, Scorer):
@@ -215,7 +215,7 @@ class Scoring(_PathJob, Scorer):
         label_layer: int | None,
         beam: Beam | None,
     ) -> None:
-        self.paths, self.output = Paths(model, in_float32), output
+        self.paths, self.output = paths_of(model, in_float32), output
         self.label_layer, self.shortlist = label_layer, None
         self.block_rows = dense_rows(self.paths.n_components)
         if beam is not None:
@@ -250,7 +250,7 @@ class Scoring(_PathJob, Scorer):
         if block.complete:
             return block.X
         parts = (part for _, part in self._incomplete(block.X))
-        return np.hstack([p.rows.restore(p.rows.filled(softmax(p.joint)[0])) for p in parts]).T
+        return np.hstack([part.imputed() for part in parts]).T
 
     def _by_label(self, values: np.ndarray) -> np.ndarray:
         """Values for all components, with the labels along axis 1 and the rows along axis 3."""

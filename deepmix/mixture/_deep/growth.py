@@ -4,15 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from deepmix.mixture._deep.diagonals.layer import Diagonals
 from deepmix.mixture._deep.layers import Layers
 from deepmix.mixture._deep.prior import Prior
 
 _NUDGE = 0.35  # How far two halves move apart, in the parent's standard deviations.
 
 
-def grow(model: Layers, sizes: tuple[int, ...], prior: Prior, rng: np.random.Generator) -> Layers:
+def grow(
+    model: Layers, sizes: tuple[int, ...], n_diagonals: int, prior: Prior, rng: np.random.Generator
+) -> Layers:
     """Split nodes until the layers have ``sizes``. A new layer starts as the identity."""
     d = model.n_features
+    if len(model.diagonals) == 1 < n_diagonals:
+        model = _with_diagonals(model, n_diagonals, prior, rng)
+    while (count := len(model.diagonals)) < n_diagonals:
+        diagonals = model.diagonals.split(min(count, n_diagonals - count), rng)
+        model = replace(model, diagonals=diagonals)
     for layer, size in enumerate(sizes):
         if layer == len(model.sizes):
             model = replace(
@@ -37,6 +45,18 @@ def revive(
     origins, children = np.arange(model.sizes[layer]), dead[: len(parents)]
     origins[children] = parents
     return _split(model, layer, origins, children, prior, rng)
+
+
+def _with_diagonals(model: Layers, count: int, prior: Prior, rng: np.random.Generator) -> Layers:
+    """Turn each top node to its principal axes, in standardised columns, and give it diagonals."""
+    top = model.matrices[0]
+    deviations = np.linalg.norm(prior.root, axis=1)
+    turns = np.linalg.svd(top / deviations[:, None]).Vh.mT
+    axes = top @ turns
+    # The sign of an axis is arbitrary, and must not depend on rounding.
+    axes *= np.where((axes / deviations[:, None]).sum(axis=1, keepdims=True) < 0, -1.0, 1.0)
+    diagonals = Diagonals.first(len(top), count, model.n_features, rng)
+    return replace(model, matrices=[axes, *model.matrices[1:]], diagonals=diagonals)
 
 
 def _heaviest(model: Layers, layer: int) -> np.ndarray:
@@ -83,6 +103,7 @@ def _split(
         biases=biases,
         weights=np.ascontiguousarray(np.moveaxis(weights / weights.sum(), -1, layer)),
         scale_weights=model.scale_weights[origins] if layer == 0 else model.scale_weights,
+        diagonals=model.diagonals.of_nodes(origins) if layer == 0 else model.diagonals,
     )
 
 

@@ -3,6 +3,7 @@
 It reads only the statistics of each path, so its cost does not grow with the rows.
 """
 
+from abc import ABC, abstractmethod
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -23,20 +24,83 @@ class Evaluation(NamedTuple):
     loss: float
     gradients: list[np.ndarray]  # (N, d, d + 1) for each lower layer
     maps: list[np.ndarray]
-    roots: np.ndarray  # the best top matrices for these maps
+    top: Any  # what the loss found for the top layer, at these maps
+
+
+class _Top(NamedTuple):
+    roots: np.ndarray  # the best top matrices
     means: np.ndarray  # and their biases, less the centre
     precisions: np.ndarray
 
 
-class LayerLoss:
+class LowerLoss(ABC):
     """The negative expected log-posterior, as a function of the lower layers' inverse maps."""
+
+    def __init__(self, counts: np.ndarray, old: Layers, prior: Prior) -> None:
+        self.counts, self.old, self.prior = counts.reshape(old.sizes), old, prior
+
+    @abstractmethod
+    def _top(self, lower: np.ndarray, with_slope: bool) -> tuple[float, np.ndarray, Any]:
+        """The top layer's loss on the rows that the ``lower`` paths map back, its gradient for
+        each lower path, and the ``top`` of an `Evaluation`."""
+
+    @abstractmethod
+    def _sides(self, top: Any) -> tuple[np.ndarray, np.ndarray]:
+        """For each lower path, summed over its rows: the precision of their top node, and their
+        second moment ``(x, 1) (x, 1)^T``. Each top node's size is divided out of both."""
+
+    def __call__(self, maps: list[np.ndarray]) -> Evaluation:
+        d = self.old.n_features
+        products = products_of(maps, d)
+        loss, slope, top = self._top(products[-1], with_slope=bool(maps))
+        gradients = []
+        for layer in reversed(range(len(maps))):
+            G, above = maps[layer], products[layer]
+            slope = slope.reshape(len(above), len(G), d, d + 1)
+            rows = marginal(self.counts, layer + 1)
+            penalty, gradient = self.prior.lower_penalty(G)
+            loss += penalty - rows @ np.linalg.slogdet(G)[1]
+            gradient += (above[:, None, :d, :d].mT @ slope).sum(axis=0)
+            gradient[:, :, :d] -= rows[:, None, None] * np.linalg.inv(G[:, :d, :d]).mT
+            gradients.append(gradient)
+            slope = (slope @ G.mT).sum(axis=1)
+        return Evaluation(float(loss), gradients[::-1], maps, top)
+
+    def preconditioners(self, at: Evaluation) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each layer, ``(left, right)`` such that the curvature is near 1 in ``X``, where a
+        map changes by ``left @ X @ right``.
+
+        A node's Hessian is close to a Kronecker product: of the precision on its latent side and
+        the second moment on its data side.
+        """
+        d, prior = self.old.n_features, self.prior
+        precisions, moments = self._sides(at.top)
+        extra, pairs = prior.lower_strength + 1e-6 * self.counts.sum(), []
+        for layer, above in enumerate(products_of(at.maps, d)[:-1]):
+            below = products_of(at.maps[layer + 1 :], d)[-1]
+            # A lower path is (the nodes above, this layer's node, the nodes below). Carry each side
+            # through the maps between it and the node, and sum over all but the node.
+            shape, linear = (len(above), len(at.maps[layer]), len(below)), above[:, None, :d, :d]
+            precision = precisions.reshape(*shape, d, d).sum(axis=2)
+            precision = (linear.mT @ precision @ linear).sum(axis=0)
+            moment = moments.reshape(*shape, d + 1, d + 1).sum(axis=0)
+            moment = (below @ moment @ below.mT).sum(axis=1)
+            precision += extra * prior.whiten.T @ prior.whiten
+            moment += extra * prior.padded_root @ prior.padded_root.T
+            rows = marginal(self.counts, layer + 1) + extra
+            pairs.append((_inverse_root(precision / rows[:, None, None]), _inverse_root(moment).mT))
+        return pairs
+
+
+class LayerLoss(LowerLoss):
+    """With no diagonals, the best top layer for any lower ones has a closed form."""
 
     def __init__(
         self, moments: Moments, counts: np.ndarray, old: Layers, prior: Prior, n_jobs: int | None
     ) -> None:
         top, d = old.sizes[0], old.n_features
-        self.old, self.prior, self.n_jobs = old, prior, n_jobs
-        self.counts = counts.reshape(old.sizes)
+        super().__init__(counts, old, prior)
+        self.n_jobs = n_jobs
         self.weights = moments.weights.reshape(top, -1)
         self.means = (moments.means - prior.centre).reshape(top, -1, d)
         self.scatter = moments.scatter.reshape(top, -1, d, d)
@@ -50,26 +114,7 @@ class LayerLoss:
             self.rows[self.empty] += 1e-9 * rows.sum()
             self.extra[self.empty] = 1e-9 * rows.sum() * kept @ kept.mT
 
-    def __call__(self, maps: list[np.ndarray]) -> Evaluation:
-        d = self.old.n_features
-        products = _products(maps, d)
-        loss, slope, roots, means, precisions = self._top(products[-1], with_slope=bool(maps))
-        gradients = []
-        for layer in reversed(range(len(maps))):
-            G, above = maps[layer], products[layer]
-            slope = slope.reshape(len(above), len(G), d, d + 1)
-            rows = marginal(self.counts, layer + 1)
-            penalty, gradient = self.prior.lower_penalty(G)
-            loss += penalty - rows @ np.linalg.slogdet(G)[1]
-            gradient += (above[:, None, :d, :d].mT @ slope).sum(axis=0)
-            gradient[:, :, :d] -= rows[:, None, None] * np.linalg.inv(G[:, :d, :d]).mT
-            gradients.append(gradient)
-            slope = (slope @ G.mT).sum(axis=1)
-        return Evaluation(float(loss), gradients[::-1], maps, roots, means, precisions)
-
-    def _top(self, lower: np.ndarray, with_slope: bool) -> tuple:
-        """Fit the top nodes to the rows that the ``lower`` paths map back. Also return the loss,
-        and its gradient for each lower path."""
+    def _top(self, lower: np.ndarray, with_slope: bool) -> tuple[float, np.ndarray, _Top]:
         q, d = len(lower), self.old.n_features
         linear = np.ascontiguousarray(lower[:, :d, :d].mT)
         stacked = linear.reshape(-1, d)
@@ -106,47 +151,20 @@ class LayerLoss:
             slope[:, :, :d] += pulls @ self.means.transpose(1, 0, 2)
             slope[:, :, d] = pulls.sum(axis=2)
         loss = self.rows @ np.log(np.einsum("nii->ni", roots)).sum(axis=1)
-        return loss, slope, roots, means, precisions
+        return loss, slope, _Top(roots, means, precisions)
 
-    def preconditioners(self, at: Evaluation) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each layer, ``(left, right)`` such that the curvature is near 1 in ``X``, where a
-        map changes by ``left @ X @ right``.
-
-        A node's Hessian is close to a Kronecker product: of the precision on its latent side and
-        the second moment on its data side. Each top node's size is divided out of both.
-        """
-        d, prior = self.old.n_features, self.prior
-        precisions, moments = self._sides(at)
-        extra, pairs = prior.lower_strength + 1e-6 * self.counts.sum(), []
-        for layer, above in enumerate(_products(at.maps, d)[:-1]):
-            below = _products(at.maps[layer + 1 :], d)[-1]
-            # A lower path is (the nodes above, this layer's node, the nodes below). Carry each side
-            # through the maps between it and the node, and sum over all but the node.
-            shape, linear = (len(above), len(at.maps[layer]), len(below)), above[:, None, :d, :d]
-            precision = precisions.reshape(*shape, d, d).sum(axis=2)
-            precision = (linear.mT @ precision @ linear).sum(axis=0)
-            moment = moments.reshape(*shape, d + 1, d + 1).sum(axis=0)
-            moment = (below @ moment @ below.mT).sum(axis=1)
-            precision += extra * prior.whiten.T @ prior.whiten
-            moment += extra * prior.padded_root @ prior.padded_root.T
-            rows = marginal(self.counts, layer + 1) + extra
-            pairs.append((_inverse_root(precision / rows[:, None, None]), _inverse_root(moment).mT))
-        return pairs
-
-    def _sides(self, at: Evaluation) -> tuple[np.ndarray, np.ndarray]:
-        """For each lower path, summed over its rows: the precision of their top node, and their
-        second moment ``(x, 1) (x, 1)^T``."""
-        d, diagonal = self.old.n_features, np.einsum("nii->ni", at.roots)
+    def _sides(self, top: _Top) -> tuple[np.ndarray, np.ndarray]:
+        d, diagonal = self.old.n_features, np.einsum("nii->ni", top.roots)
         sizes = np.exp(2 * np.log(diagonal / np.diag(self.prior.root)).mean(axis=1))
         counts = self.counts.reshape(len(sizes), -1)
         padded = np.concatenate([self.means, np.ones((*counts.shape, 1))], axis=2)
         padded = (padded * np.sqrt(self.weights / sizes[:, None])[..., None]).transpose(1, 0, 2)
         moments = padded.mT @ padded
         moments[:, :d, :d] += np.tensordot(1 / sizes, self.scatter, axes=1)
-        return np.tensordot(counts.T * sizes, at.precisions, axes=1), moments
+        return np.tensordot(counts.T * sizes, top.precisions, axes=1), moments
 
 
-def _products(maps: list[np.ndarray], d: int) -> list[np.ndarray]:
+def products_of(maps: list[np.ndarray], d: int) -> list[np.ndarray]:
     """Products of the first 0, 1, ... layers' maps, over all their paths."""
     products = [np.eye(d + 1)[None]]
     for G in maps:
@@ -159,7 +177,7 @@ def _inverse_root(matrices: np.ndarray) -> np.ndarray:
 
 
 def descend(
-    loss: LayerLoss, max_iter: int, enough: float = 0.0, stall: float = _STALL
+    loss: LowerLoss, max_iter: int, enough: float = 0.0, stall: float = _STALL
 ) -> tuple[Evaluation, list[float]]:
     """The best point that L-BFGS-B finds from the old maps, and the loss at each evaluation.
 
@@ -218,8 +236,16 @@ def fit_layers(
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The matrices and biases of every layer."""
     best, centre = descend(loss, max_iter, enough)[0], loss.prior.centre
-    matrices, biases = [best.roots], [best.means + centre]
-    for G in best.maps:
+    matrices, biases = lower_layers(best.maps, centre)
+    return [best.top.roots, *matrices], [best.top.means + centre, *biases]
+
+
+def lower_layers(
+    maps: list[np.ndarray], centre: np.ndarray
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The matrices and biases that these are the inverse maps of."""
+    matrices, biases = [], []
+    for G in maps:
         A = np.linalg.inv(G[:, :-1, :-1])
         matrices.append(A)
         biases.append(centre - (A @ (centre + G[:, :-1, -1])[:, :, None])[:, :, 0])

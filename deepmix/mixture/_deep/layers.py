@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deepmix._gaussians import Gaussians, Index
+from deepmix.mixture._deep.diagonals.layer import Diagonals
+from deepmix.mixture._engine.posteriors import log_of
 from deepmix.mixture._engine.symmetry import Symmetries
 from deepmix.mixture._flat.model import apply_each
 
@@ -21,10 +23,16 @@ class Layers:
     scale_weights: np.ndarray  # (N_0, n_scales)
     symmetries: Symmetries
     symmetry_weights: np.ndarray  # (n_symmetries,)
+    diagonals: Diagonals  # If there is only one, it is the identity.
 
     @property
     def sizes(self) -> tuple[int, ...]:
         return self.weights.shape
+
+    @property
+    def structure(self) -> tuple[int, ...]:
+        """What growth changes."""
+        return (len(self.diagonals), *self.sizes)
 
     @property
     def n_features(self) -> int:
@@ -32,6 +40,12 @@ class Layers:
 
     def node_weights(self, layer: int) -> np.ndarray:
         return marginal(self.weights, layer)
+
+    def scale_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """At scale ``s``, a distance ``m`` has the term ``intercepts[node, s] + slopes[s] * m``."""
+        slopes = -0.5 / self.scales**2
+        intercepts = log_of(self.scale_weights) - self.n_features * np.log(self.scales)
+        return slopes, intercepts
 
     def lower_maps(self) -> tuple[np.ndarray, np.ndarray]:
         """The matrix and the bias of each lower path."""
@@ -61,20 +75,34 @@ class Layers:
         biases[1:] = [b - A @ shifts for A, b in zip(matrices[1:], biases[1:], strict=True)]
         return replace(self, matrices=matrices, biases=biases)
 
-    def gaussians(self, names: tuple[str, ...]) -> Gaussians:
-        lower = self.lower_maps()[0]
+    def standardised(self) -> "Layers":
+        """The same model, where each top node is the typical one of its Gaussians."""
+        diagonals, factors, shifts = self.diagonals.standardised()
+        A, b = self.matrices[0], self.biases[0]
+        matrices = [A * factors[:, None], *self.matrices[1:]]
+        biases = [b + (A @ shifts[:, :, None])[:, :, 0], *self.biases[1:]]
+        return replace(self, matrices=matrices, biases=biases, diagonals=diagonals)
 
-        def covariances(paths: Index, columns: Index) -> np.ndarray:
-            tops, below = np.divmod(np.arange(self.weights.size)[paths], len(lower))
+    def gaussians(self, names: tuple[str, ...]) -> Gaussians:
+        """One for each path and diagonal, in C order."""
+        lower, diagonals, d = self.lower_maps()[0], self.diagonals, self.n_features
+        shape = (self.sizes[0], len(lower), len(diagonals))
+        weights = self.weights.reshape(*shape[:2], 1) * diagonals.weights[:, None]
+        shifts = (diagonals.biases @ self.matrices[0].mT)[:, None] @ lower.mT
+        means = self.path_means().reshape(*shape[:2], 1, d) + shifts
+
+        def covariances(chosen: Index, columns: Index) -> np.ndarray:
+            tops, below, own = np.unravel_index(np.arange(weights.size)[chosen], shape)
             roots = lower[:, columns][below] @ self.matrices[0][tops]
+            roots *= diagonals.deviations[tops, own, None]
             return roots @ roots.mT
 
         return Gaussians(
-            self.weights.ravel(),
-            self.path_means(),
+            weights.ravel(),
+            means.reshape(-1, d),
             covariances,
             scales=self.scales,
-            scale_weights=np.repeat(self.scale_weights, len(lower), axis=0),
+            scale_weights=np.repeat(self.scale_weights, len(lower) * len(diagonals), axis=0),
             symmetries=None if self.symmetries.trivial else self.symmetries.matrices,
             symmetry_weights=self.symmetry_weights,
             names=names,
@@ -84,19 +112,33 @@ class Layers:
         """Rows, and the number of each one's path."""
         paths = rng.choice(self.weights.size, n, p=self.weights.ravel())
         nodes = np.unravel_index(paths, self.sizes)
-        edges = np.cumsum(self.scale_weights, axis=1)[nodes[0], :-1]
-        scales = self.scales[(rng.uniform(size=(n, 1)) > edges).sum(axis=1)]
+        scales = self.scales[_draw(self.scale_weights, nodes[0], rng)]
         X = rng.standard_normal((n, self.n_features)) * scales[:, None]
+        if len(self.diagonals) > 1:
+            own = nodes[0], _draw(self.diagonals.weights, nodes[0], rng)
+            X = self.diagonals.deviations[own] * X + self.diagonals.biases[own]
         for A, b, chosen in zip(self.matrices, self.biases, nodes, strict=True):
             X = apply_each(A, chosen, X) + b[chosen]
         symmetry = rng.choice(len(self.symmetries), n, p=self.symmetry_weights)
         return apply_each(self.symmetries.matrices, symmetry, X), paths
 
 
-def count_parameters(sizes: tuple[int, ...], d: int, n_scales: int, n_symmetries: int) -> int:
-    """A top matrix counts as a covariance, since only its square matters."""
+def _draw(weights: np.ndarray, nodes: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """A choice for each of the ``nodes``, by its own row of ``weights``."""
+    draws = rng.uniform(size=len(nodes))
+    choices = np.zeros(len(nodes), np.intp)
+    for edges in np.cumsum(weights, axis=1).T[:-1]:
+        choices += draws > edges[nodes]
+    return choices
+
+
+def count_parameters(
+    sizes: tuple[int, ...], d: int, n_scales: int, n_symmetries: int, n_diagonals: int
+) -> int:
+    """With one diagonal, a top matrix counts as a covariance, since only its square matters."""
     top, *lower = sizes
-    maps = top * (d * (d + 1) // 2 + d) + sum(lower) * (d * d + d)
+    matrix = d * (d + 1) // 2 if n_diagonals == 1 else d * d
+    maps = top * (matrix + d + (n_diagonals - 1) * (2 * d + 1)) + sum(lower) * (d * d + d)
     return maps + math.prod(sizes) - 1 + (top + 1) * (n_scales - 1) + n_symmetries - 1
 
 

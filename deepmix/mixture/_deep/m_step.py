@@ -5,6 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deepmix.mixture._deep.diagonals.fit import (
+    DiagonalLoss,
+    NodeSums,
+    add_expected,
+    add_noise,
+    move_matrices,
+)
+from deepmix.mixture._deep.diagonals.paths import DiagonalMoments
 from deepmix.mixture._deep.e_step import PathStatistics
 from deepmix.mixture._deep.layer_fit import LayerLoss, fit_layers
 from deepmix.mixture._deep.layers import Layers, chunks
@@ -21,6 +29,12 @@ class Effort(NamedTuple):
     max_iter: int
     tol: float  # Nats a row: a smaller gain is left to the next EM iteration.
     n_jobs: int | None
+    trust: float = 1.0  # the share that it takes of a step that is not sure to gain
+
+
+class Moved(NamedTuple):
+    model: Layers
+    sure: Layers | None  # the part of the move that is sure to gain, where the whole is not
 
 
 def maximise(
@@ -30,39 +44,69 @@ def maximise(
     effort: Effort,
     step_size: float,
     inertia: float = 0.0,
-) -> Layers:
+) -> Moved:
     """The next parameters; ``statistics`` is used up.
 
     Below 1, ``step_size`` mixes the statistics with those that ``old`` itself expects, and each top
     node adds ``inertia`` more rows of its own. The prior then takes the batch's share, so that it
     weighs against all the rows that the model remembers.
     """
-    squares, weight = diagonals(statistics.moments.scatter), statistics.moments.weights[:, None]
-    squares[...] = np.maximum(squares, weight * prior.floor) + weight * prior.noise
     rows, shares = statistics.counts.sum(), old.weights.reshape(old.sizes[0], -1)
     remembered = shares * (rows * (1 - step_size) / step_size)
     held = shares * (inertia / shares.sum(axis=1, keepdims=True))
     if step_size < 1 or inertia:
-        _add_expected_moments(statistics.moments, old, remembered + held)
         statistics = _with_expected_counts(statistics, old, remembered)
         prior = prior.scaled(rows / (rows / step_size + held.sum()))
     counts = statistics.counts.sum(axis=0)
-    loss = LayerLoss(statistics.moments, counts + held.ravel(), old, prior, effort.n_jobs)
-    matrices, biases = fit_layers(loss, effort.max_iter, effort.tol * min(rows, _FEW_ROWS))
     weights = _shares(counts, prior.pseudo_count(len(counts), old.sizes[0]))
-    return replace(
+    scale_extra = prior.pseudo_count(len(old.scales)) * SCALE_SHARE
+    symmetry_extra = prior.pseudo_count(len(old.symmetries))
+    model = replace(
         old,
-        matrices=matrices,
-        biases=biases,
         weights=weights.reshape(old.sizes),
-        scales=_scales(statistics, old),
-        scale_weights=_shares(
-            statistics.scale_counts, prior.pseudo_count(len(old.scales)) * SCALE_SHARE
-        ),
-        symmetry_weights=_shares(
-            statistics.counts.sum(axis=1), prior.pseudo_count(len(old.symmetries))
-        ),
+        scale_weights=_shares(statistics.scale_counts, scale_extra),
+        symmetry_weights=_shares(statistics.counts.sum(axis=1), symmetry_extra),
     )
+    if len(old.diagonals) > 1:
+        moved = _fit_diagonals(statistics.moments, old, model, prior, effort, remembered, held)
+    else:
+        _regularise(statistics.moments, prior)
+        if step_size < 1 or inertia:
+            _add_expected_moments(statistics.moments, old, remembered + held)
+        loss = LayerLoss(statistics.moments, counts + held.ravel(), old, prior, effort.n_jobs)
+        matrices, biases = fit_layers(loss, effort.max_iter, effort.tol * min(rows, _FEW_ROWS))
+        model = replace(model, matrices=matrices, biases=biases)
+        moved = Moved(model, model if len(old.scales) > 1 else None)
+    # Moving the scales together with the matrices is quicker, but not sure to gain.
+    return Moved(replace(moved.model, scales=_scales(statistics, old)), moved.sure)
+
+
+def _regularise(moments: Moments, prior: Prior) -> None:
+    squares, weights = diagonals(moments.scatter), moments.weights[:, None]
+    squares[...] = np.maximum(squares, weights * prior.floor) + weights * prior.noise
+
+
+def _fit_diagonals(
+    moments: DiagonalMoments,
+    old: Layers,
+    model: Layers,
+    prior: Prior,
+    effort: Effort,
+    remembered: np.ndarray,
+    held: np.ndarray,
+) -> Moved:
+    """Give the ``model`` its new diagonals, which are sure to gain, and then its new matrices."""
+    count = len(old.diagonals)
+    add_noise(moments, old, prior.noise_of(old))
+    add_expected(moments, old, remembered[:, :, None] * old.diagonals.weights[:, None])
+    counts = moments.counts.reshape(old.sizes[0], -1, count).sum(axis=1)
+    counts = counts + held.sum(axis=1)[:, None] * old.diagonals.weights
+    add_expected(moments, old, np.repeat(held[:, :, None] / count, count, axis=2))
+    sums = NodeSums(moments, old, prior)
+    sure = replace(model, diagonals=sums.diagonals(_shares(counts, prior.pseudo_count(count))))
+    loss = DiagonalLoss(moments, sums, prior) if len(old.sizes) > 1 else None
+    moved = move_matrices(sure, loss, sums, effort.max_iter, effort.trust)
+    return Moved(moved.standardised(), sure.standardised())
 
 
 def _shares(counts: np.ndarray, extra: float) -> np.ndarray:

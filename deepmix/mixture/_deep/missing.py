@@ -4,12 +4,14 @@ A missing value spoils the sharing of layers, so every Gaussian is listed, and a
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES
+from deepmix.mixture._deep.diagonals.paths import DiagonalPaths
 from deepmix.mixture._deep.layers import Layers
-from deepmix.mixture._deep.paths import Paths
+from deepmix.mixture._deep.paths import Paths, RowSums
 from deepmix.mixture._deep.settings import MAX_VALUES
 from deepmix.mixture._engine.moments import Moments
 from deepmix.mixture._engine.posteriors import log_of, softmax
@@ -20,24 +22,27 @@ _PIECE_VALUES = 2**21
 
 
 def component_gaussians(model: Layers) -> FlatModel:
-    """A Gaussian for each component, at scale 1."""
+    """A Gaussian for each symmetry, path and diagonal, at scale 1."""
     d, matrices = model.n_features, model.symmetries.matrices
-    count, limit = model.weights.size * len(matrices), MAX_VALUES // 8 // d**2
-    if count > limit:
+    count = len(matrices) * model.weights.size * len(model.diagonals)
+    if count > (limit := MAX_VALUES // 8 // d**2):
         raise ValueError(
-            f"X contains NaN, which a deep model of {d} columns takes up to {limit:,} pairs of a "
-            f"path and a symmetry; this one has {count:,}. Drop those rows, or fill them with "
-            "GaussianMixture(n_components).fit(X).impute(X)."
+            f"X contains NaN, which a deep model of {d} columns takes up to {limit:,} paths times "
+            f"symmetries times diagonals; this one has {count:,}. Drop those rows, or fill them "
+            "with GaussianMixture(n_components).fit(X).impute(X)."
         )
-    roots = (matrices[:, None] @ model.path_roots()).reshape(-1, d, d)
-    means = (model.path_means() @ matrices.mT).reshape(-1, d)
-    weights = np.outer(model.symmetry_weights, model.weights).ravel()
-    return FlatModel.of(COVARIANCE_TYPES["full"], weights, means, roots @ roots.mT)
+    listed = model.gaussians(())
+    covariances = listed.covariances(slice(None), slice(None))
+    covariances = (matrices[:, None] @ covariances @ matrices.mT[:, None]).reshape(-1, d, d)
+    means = (listed.means @ matrices.mT).reshape(-1, d)
+    weights = np.outer(model.symmetry_weights, listed.weights).ravel()
+    return FlatModel.of(COVARIANCE_TYPES["full"], weights, means, covariances)
 
 
 def pieces(X: np.ndarray, paths: Paths) -> Iterator[slice]:
-    """Spans of rows whose arrays over components and scales stay small."""
-    size = max(1, _PIECE_VALUES // (paths.n_components * max(len(paths.slopes), X.shape[1])))
+    """Spans of rows whose arrays over Gaussians and scales stay small."""
+    n_gaussians = paths.n_components * len(paths.model.diagonals)
+    size = max(1, _PIECE_VALUES // (n_gaussians * max(len(paths.slopes), X.shape[1])))
     return (slice(start, start + size) for start in range(0, len(X), size))
 
 
@@ -46,20 +51,34 @@ class IncompletePaths:
 
     def __init__(self, X: np.ndarray, paths: Paths, gaussians: FlatModel) -> None:
         self.paths, self.rows = paths, measure_incomplete(X, gaussians)
-        model, rows = paths.model, self.rows
-        terms = paths.slopes[:, None, None] * rows.distances
-        terms += log_of(model.scale_weights).T[:, paths.tops, None]
+        model, rows, n_diagonals = paths.model, self.rows, len(paths.model.diagonals)
+        self._distances = rows.distances
+        if isinstance(paths, DiagonalPaths):
+            noise = np.tile(paths.noise_distances.ravel(), len(model.symmetries))
+            self._distances = rows.distances + noise[:, None]
+        terms = paths.slopes[:, None, None] * self._distances
+        terms += log_of(model.scale_weights).T[:, paths.tops.repeat(n_diagonals), None]
         terms -= np.log(model.scales)[:, None, None] * rows.n_observed
         shares, totals = softmax(terms.reshape(len(terms), -1))
         self._scale_shares = shares.reshape(terms.shape)
         energies = rows.marginal(-2 * totals.reshape(terms.shape[1:]))
-        offsets = gaussians.offsets() - np.tile(paths.noise_costs, len(model.symmetries))
-        self.joint = offsets[:, None] - (energies + rows.n_observed * np.log(2 * np.pi)) / 2
+        each = gaussians.offsets()[:, None] - (energies + rows.n_observed * np.log(2 * np.pi)) / 2
+        each = each.reshape(-1, n_diagonals, len(X)).swapaxes(0, 1)
+        shares, totals = softmax(each.reshape(n_diagonals, -1))
+        self._diagonal_shares = shares.reshape(each.shape).swapaxes(0, 1)
+        costs = np.tile(paths.noise_costs, len(model.symmetries))
+        self.joint = totals.reshape(-1, len(X)) - costs[:, None]
 
-    def sums(self, weights: np.ndarray) -> tuple[Moments, np.ndarray, np.ndarray, np.ndarray]:
-        """The fields of `PathStatistics`, but for the objective, from each component's weights."""
+    def imputed(self) -> np.ndarray:
+        """The rows ``(d, n)`` in their own order, with each NaN replaced by its mean."""
+        posteriors = self._by_gaussian(softmax(self.joint)[0])
+        return self.rows.restore(self.rows.filled(posteriors))
+
+    def sums(self, weights: np.ndarray) -> RowSums:
+        """From each component's weights on the rows."""
         model, rows, shares = self.paths.model, self.rows, self._scale_shares
         d, n_symmetries = model.n_features, len(model.symmetries)
+        weights = self._by_gaussian(weights)
         every = rows.moments(weights, np.tensordot(model.scales**-2, shares, axes=1))
         parts = (
             Moments(totals, means @ inverse.T, inverse @ scatter @ inverse.T)
@@ -71,10 +90,17 @@ class IncompletePaths:
                 strict=True,
             )
         )
+        moments: Any = sum(parts, next(parts))
+        if isinstance(self.paths, DiagonalPaths):
+            counts = weights.sum(axis=1).reshape(n_symmetries, -1).sum(axis=0)
+            moments = self.paths.from_gaussians(moments, counts)
         shares = shares * weights
         by_top = shares.sum(axis=2).reshape(len(shares), n_symmetries, model.sizes[0], -1)
         # At scale s, each missing value adds s^2 to the expected distance.
-        distances = np.tensordot(shares, rows.distances, axes=2)
+        distances = np.tensordot(shares, self._distances, axes=2)
         distances += model.scales**2 * (shares.sum(axis=1) @ (d - rows.n_observed))
-        counts = weights.sum(axis=1).reshape(n_symmetries, -1)
-        return sum(parts, next(parts)), counts, by_top.sum(axis=(1, 3)).T, distances
+        return RowSums(moments, by_top.sum(axis=(1, 3)).T, distances)
+
+    def _by_gaussian(self, weights: np.ndarray) -> np.ndarray:
+        """Share out each component's weights among its diagonals."""
+        return (weights[:, None] * self._diagonal_shares).reshape(-1, weights.shape[1])

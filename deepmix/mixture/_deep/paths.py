@@ -5,14 +5,14 @@ out.
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from deepmix._kernels.switch import use_kernels
-from deepmix.mixture._deep.layers import Layers
+from deepmix.mixture._deep.layers import Layers, chunks
 from deepmix.mixture._engine.distances import Quadratics
-from deepmix.mixture._engine.moments import group_by
+from deepmix.mixture._engine.moments import group_by, listed_moments
 from deepmix.mixture._engine.pairs import Groups, empty_maps, pair_distances
 from deepmix.mixture._engine.posteriors import log_of, softmax
 
@@ -32,6 +32,23 @@ class Candidates(NamedTuple):
 
     def reshaped(self, *shape: int) -> "Candidates":
         return Candidates(*(values.reshape(shape) for values in self))
+
+
+class Entries(NamedTuple):
+    """Posteriors as a list: row ``rows[i]`` gives ``weights[i]`` to ``components[i]``."""
+
+    rows: np.ndarray
+    components: np.ndarray
+    distances: np.ndarray
+    weights: np.ndarray
+
+
+class RowSums(NamedTuple):
+    """The fields of `PathStatistics` that the rows' values give."""
+
+    moments: Any
+    scale_counts: np.ndarray
+    scale_distances: np.ndarray
 
 
 class _Whitening(NamedTuple):
@@ -65,8 +82,7 @@ class Paths:
         self.path_offsets = offsets - self.noise_costs
         stretches = np.linalg.slogdet(model.symmetries.matrices)[1]
         self.symmetry_offsets = log_of(model.symmetry_weights) - stretches
-        self.slopes = -0.5 / model.scales**2
-        self.intercepts = log_of(model.scale_weights) - d * np.log(model.scales)
+        self.slopes, self.intercepts = model.scale_terms()
 
     def all(self, X: np.ndarray, margin: float) -> Candidates:
         """Every component. Values over ``margin`` below a row's best may be lower bounds."""
@@ -122,6 +138,25 @@ class Paths:
         joint += np.where(wanted, self.symmetry_offsets[symmetries], -np.inf).astype(joint.dtype)
         components = firsts + stride * np.arange(count)[:, None]
         return Candidates(components, distances.take(ranks, axis=1), joint)
+
+    def sums(self, X: np.ndarray, entries: Entries) -> RowSums:
+        """A row at scale ``s`` is that much too far from its mean, so it weighs ``1 / s^2``."""
+        rows, components, distances, weights = entries
+        tops, symmetries = self.tops[components], self.model.symmetries
+        factors = np.empty(len(rows))
+        counts = np.zeros(self.intercepts.shape)
+        sums = np.zeros(len(self.slopes))
+        for part in chunks(len(rows), len(self.slopes)):
+            shares = self.over_scales(distances[part], tops[part])[0]
+            factors[part] = -2 * self.slopes @ shares
+            shares *= weights[part]
+            counts += np.column_stack([np.bincount(tops[part], row, len(counts)) for row in shares])
+            sums += shares @ distances[part]
+        symmetry, paths = np.divmod(components, self.count)
+        if not symmetries.trivial:  # Turn back only the rows that each symmetry explains.
+            used, rows = copies_needed(symmetry, rows, (len(symmetries), len(X)), slice(None))
+            X = turn_rows(X, symmetries.inverses.mT, used)
+        return RowSums(listed_moments(X, rows, paths, weights * factors, self.count), counts, sums)
 
     def _score(self, Y: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
         """The distances and the joint log-densities of rows and paths, with no symmetry's part."""

@@ -16,6 +16,7 @@ from deepmix.mixture._flat.model import free_type
 
 _PATH_ROWS = 10  # With fewer rows a path than this, the "auto" prior on top nodes stiffens too.
 _LOAD = 6  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.
+_DIAGONAL_ROWS = 2  # The least that "auto" lends each diagonal, so that none shrinks onto a row.
 SCALE_SHARE = 0.05  # of a pseudo-count: most scales are rightly unused by any one node.
 
 
@@ -37,6 +38,10 @@ class Prior(CovariancePrior):
     def whiten(self) -> np.ndarray:
         return np.linalg.inv(self.root.T).T
 
+    def noise_of(self, model: Layers) -> np.ndarray:
+        """Diagonals have no variance of a column to hold up, so their floor is more noise."""
+        return self.noise if len(model.diagonals) == 1 else self.noise + self.floor
+
     def pseudo_count(self, n_choices: int, n_nodes: int = 1) -> float:
         """Rows added to each of ``n_choices`` weights: ``strength`` a node, at most 1 each."""
         return min(1.0, self.strength * n_nodes / n_choices)
@@ -45,6 +50,19 @@ class Prior(CovariancePrior):
         """The best ``c`` of each top node, and the penalty at those."""
         top = model.matrices[0]
         return self.sizes(np.linalg.inv(top), np.linalg.slogdet(top)[1])
+
+    def diagonal_sizes(self, model: Layers) -> tuple[np.ndarray, np.ndarray, float]:
+        """``T`` along each top node's axes; the best ``c`` of each diagonal; and the penalty.
+
+        The covariances of a node's diagonals share its strength.
+        """
+        deviations, d = model.diagonals.deviations, model.n_features
+        roots = np.linalg.solve(model.matrices[0], self.root)
+        whiten = np.linalg.norm(roots, axis=2)[:, None] / deviations
+        log_dets = np.log(deviations).sum(axis=2) - np.linalg.slogdet(roots)[1][:, None]
+        each = CovariancePrior(self.strength / len(model.diagonals), np.ones(d))
+        sizes, penalty = each.sizes(whiten.reshape(-1, d), log_dets.ravel())
+        return roots @ roots.mT, sizes.reshape(log_dets.shape), penalty
 
     def inverse_maps(self, model: Layers) -> list[np.ndarray]:
         """Each lower layer's inverses ``(N, d + 1, d + 1)``, acting on ``(h - centre, 1)``."""
@@ -73,11 +91,13 @@ class Prior(CovariancePrior):
         """The negative log-prior, up to a constant."""
         if not self.strength:
             return 0.0
-        total = self.top_sizes(model)[1]
+        n_diagonals = len(model.diagonals)
+        total = self.top_sizes(model)[1] if n_diagonals == 1 else self.diagonal_sizes(model)[2]
         total += sum(self.lower_penalty(maps)[0] for maps in self.inverse_maps(model))
         for weights, count in [
             (model.weights.ravel(), self.pseudo_count(model.weights.size, model.sizes[0])),
             (model.scale_weights, self.pseudo_count(len(model.scales)) * SCALE_SHARE),
+            (model.diagonals.weights, self.pseudo_count(n_diagonals)),
             (model.symmetry_weights, self.pseudo_count(len(model.symmetries))),
         ]:
             total -= count * float(np.log(weights * weights.shape[-1]).sum())
@@ -85,10 +105,16 @@ class Prior(CovariancePrior):
 
 
 def auto_strengths(
-    sizes: tuple[int, ...], d: int, n_parameters: int, weight: float, row_weight: float
+    sizes: tuple[int, ...],
+    n_diagonals: int,
+    d: int,
+    n_parameters: int,
+    weight: float,
+    row_weight: float,
 ) -> tuple[float, float]:
     """The ``strength`` and the ``stiffness`` for rows of this total weight."""
     n_rows = weight / row_weight
     top = auto_strength(free_type(diagonal=False), sizes[0], d, weight, row_weight)
     top *= max(1.0, _PATH_ROWS * math.prod(sizes) / n_rows)
+    top = max(top, row_weight * _DIAGONAL_ROWS * n_diagonals)
     return top, row_weight * (d + 2) * max(1.0, _LOAD * n_parameters / n_rows) / top

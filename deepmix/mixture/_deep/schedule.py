@@ -12,6 +12,7 @@ from deepmix.mixture._deep.prior import Prior
 from deepmix.mixture._deep.steps import DeepSteps
 from deepmix.mixture._engine.driver import Sizes
 
+_BIAS_STEP = 0.3  # A batch gives each diagonal few rows, so its biases go only part of the way.
 _MAX_CHANGE = 0.9  # of a matrix, relative to itself. Below 1, it stays invertible.
 
 
@@ -29,8 +30,12 @@ class PacedSteps(DeepSteps):
     earlier: Layers | None = None  # the model before that move
 
     def maximise(self, model: Layers, statistics: PathStatistics, step_size: float) -> Layers:
-        moved = maximise(statistics, model, self.prior, self.effort, step_size, self.inertia)
-        if self.earlier is None or self.earlier.sizes != model.sizes:
+        moved, _ = maximise(statistics, model, self.prior, self.effort, step_size, self.inertia)
+        if len(model.diagonals) > 1 and self.inertia:
+            old, new = model.diagonals, moved.diagonals
+            biases = old.biases + _BIAS_STEP * (new.biases - old.biases)
+            moved = replace(moved, diagonals=replace(new, biases=biases))
+        if self.earlier is None or self.earlier.structure != model.structure:
             return moved
         return carry_on(moved, self.earlier, model, self.momentum, self.prior)
 
@@ -46,7 +51,10 @@ def carry_on(model: Layers, start: Layers, end: Layers, share: float, prior: Pri
         shares = share / np.maximum(share * np.linalg.norm(relative, axis=(1, 2)) / _MAX_CHANGE, 1)
         matrices.append(A + shares[:, None, None] * change)
         biases.append(b + shares[:, None] * (end.biases[layer] - start.biases[layer]))
-    return replace(model, matrices=matrices, biases=biases)
+    now, first, last = model.diagonals, start.diagonals, end.diagonals
+    deviations = now.deviations * (last.deviations / first.deviations) ** share
+    diagonals = replace(now, deviations=deviations)
+    return replace(model, matrices=matrices, biases=biases, diagonals=diagonals)
 
 
 def stream_stages(sizes: Sizes) -> list[Sizes]:

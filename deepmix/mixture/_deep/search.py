@@ -4,12 +4,14 @@ A *summary* is one Gaussian for a top node and a symmetry, with the moments of i
 shortlist holds the paths under its best summaries.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from deepmix._kernels.switch import use_kernels
 from deepmix.mixture._covariance.triangles import inverse_lower
+from deepmix.mixture._deep.diagonals.layer import Diagonals
 from deepmix.mixture._deep.layers import Layers, chunks
 from deepmix.mixture._deep.paths import Candidates, Paths, copies_needed, dense_rows
 from deepmix.mixture._engine.distances import Quadratics
@@ -17,6 +19,7 @@ from deepmix.mixture._engine.moments import group_by
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._start.k_means import k_means, nearest
 
+_SIZES = 16  # scales of the summaries of a model with diagonals
 _MAX_SIZE = 16  # of the beam for maps
 _MAX_WIDTH = 5.0  # likewise
 _MANY_NODES = 48  # Gaussian selection saves time from so many top nodes.
@@ -36,7 +39,7 @@ class Beam(NamedTuple):
 def beam_for_maps(model: Layers) -> Beam | None:
     """The beam for a great many rows, unless it would save little over trying all paths."""
     n_top = model.sizes[0]
-    if model.weights.size <= 64 or n_top * len(model.symmetries) < 48:
+    if model.weights.size * len(model.diagonals) <= 64 or n_top * len(model.symmetries) < 48:
         return None
     size = int(np.clip(0.72 * n_top**0.5, 8, _MAX_SIZE))  # More nodes put more near the best.
     return Beam(size, min(size / 2, _MAX_WIDTH), reused=True)
@@ -47,7 +50,7 @@ class Shortlist:
 
     def __init__(self, paths: Paths, beam: Beam) -> None:
         self.paths, self.beam = paths, beam
-        paths.triangular = beam.reused
+        paths.triangular = beam.reused and len(paths.model.diagonals) == 1  # They need the axes.
         self.ranking: Summaries | GaussianSelection = Summaries(paths)
         if beam.reused and paths.model.sizes[0] >= _MANY_NODES:
             self.ranking = GaussianSelection(self.ranking)
@@ -69,13 +72,15 @@ class Summaries:
 
     def __init__(self, paths: Paths) -> None:
         self.paths, model = paths, paths.model
-        means, covariances = _node_moments(model, paths.means)
+        if len(model.diagonals) > 1:
+            model = _without_diagonals(model)
+        means, covariances = _node_moments(model)
         roots = np.linalg.cholesky(covariances * (1 + 1e-13 * np.eye(model.n_features)))
         whiten = inverse_lower(roots)
         self.distances = Quadratics(means, whiten, roots.copy, paths.in_float32, model.symmetries)
         log_dets = np.log(np.einsum("nii->ni", roots)).sum(axis=1)
         self.offsets = paths.symmetry_offsets[:, None] + (np.log(model.node_weights(0)) - log_dets)
-        self.slopes, self.intercepts = paths.slopes, paths.intercepts
+        self.slopes, self.intercepts = model.scale_terms()
 
     def rank(
         self, X: np.ndarray, size: int, width: float = np.inf, nodes: np.ndarray | None = None
@@ -105,11 +110,36 @@ class Summaries:
         return places[chosen.T.copy()] * self.paths.n_lower, values.T.copy()
 
 
-def _node_moments(model: Layers, path_means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _without_diagonals(model: Layers) -> Layers:
+    """A like model, whose scales take the diagonals' sizes, and its nodes their mean shape."""
+    diagonals, (n_top, _, d) = model.diagonals, model.diagonals.deviations.shape
+    squares = (diagonals.deviations**2 + diagonals.biases**2).mean(axis=2)
+    shares = (diagonals.weights / squares)[:, :, None]
+    shapes = (shares * diagonals.biases).mT @ diagonals.biases
+    shapes += (shares * diagonals.deviations**2).sum(axis=1)[:, None] * np.eye(d)
+    # Each pair of a diagonal and a scale gives its weight to the nearest of some even steps.
+    logs = np.log(squares)[:, :, None] / 2 + np.log(model.scales)
+    weights = diagonals.weights[:, :, None] * model.scale_weights[:, None]
+    overall = weights * model.node_weights(0)[:, None, None]
+    ends = np.quantile(logs, [0.002, 0.998], weights=overall, method="inverted_cdf")
+    steps = np.linspace(ends[0], ends[1], _SIZES)
+    nearest_steps = np.searchsorted((steps[1:] + steps[:-1]) / 2, logs)
+    scale_weights = np.full((n_top, _SIZES), 1e-4)
+    np.add.at(scale_weights, (np.arange(n_top)[:, None, None], nearest_steps), weights)
+    return replace(
+        model,
+        matrices=[model.matrices[0] @ np.linalg.cholesky(shapes), *model.matrices[1:]],
+        scales=np.exp(steps),
+        scale_weights=scale_weights,
+        diagonals=Diagonals.identity(n_top, d),
+    )
+
+
+def _node_moments(model: Layers) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the covariance of the paths under each top node."""
     weights, lower, d = model.node_weights(0), model.lower_maps()[0], model.n_features
     shares = model.weights.reshape(len(weights), -1) / weights[:, None]
-    path_means = path_means.reshape(*shares.shape, d)
+    path_means = model.path_means().reshape(*shares.shape, d)
     means = np.einsum("nq,nqi->ni", shares, path_means)
     residuals = (path_means - means[:, None]) * np.sqrt(shares)[:, :, None]
     covariances = residuals.mT @ residuals

@@ -13,6 +13,7 @@ MAX_VALUES = 2**27  # Gaussians times columns squared: 1 GB for each table of th
 MAX_COMPONENTS = 800_000  # paths times symmetries
 MAX_SYMMETRIES = 64
 MAX_SCALES = 256
+MAX_DIAGONALS = 1024
 MAX_LAYERS = 24
 
 
@@ -47,6 +48,17 @@ def check_paths(sizes: tuple[int, ...], n_features: int = 1, n_symmetries: int =
         raise ValueError(
             f"layer_sizes={sizes} has {count:,} paths, and the limit{case} is {limit:,}. Use "
             "fewer or smaller layers."
+        )
+
+
+def check_diagonals(n_diagonals: int, sizes: tuple[int, ...], n_features: int = 1) -> None:
+    """Each path has a mean for each diagonal."""
+    check_integer("n_diagonals", n_diagonals, 1)
+    limit = min(MAX_DIAGONALS, MAX_VALUES // (math.prod(sizes) * n_features))
+    if n_diagonals > limit:
+        case = f" for layer_sizes={sizes} and {n_features} columns" * (limit < MAX_DIAGONALS)
+        raise ValueError(
+            f"n_diagonals is limited to {limit:,}{case}; got {n_diagonals:,}. Use fewer."
         )
 
 

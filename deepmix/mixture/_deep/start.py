@@ -9,6 +9,7 @@ import numpy as np
 from deepmix.mixture._covariance.prior import rounding_share, typical_root
 from deepmix.mixture._covariance.regularise import Regulariser, column_resolution
 from deepmix.mixture._covariance.types import COVARIANCE_TYPES
+from deepmix.mixture._deep.diagonals.layer import Diagonals
 from deepmix.mixture._deep.layers import Layers
 from deepmix.mixture._deep.prior import Prior
 from deepmix.mixture._engine.rows import Block, Rows
@@ -59,6 +60,7 @@ class Starter:
             *_first_scales(self.n_scales, size, d),
             self.symmetries,
             np.full(len(self.symmetries), 1 / len(self.symmetries)),
+            Diagonals.identity(size, d),
         )
 
     def _gaussians(self, sample: Block, k: int, seed: np.random.RandomState) -> FlatModel:

@@ -1,6 +1,6 @@
 """EM for a Deep GMM."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,15 +15,19 @@ from deepmix.mixture._deep.start import Starter
 from deepmix.mixture._engine.driver import Expected, Sizes, Steps
 from deepmix.mixture._engine.rows import Rows
 
+_REGAINED = 1.2  # Trust in the M-step grows by this factor at each, and halves after a loss.
+
 
 @dataclass
 class DeepSteps(Steps[Layers]):
     rows: Rows
     sizes: Sizes  # to grow to
+    n_diagonals: int  # likewise
     search: Search
     effort: Effort
     starter: Starter
     resumed_prior: Prior | None = None
+    sure: Layers | None = None  # the part of the last M-step that was sure to gain
 
     settling = 5
 
@@ -32,10 +36,12 @@ class DeepSteps(Steps[Layers]):
         return self.resumed_prior or self.starter.prior
 
     def start(self) -> Layers:
+        self.effort = self.effort._replace(trust=1.0)
         return self.starter.start(self.rows)
 
     def expect(self, model: Layers, carried: Any = None) -> Expected:
-        make_job = partial(Expectation, model, self.prior.noise, self.search, self.rows.in_float32)
+        noise = self.prior.noise_of(model)
+        make_job = partial(Expectation, model, noise, self.search, self.rows.in_float32)
         statistics, carried = self.rows.total(make_job, carried)
         total = statistics.objective - self.prior.penalty(model)
         if not np.isfinite(total):
@@ -43,7 +49,9 @@ class DeepSteps(Steps[Layers]):
         return Expected(statistics, float(total / statistics.counts.sum()), carried)
 
     def maximise(self, model: Layers, statistics: PathStatistics, step_size: float) -> Layers:
-        return maximise(statistics, model, self.prior, self.effort, step_size)
+        moved, self.sure = maximise(statistics, model, self.prior, self.effort, step_size)
+        self.effort = self.effort._replace(trust=min(1.0, _REGAINED * self.effort.trust))
+        return moved
 
     def stages(self, model: Layers) -> list[Sizes]:
         """Double the top layer, then fill each lower one."""
@@ -57,7 +65,9 @@ class DeepSteps(Steps[Layers]):
         return stages
 
     def grow(self, model: Layers, sizes: Sizes) -> Layers | None:
-        return None if sizes == model.sizes else grow(model, sizes, self.prior, self.starter.rng)
+        if sizes == model.sizes and self.n_diagonals == len(model.diagonals):
+            return None
+        return grow(model, sizes, self.n_diagonals, self.prior, self.starter.rng)
 
     def revive(self, model: Layers, statistics: PathStatistics, batch: bool) -> Layers | None:
         """A node is dead if it holds under half a row, and under 1% of an even share.
@@ -76,5 +86,5 @@ class DeepSteps(Steps[Layers]):
         return revived
 
     def retreat(self, model: Layers, earlier: Layers) -> Layers | None:
-        """Moving the scales together with the matrices is not sure to gain. Without, it is."""
-        return replace(model, scales=earlier.scales) if len(model.scales) > 1 else None
+        self.effort = self.effort._replace(trust=self.effort.trust / 2)
+        return self.sure

@@ -20,9 +20,9 @@ Sizes = tuple[int, ...]
 _MAX_REVIVALS = 4  # in each stage of growth
 # EM is accelerated once a gain is over this share of the one before, and under so many nats a row.
 _SLOW, _NEAR = 0.2, 0.05
-# Accelerated gains are uneven, so several are judged together. Overlapping components can cross a
-# plateau of small gains, so a few must add up to a share of the tolerance, or many to all of it.
-_WINDOW, _CAUTION, _LONG_WINDOW = 3, 0.15, 10
+# Accelerated gains are uneven, so several are judged together. A precise fit may be crossing a
+# plateau, so there a few must add up to a share of the tolerance, or many to all of it.
+_WINDOW, _CAUTION, _LONG_WINDOW = 3, 0.05, 15
 _NOTHING = 1e-3  # of the tolerance
 
 
@@ -189,17 +189,26 @@ class Run(Generic[Model]):
             return True
         # Small gains that still rise are those of a fit that is leaving a plateau.
         small_and_falling = gain < tol and gain <= earlier_gain
-        if last or self.steps.coordinates() is None:
-            return small_and_falling
-        if self._accelerator is None:  # Only gains that are seen to fall fast leave little to come.
-            return gain < tol / 100 or (gain < tol and gain <= _SLOW * earlier_gain < np.inf)
-        arrived = self._gain_over(_WINDOW) + self._accelerator.predicted_gain < _CAUTION * tol
-        return arrived or self._gain_over(_LONG_WINDOW) < tol
+        if small_and_falling and last:
+            return True
+        if self._accelerator is None:
+            falls_fast = gain < tol / 100 or gain <= _SLOW * earlier_gain < np.inf
+            return small_and_falling and (falls_fast or not self._is_precise(tol))
+        to_gain = self._gain_over(_WINDOW) + self._accelerator.predicted_gain
+        if to_gain < tol and self._is_precise(tol):
+            long_enough = len(self.iterations) > _LONG_WINDOW
+            return to_gain < _CAUTION * tol or (long_enough and self._gain_over(_LONG_WINDOW) < tol)
+        return to_gain < tol
+
+    def _is_precise(self, tol: float) -> bool:
+        """Whether the rows are so many that small gains are more than those of overfitting."""
+        coordinates = self.steps.coordinates()
+        if coordinates is None:
+            return False
+        return len(coordinates.vector(self.model)) < 10 * tol * self.steps.rows.n_rows
 
     def _gain_over(self, n_iter: int) -> float:
-        if len(self.iterations) <= n_iter:
-            return np.inf
-        return abs(self.objective - self.iterations[-n_iter - 1].objective)
+        return abs(self.objective - self.iterations[-n_iter - 1 :][0].objective)
 
     def _expect(self) -> Expected:
         """The E-step: at the proposed point if that gains, and else at the last M-step's model."""

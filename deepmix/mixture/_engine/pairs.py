@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from deepmix._kernels.switch import use_kernels
 
@@ -34,17 +35,22 @@ class Groups(NamedTuple):
             yield slice(self.starts[first], self.starts[first + 1]), first + steps
 
 
-def empty_maps(k: int, d: int, dtype: type) -> np.ndarray:
-    """Zeros for ``k`` whitening maps: ``(row, 1) @ maps[g, :, :d]`` is white under Gaussian ``g``.
+def padded_width(count: int, dtype: DTypeLike) -> int:
+    """``count`` rounded up to whole vectors."""
+    step = _PADDING // np.dtype(dtype).itemsize
+    return math.ceil(count / step) * step
 
-    The last axis is padded to whole vectors, and the table starts on a cache line.
-    """
-    itemsize = np.dtype(dtype).itemsize
-    step = _PADDING // itemsize
-    shape = (k, d + 1, math.ceil(d / step) * step)
-    room: np.ndarray = np.zeros(math.prod(shape) + _CACHE_LINE, dtype)
-    skip = -room.ctypes.data % _CACHE_LINE // itemsize
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that start on a cache line, so that no load straddles two."""
+    room = np.zeros(math.prod(shape) + _CACHE_LINE, dtype)
+    skip = -room.ctypes.data % _CACHE_LINE // room.itemsize
     return room[skip : skip + math.prod(shape)].reshape(shape)
+
+
+def empty_maps(k: int, d: int, dtype: DTypeLike) -> np.ndarray:
+    """Room for ``k`` maps, where ``(row, 1) @ maps[g, :, :d]`` is white under Gaussian ``g``."""
+    return aligned_zeros((k, d + 1, padded_width(d, dtype)), dtype)
 
 
 def pair_distances(Y: np.ndarray, groups: Groups, maps: np.ndarray, triangular: bool) -> np.ndarray:

@@ -16,6 +16,7 @@ _MAX_PARTS = 100  # A larger mixture describes a density rather than clusters.
 _MAX_COLUMNS = 1000  # Among more, some have a valley by chance.
 _MAX_ROUNDS = 5
 _LEAST_GAIN = 0.02  # nats a row, for another round
+_LEAST_SHARE = 0.1  # of an even one, in each part that is not separate
 _LEAST_ROWS = 12  # of a part that may be cut
 _PURSUED = 2  # The largest parts get projection pursuit.
 _MAX_LINKED = 2000  # rows in Ward's tree
@@ -53,7 +54,9 @@ class Starts:
         # On a small table the highest likelihood is often a spurious one.
         chance = (k * d + kind.n_parameters(k, d)) / 2
         gains = best.n_parts == k and best.log_likelihood > first.log_likelihood + chance
-        return best.labels if best.solves(k) or gains else labels
+        # One Gaussian with a few strays beside it can beat the parts of overlapping clusters.
+        balanced = np.bincount(best.labels).min() > _LEAST_SHARE * n / k
+        return best.labels if best.solves(k) or (gains and balanced) else labels
 
     def restart(self, k: int, kind: CovarianceType, index: int) -> np.ndarray:
         """The default first, and then partitions that differ from it and from each other."""

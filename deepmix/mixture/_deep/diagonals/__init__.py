@@ -1,0 +1,1 @@
+"""The diagonal layer: many spectra along the axes of each top node (Gales, 1999)."""

@@ -1,0 +1,237 @@
+"""Compiled scores and sums over diagonals and scales, in the symbols of `paths.py`.
+
+Rows go in *panels*, one to each lane of a vector. The `Tables` are indexed as if flat.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from deepmix._kernels.compile import kernel
+from deepmix._kernels.vectors import (
+    above,
+    exp,
+    filled,
+    item,
+    lanes,
+    load,
+    load_part,
+    log,
+    lowest_bit,
+    maximum,
+    multiply,
+    scratch,
+    store,
+    store_part,
+    total,
+)
+
+_TILE = 64  # rows that use a path's tables while those are in cache
+_FLOOR = -40.0  # nats below a row's largest term, from which a term counts as 0
+
+
+@kernel
+def _gather(Y: np.ndarray, rows: np.ndarray, start: int, n: int, panels: np.ndarray) -> None:
+    """Fill panels with ``Y[rows[start:start + n]]``. Spare lanes keep the rows that they held."""
+    depth, width = Y.shape[1], lanes(Y)
+    for j in range(n):
+        source = item(rows, start + j) * depth
+        target = j // width * depth * width + j % width
+        for i in range(depth):
+            panels[np.uint64(target + i * width)] = item(Y, source + i)
+
+
+@kernel
+def _distances(
+    panels: np.ndarray, at: int, tables: Any, path: int, top: int, u: np.ndarray, out: np.ndarray
+) -> None:
+    """Fill ``u``, and the distance under each diagonal, for the panel that starts ``at``."""
+    maps, factors, shifts, noise = tables.maps, tables.factors, tables.shifts, tables.noise
+    _, depth, map_pitch = maps.shape
+    _, count, pitch = factors.shape
+    width = lanes(u)
+    own_map = (path * depth * map_pitch, 1, map_pitch)
+    multiply(maps, own_map, panels, (at, width), u, (0, width), depth - 1, depth, False)
+    for j0 in range(0, count, 4):  # A short last group repeats its last diagonal.
+        j1, j2, j3 = min(j0 + 1, count - 1), min(j0 + 2, count - 1), min(j0 + 3, count - 1)
+        a0, a1 = (top * count + j0) * pitch, (top * count + j1) * pitch
+        a2, a3 = (top * count + j2) * pitch, (top * count + j3) * pitch
+        m0 = m1 = m2 = m3 = filled(u, 0.0)
+        for i in range(depth - 1):
+            values = load(u, i * width)
+            t0 = item(factors, a0 + i) * values - item(shifts, a0 + i)
+            m0 = m0 + t0 * t0
+            t1 = item(factors, a1 + i) * values - item(shifts, a1 + i)
+            m1 = m1 + t1 * t1
+            t2 = item(factors, a2 + i) * values - item(shifts, a2 + i)
+            m2 = m2 + t2 * t2
+            t3 = item(factors, a3 + i) * values - item(shifts, a3 + i)
+            m3 = m3 + t3 * t3
+        store(out, j0 * width, m0 + item(noise, path * count + j0))
+        store(out, j1 * width, m1 + item(noise, path * count + j1))
+        store(out, j2 * width, m2 + item(noise, path * count + j2))
+        store(out, j3 * width, m3 + item(noise, path * count + j3))
+
+
+@kernel
+def _shares(distances: np.ndarray, tables: Any, top: int, out: np.ndarray) -> tuple[Any, Any]:
+    """Fill ``out`` with each diagonal's density at each scale, over the largest of those.
+
+    Return the log of the largest, and the sum of ``out``.
+    """
+    offsets, slopes, intercepts = tables.offsets, tables.slopes, tables.intercepts
+    count, n_scales, width = offsets.shape[1], len(slopes), lanes(out)
+    largest = filled(out, np.finfo(out.dtype).min)
+    for j in range(count):
+        m, best = load(distances, j * width), filled(out, -np.inf)
+        for s in range(n_scales):
+            constant = item(offsets, top * count + j) + item(intercepts, top * n_scales + s)
+            term = constant + item(slopes, s) * m
+            store(out, (j * n_scales + s) * width, term)
+            best = maximum(term, best)
+        largest = maximum(best, largest)
+    sums = filled(out, 0.0)
+    for at in range(0, count * n_scales * width, width):
+        share = exp(load(out, at) - largest, _FLOOR)
+        store(out, at, share)
+        sums = sums + share
+    return largest, sums
+
+
+@kernel
+def fill_joint(
+    Y: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    stride: int,
+    tables: Any,
+    path_offsets: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Fill ``out`` with the joint log-densities of `Groups` of rows and their paths."""
+    depth, width = Y.shape[1], lanes(Y)
+    n_top, count = tables.offsets.shape
+    n_lower = len(path_offsets) // n_top
+    panels = scratch(_TILE * depth, Y)
+    u = scratch(depth * width, Y)
+    distances = scratch(count * width, Y)
+    shares = scratch(count * len(tables.slopes) * width, Y)
+    for first in range(len(starts) - 1):
+        for start in range(starts[first], starts[first + 1], _TILE):
+            n = min(_TILE, starts[first + 1] - start)
+            _gather(Y, rows, start, n, panels)
+            for c in range(len(out)):
+                path = first + c * stride
+                for j in range(0, n, width):
+                    _distances(panels, j * depth, tables, path, path // n_lower, u, distances)
+                    largest, sums = _shares(distances, tables, path // n_lower, shares)
+                    joint = largest + log(sums) + item(path_offsets, path)
+                    store_part(out, c * len(rows) + start + j, joint, n - j)
+
+
+@kernel
+def add_sums(
+    Y: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    tables: Any,
+    floor: float,
+    counts: np.ndarray,
+    moments: np.ndarray,
+    slopes: np.ndarray,
+    by_scale: np.ndarray,
+) -> None:
+    """Add the `RowSums` of the rows of each path, without the shares of a row under ``floor``.
+
+    Along their first axes, ``counts`` holds the counts and the weights of `DiagonalMoments`,
+    ``moments`` its sums and squares, and ``by_scale`` each node's counts and distances.
+    """
+    depth, width = Y.shape[1], lanes(Y)
+    n_top, count, pitch = tables.factors.shape
+    n_scales, n_lower = len(tables.slopes), (len(starts) - 1) // n_top
+    panel, u = scratch(depth * width, Y), scratch(depth * width, Y)
+    distances, shares = scratch(count * width, Y), scratch(count * n_scales * width, Y)
+    scale_sums, own = scratch(2 * n_scales * width, Y), scratch(2 * width, Y)
+    U, scores = scratch(width * pitch, Y), scratch(width * pitch, Y)  # a row of each for each lane
+    U[depth - 1 :: pitch] = 1
+    for path in range(len(starts) - 1):
+        top = path // n_lower
+        scale_sums[:] = 0
+        for start in range(starts[path], starts[path + 1], width):
+            n = min(width, starts[path + 1] - start)
+            _gather(Y, rows, start, n, panel)
+            _distances(panel, 0, tables, path, top, u, distances)
+            sums = _shares(distances, tables, top, shares)[1]
+            given = load_part(weights, start, n)
+            unit = given / maximum(sums, 1.0)  # The sum is 0 for a row that is infinitely far.
+            for lane in range(n):
+                for i in range(depth - 1):
+                    U[np.uint64(lane * pitch + i)] = item(u, i * width + lane)
+            scores[:] = 0
+            for j in range(count):
+                r, w = _add_scales(shares, j, unit, distances, tables.slopes, scale_sums)
+                store(own, 0, r)
+                store(own, width, w)
+                kept = above(r, floor * given)
+                while kept:
+                    lane, kept = lowest_bit(kept), kept & (kept - 1)
+                    weight = item(own, width + lane)
+                    counts[0, path, j] += item(own, lane)
+                    counts[1, path, j] += weight
+                    at = (top * count + j) * pitch
+                    _add_row(U, lane * pitch, depth - 1, weight, tables, at, moments, scores)
+            for i in range(0, depth, width):
+                place = (path * (depth - 1) * pitch + i, pitch)
+                multiply(scores, (0, 1, pitch), U, (i, pitch), slopes, place, depth - 1, n, True)
+        for s in range(n_scales):
+            by_scale[0, top, s] += total(load(scale_sums, 2 * s * width))
+            by_scale[1, top, s] += total(load(scale_sums, (2 * s + 1) * width))
+
+
+@kernel(inline="always")
+def _add_scales(
+    shares: np.ndarray,
+    j: int,
+    unit: Any,
+    distances: np.ndarray,
+    slopes: np.ndarray,
+    scale_sums: np.ndarray,
+) -> tuple[Any, Any]:
+    """Add diagonal ``j`` to the counts and distances of each scale. Return its ``r`` and ``w``."""
+    width = lanes(shares)
+    r = w = filled(shares, 0.0)
+    m = load(distances, j * width)
+    for s in range(len(slopes)):
+        share = unit * load(shares, (j * len(slopes) + s) * width)
+        r = r + share
+        w = w + item(slopes, s) * share
+        at = 2 * s * width
+        store(scale_sums, at, load(scale_sums, at) + share)
+        store(scale_sums, at + width, load(scale_sums, at + width) + share * m)
+    return r, -2.0 * w
+
+
+@kernel(inline="always")
+def _add_row(
+    U: np.ndarray,
+    row: int,
+    d: int,
+    weight: float,
+    tables: Any,
+    at: int,
+    moments: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """Add the row that starts at ``row`` to the diagonal that starts ``at``.
+
+    A vector holds columns here, since few diagonals explain any one row.
+    """
+    squares = moments.size // 2
+    for i in range(0, d, lanes(U)):
+        factors = load(tables.factors, at + i)
+        t = factors * load(U, row + i) - load(tables.shifts, at + i)
+        pull = weight * t
+        store(moments, at + i, load(moments, at + i) + pull)
+        store(moments, squares + at + i, load(moments, squares + at + i) + pull * t)
+        store(scores, row + i, load(scores, row + i) + pull * factors)
