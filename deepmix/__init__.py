@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from deepmix._saving import load, save
     from deepmix.mixture import (
         BayesianGaussianMixture,
+        ColumnDistribution,
         DeepGaussianMixture,
         FactorMixture,
         GaussianMixture,
@@ -16,10 +17,13 @@ if TYPE_CHECKING:
         Summary,
     )
     from deepmix.selection import MixtureClassifier, MixtureOutlierDetector, MixtureSearch
+    from deepmix.tables import CategoryDistribution, TableMixture
 
 __version__ = "0.2.0"
 __all__ = [
     "BayesianGaussianMixture",
+    "CategoryDistribution",
+    "ColumnDistribution",
     "DeepGaussianMixture",
     "FactorMixture",
     "GaussianMixture",
@@ -28,6 +32,7 @@ __all__ = [
     "MixtureSearch",
     "StudentMixture",
     "Summary",
+    "TableMixture",
     "load",
     "save",
 ]
@@ -37,11 +42,12 @@ register_removed_modules()
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command starts without scikit-learn."""
-    if name in ("mixture", "patches", "restore", "selection", "transport"):
+    if name in ("mixture", "patches", "restore", "selection", "tables", "transport"):
         return import_module(f"deepmix.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'deepmix' has no attribute {name!r}")
     home = "selection" if name.startswith("Mixture") else "mixture"
+    home = "tables" if name in ("CategoryDistribution", "TableMixture") else home
     home = "_saving" if name in ("load", "save") else home
     globals()[name] = getattr(import_module(f"deepmix.{home}"), name)
     return globals()[name]

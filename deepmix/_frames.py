@@ -58,3 +58,25 @@ def like(frame: Any, values: Any) -> Any:
     if polars is not None and isinstance(frame, polars.DataFrame):
         return polars.DataFrame(values, schema=frame.columns, orient="row")
     return values
+
+
+def with_column(frame: Any, names: list[str], absent: str) -> Any:
+    """A pandas or a polars frame of these columns, of which the ``absent`` one is all NaN."""
+    if hasattr(frame, "iloc"):
+        return frame.assign(**{absent: np.nan})[names]
+    return frame.with_columns(**{absent: np.nan})[names]
+
+
+def read_weights(weights: Any, n: int) -> np.ndarray | None:
+    if weights is None:
+        return None
+    from sklearn.utils import check_array
+
+    weights = as_array(weights, "sample_weight")
+    weights = np.full(n, weights) if weights.ndim == 0 else weights
+    check_array(weights, ensure_2d=False, ensure_non_negative=True, input_name="sample_weight")
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight must have shape ({n},); got {weights.shape}.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row; one must be above.")
+    return weights

@@ -72,9 +72,10 @@ class Gaussians:
 
 def mixture_in(model: Any) -> Any:
     """The mixture that a `PatchDensity`, a search or the like holds, or else the model itself."""
-    while (
-        inner := getattr(model, "best_estimator_", getattr(model, "estimator_", None))
-    ) is not None:
+    while not hasattr(model, "__deepmix_gaussians__"):  # A `TableMixture` is not its estimator.
+        inner = getattr(model, "best_estimator_", getattr(model, "estimator_", None))
+        if inner is None:
+            break
         model = inner
     return model
 

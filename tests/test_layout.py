@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1] / "deepmix"
 # A package imports only those before it.
-ORDER = ["mixture", "selection", "transport", "_pictures", "patches"]
+ORDER = ["mixture", "tables", "selection", "transport", "_pictures", "patches"]
 ORDER += ["_saving", "restore", "plot", "_cli"]
 MODULES = ["deepmix", "deepmix.patches", "deepmix.restore", "deepmix.transport", "deepmix.plot"]
 PUBLIC = {
@@ -58,7 +58,8 @@ def test_docstrings_are_whole(name):
         assert {"Examples", "References"} <= sections_of(value)
         assert sections_of(value) & {"Parameters", "Attributes"}
         members = inspect.getmembers(value, inspect.isroutine)
-        routines = [m for key, m in members if key[0] != "_" and m.__module__.startswith("deepmix")]
+        ours = [(key, m) for key, m in members if "deepmix" in (getattr(m, "__module__", "") or "")]
+        routines = [m for key, m in ours if key[0] != "_"]
     for routine in routines:
         signature, text = inspect.signature(routine), inspect.getdoc(routine)
         parameters = [p for p in signature.parameters if p not in ("self", "cls")]

@@ -20,6 +20,7 @@ from deepmix.mixture import (
 )
 from deepmix.patches import DefectDetector, PatchDensity
 from deepmix.selection import MixtureClassifier, MixtureOutlierDetector, MixtureSearch
+from deepmix.tables import TableMixture
 
 Arrays = dict[str, np.ndarray]
 
@@ -29,6 +30,7 @@ SAVEABLE = (
     FactorMixture,
     BayesianGaussianMixture,
     DeepGaussianMixture,
+    TableMixture,
     MixtureSearch,
     MixtureClassifier,
     MixtureOutlierDetector,
@@ -103,6 +105,8 @@ def _encode(value: Any, place: str, arrays: Arrays) -> Any:
             return {tag: _encode(list(value), place, arrays)}
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {"dict": {k: _encode(item, f"{place}.{k}", arrays) for k, item in value.items()}}
+    if isinstance(value, dict):
+        return {"pairs": _encode([list(pair) for pair in value.items()], place, arrays)}
     if isinstance(value, np.random.RandomState):
         return {"RandomState": _encode(value.get_state(legacy=False), place, arrays)}
     if isinstance(value, np.random.Generator):
@@ -146,6 +150,8 @@ def _decode(value: Any, arrays: Arrays) -> Any:
             return np.array(content[1], np.int64).astype(content[0])
         case "splitter":
             return _SPLITTERS[content[0]](**_decode(content[1], arrays))
+        case "pairs":
+            return dict(_decode(content, arrays))
         case "array":
             return arrays[content]
         case "dict":

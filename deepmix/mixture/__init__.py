@@ -4,10 +4,12 @@ from deepmix.mixture._bayesian import BayesianGaussianMixture
 from deepmix.mixture._deep_gaussian import DeepGaussianMixture
 from deepmix.mixture._factor import FactorMixture
 from deepmix.mixture._gaussian import GaussianMixture
+from deepmix.mixture._mixed.prediction import ColumnDistribution
 from deepmix.mixture._student import StudentMixture
 from deepmix.mixture._summary import Summary
 
 __all__ = [
+    "ColumnDistribution",
     "Summary",
     "BayesianGaussianMixture",
     "DeepGaussianMixture",

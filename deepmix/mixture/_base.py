@@ -91,15 +91,18 @@ class Mixture(Saveable, Density):
             limits = Limits(self.max_iter, self.tol, self.n_init)
             progress = self._progress() if self.verbose else Progress()
             self._record(driver.fit(steps, limits, progress, run), continues_stream=False)
-        if not self.converged_ and self.max_iter > 0:
+        self._warn(steps.rows.row_weight)
+        return self
+
+    def _warn(self, row_weight: float, out_of_time: bool = False) -> None:
+        if not self.converged_ and self.max_iter > 0 and not out_of_time:
             warnings.warn(
                 f"EM did not converge in max_iter={self.max_iter} iterations. Raise max_iter or "
                 "tol, or use fewer components.",
                 ConvergenceWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
-        warn_of(self._collapse(steps.rows.row_weight))
-        return self
+        warn_of(self._collapse(row_weight))
 
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, step_size: float | None = None

@@ -491,6 +491,7 @@ class DeepGaussianMixture(Mixture):
             *self._path_spreads(),
             needed=self.n_features_in_ + 1,
             has_prior=self.prior_strength != 0,
+            names=getattr(self, "feature_names_in_", ()),
         )
 
 

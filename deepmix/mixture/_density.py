@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import (
@@ -15,11 +15,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
+from deepmix._frames import with_column
 from deepmix._gaussians import Gaussians
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture._engine.rows import JobFactory, Rows, Summed
+from deepmix.mixture._engine.rows import JobFactory, Rows, Summed, load_block
 from deepmix.mixture._input import check_enough, labelled_like, read_rows
-from deepmix.mixture._missing.conditioning import Known, read_known
+from deepmix.mixture._missing.conditioning import Known, position_of, read_known
+
+if TYPE_CHECKING:
+    from deepmix.mixture._mixed.prediction import ColumnDistribution
 
 MAX_SAMPLE_VALUES = 2**30
 
@@ -206,13 +210,17 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         total, n = self._total(X, "labelled_scores")
         return float(self._n_parameters() * np.log(n) - 2 * total)
 
-    def impute(self, X: Any) -> Any:
-        """Replace each missing value by its mean given the rest of its row.
+    def impute(self, X: Any, *, sample: bool = False, random_state: Any = None) -> Any:
+        """Replace each missing value by its mean given the rest of its row, or by a draw.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
             NaN, masked entries and nulls are missing.
+        sample : bool, default=False
+            Whether to draw each row's missing values together, as multiple imputation needs.
+        random_state : int, RandomState or None
+            Seeds the draws. With None, each call draws afresh.
 
         Returns
         -------
@@ -220,7 +228,43 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
             A copy. A DataFrame comes back as the same kind of DataFrame.
         """
         check_is_fitted(self)
-        return labelled_like(X, self._map(X, "imputed", (self._n_columns(),), np.float64))
+        if not sample:
+            return labelled_like(X, self._map(X, "imputed", (self._n_columns(),), np.float64))
+        from deepmix.mixture._mixed.prediction import ColumnDistribution, batches, conditionals
+
+        X = X.compute() if hasattr(X, "__dask_graph__") else X
+        values, gaussians = self._in_memory(X), self.__deepmix_gaussians__()
+        rng = check_random_state(random_state)
+        for column in range(values.shape[1]):  # Each is drawn given those before it.
+            for rows in batches(np.flatnonzero(np.isnan(values[:, column])), gaussians.count):
+                given = ColumnDistribution(conditionals(gaussians, values[rows], column))
+                values[rows, column] = given.rvs(rng)
+        return labelled_like(X, values)
+
+    def predict_column(self, X: Any, column: Any) -> "ColumnDistribution":
+        """The distribution of one column in each row, given the row's other known values.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            What it holds in that column is ignored, and a frame may lack it.
+        column : int or str
+            A position, or a name where the data had names.
+
+        Returns
+        -------
+        ColumnDistribution
+        """
+        from deepmix.mixture._mixed.prediction import ColumnDistribution, conditionals
+
+        check_is_fitted(self)
+        names = list(getattr(self, "feature_names_in_", ()))
+        place = position_of(column, names, self._n_columns())
+        if names and hasattr(X, "columns") and set(names) - set(X.columns) == {names[place]}:
+            X = with_column(X, names, names[place])
+        return ColumnDistribution(
+            conditionals(self.__deepmix_gaussians__(), self._in_memory(X), place)
+        )
 
     def condition(self, values: Any) -> Any:
         """The distribution of the other columns, given the values of some.
@@ -264,6 +308,9 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
                 f"{self._n_columns()} features as input."
             )
         return rows
+
+    def _in_memory(self, X: Any) -> np.ndarray:
+        return load_block(np.asarray(self._rows(X).X), None, None, allow_nan=True).X
 
     def _map(
         self, X: Any, output: str, shape: tuple[int, ...], dtype: type, **options: Any

@@ -199,4 +199,12 @@ class FactorMixture(FlatMixture):
             0 if self._tied else int(self.n_factors) + 2,
         )
         has_prior = self._strength(1.0) > 0
-        return find_collapse(regulariser, counts, self.means_, variances, needed, has_prior)
+        return find_collapse(
+            regulariser,
+            counts,
+            self.means_,
+            variances,
+            needed,
+            has_prior,
+            getattr(self, "feature_names_in_", ()),
+        )

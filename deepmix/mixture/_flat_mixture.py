@@ -224,4 +224,5 @@ class FlatMixture(Mixture):
             kind.variances(self.covariances_, k, d),
             rows_needed(kind, d),
             has_prior=self._strength(1.0) > 0,
+            names=getattr(self, "feature_names_in_", ()),
         )

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from deepmix._frames import like, nan_for_missing
+from deepmix._frames import as_array, like, nan_for_missing
 from deepmix.mixture._engine.rows import Rows
 
 
@@ -28,9 +28,13 @@ def read_rows(
         validate_data(estimator, header, reset=reset, skip_check_array=True)
         return DaskRows(table, weights, allow_nan=allow_nan, resident=resident)
     if reset or not _is_plain(estimator, X):
-        X = validate_data(
-            estimator, nan_for_missing(X), reset=reset, dtype="numeric", ensure_all_finite=False
-        )
+        try:
+            X = validate_data(
+                estimator, nan_for_missing(X), reset=reset, dtype="numeric", ensure_all_finite=False
+            )
+        except (TypeError, ValueError):
+            _refuse_other_columns(estimator, X)
+            raise
     if X.dtype.kind not in "biufO":
         raise ValueError(f"X must hold numbers, not {X.dtype}. Convert it first.")
     if isinstance(weights, Real):
@@ -60,6 +64,19 @@ def labelled_like(X: Any, values: Any) -> Any:
     if _is_lazy(X, "dask.dataframe", "DataFrame"):
         return sys.modules["dask.dataframe"].from_dask_array(values, list(X.columns), X.index)
     return like(X, values)
+
+
+def _refuse_other_columns(estimator: BaseEstimator, X: Any) -> None:
+    """Name the first column of a frame that does not hold numbers, if there is one."""
+    for name in dict.fromkeys(getattr(X, "columns", ())):
+        try:
+            as_array(X[name], "It")
+        except ValueError:
+            raise ValueError(
+                f"The column {name!r} holds strings, dates or other values that are not numbers, "
+                f"which {type(estimator).__name__} cannot take. Use TableMixture, which models "
+                "them, or drop the column."
+            ) from None
 
 
 def _is_plain(estimator: BaseEstimator, X: Any) -> bool:

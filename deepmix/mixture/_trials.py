@@ -1,6 +1,5 @@
 """Many fits to one table: rows that are checked once, shared starts, and runs that can pause."""
 
-import math
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from deepmix.mixture._base import Mixture
 from deepmix.mixture._covariance.regularise import column_resolution
+from deepmix.mixture._engine.driver import Run
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Block, JobFactory, Rows
 from deepmix.mixture._flat.model import FlatModel, free_type
 from deepmix.mixture._flat.student import StudentModel
-from deepmix.mixture._flat_mixture import FlatMixture
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._input import check_enough, read_rows
 from deepmix.mixture._start.sample import Sample, Start, sample_size
@@ -42,7 +41,6 @@ class Table:
         self.names = getattr(reader, "feature_names_in_", None)
         self.block = rows.sample(sample_size(k, rows.n_features), np.random.default_rng(seed))
         self.resolution = column_resolution(self.block.X)
-        self.sample = Sample.of(self.block, k)
         self.rng = np.random.RandomState(seed)
 
     @property
@@ -50,17 +48,28 @@ class Table:
         """The rows that the weights stand for, which are never fewer than there are."""
         return self.weight / self.rows.row_weight
 
+    def like(self, X: Any, weights: Any) -> "Table":
+        """Some of its rows, or of its columns."""
+        return Table(GaussianMixture(n_jobs=self.rows.n_jobs), X, weights, self.k, self.seed)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return Sample.of(self.block, self.k)
+
     @cached_property
     def starts(self) -> Starts:
         return Starts(self.sample, self.resolution, np.random.default_rng(self.seed))
 
 
 class Trial:
-    """A Gaussian, Student-t or factor mixture under EM. It takes over an unfitted estimator."""
+    """A Gaussian, Student-t or factor mixture under EM. It takes over an unfitted estimator.
 
-    def __init__(self, estimator: FlatMixture, table: Table, start: Start) -> None:
+    That gives it `FlatMixture._begin`, `_record`, `_job_of` and `_n_parameters`.
+    """
+
+    def __init__(self, estimator: Any, table: Table, start: Start) -> None:
         self.estimator = estimator
-        self.run = estimator._begin(table, start)
+        self.run: Run = estimator._begin(table, start)
 
     @property
     def finished(self) -> bool:
@@ -79,7 +88,7 @@ class Trial:
         return abs(iterations[-1].objective - iterations[(len(iterations) - 1) // 2].objective)
 
     def n_parameters(self) -> int:
-        return int(self.run.model.n_parameters())
+        return int(self.estimator._n_parameters())
 
     def likelihoods(self, table: Table) -> Likelihoods:
         return Likelihoods(*table.rows.total(partial(_Totals, self._job("joint")))[0])
@@ -108,20 +117,21 @@ class _Totals:
 
 def collapse_of(estimator: Any, table: Table) -> str:
     """Why the rows leave some component undetermined, if they do."""
+    estimator = getattr(estimator, "estimator", estimator)  # the numbers of a `CodedMixture`
     if not isinstance(estimator, Mixture):
         return ""
     if isinstance(estimator, StudentMixture) and (heavy := estimator.dof_[:, None] < 1).any():
         # Such tails narrow the peak too, and can put it on repeated rows whatever the variances.
-        model = estimator._components()
-        peaks = model.variances() * model.dof[:, None] / len(table.resolution)
-        if (heavy & (peaks < table.resolution**2 / 50)).any():
+        model, resolution = estimator._components(), estimator._resolution
+        peaks = model.variances() * model.dof[:, None] / len(resolution)
+        if (heavy & (peaks < resolution**2 / 50)).any():
             return "A Student-t component is a spike on repeated rows. Use Gaussian components."
     return " ".join(c.message for c in estimator._collapse(table.rows.row_weight))
 
 
-def mixture_of(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, dof: float) -> Any:
+def mixture_of(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, dof: Any) -> Any:
     """A fitted mixture, full or diagonal: Student-t, or Gaussian if ``dof`` is infinite."""
     model = FlatModel.of(free_type(covariances.ndim == 2), weights, means, covariances)
-    if math.isinf(dof):
+    if np.isinf(dof).all():
         return GaussianMixture._from(model)
     return StudentMixture._from(StudentModel.around(model, np.full(len(weights), dof)))

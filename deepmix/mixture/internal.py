@@ -5,21 +5,35 @@ from deepmix.mixture._covariance.types import COVARIANCE_TYPES
 from deepmix.mixture._deep.layers import Layers
 from deepmix.mixture._deep.settings import check_paths, path_limit
 from deepmix.mixture._deep_gaussian import layers_of
+from deepmix.mixture._density import MAX_SAMPLE_VALUES, Density
 from deepmix.mixture._engine.driver import Expected, Limits, Steps, fit
 from deepmix.mixture._engine.progress import Progress
+from deepmix.mixture._missing.conditioning import Known, condition
+from deepmix.mixture._mixed.categories import Categories, CategoryPrior
+from deepmix.mixture._mixed.coded import CodedMixture, CodedTable
+from deepmix.mixture._mixed.prediction import Conditionals, batches, conditionals, draw_places
 from deepmix.mixture._start.moves import merges, split_merges, splits
 from deepmix.mixture._start.sample import Start, one_hot, standardise
 from deepmix.mixture._stream import Budget, train_on_stream
-from deepmix.mixture._summary import Summary
+from deepmix.mixture._summary import Profile, Summary, pooled, profiles_of, summarise
 from deepmix.mixture._trials import Table, Trial, collapse_of, mixture_of
 
 __all__ = [
-    "COVARIANCE_TYPES",
-    "Budget",
     "BatchScorer",
+    "Budget",
+    "COVARIANCE_TYPES",
+    "Categories",
+    "CategoryPrior",
+    "CodedMixture",
+    "CodedTable",
+    "Conditionals",
+    "Density",
     "Expected",
+    "Known",
     "Layers",
     "Limits",
+    "MAX_SAMPLE_VALUES",
+    "Profile",
     "Progress",
     "Start",
     "Steps",
@@ -27,17 +41,24 @@ __all__ = [
     "Table",
     "Trial",
     "batch_scorer",
+    "batches",
     "check_paths",
     "collapse_of",
+    "condition",
+    "conditionals",
+    "draw_places",
     "fit",
     "is_approximated",
     "layers_of",
-    "mixture_of",
     "merges",
+    "mixture_of",
     "one_hot",
     "path_limit",
+    "pooled",
+    "profiles_of",
     "split_merges",
     "splits",
     "standardise",
+    "summarise",
     "train_on_stream",
 ]

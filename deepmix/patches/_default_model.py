@@ -11,18 +11,18 @@ from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
 from deepmix.mixture.internal import Budget, check_paths, path_limit
 from deepmix.patches._geometry import Geometry
 
-# The default model for a budget: (core-seconds up to, patches up to, layer sizes).
-_LADDER: list[tuple[float, float, tuple[int, ...]]] = [
-    (8, 2e5, (4,)),
-    (24, 6e5, (16,)),
-    (70, 1.5e6, (16, 4)),
-    (90, 1.8e6, (64, 4)),
-    (140, 2.5e6, (128, 4)),
-    (180, 5e6, (128, 8)),
-    (320, 8e6, (256, 8)),
-    (1000, 1.6e7, (384, 16)),
-    (2400, 2.5e7, (512, 16)),
-    (math.inf, math.inf, (768, 16)),
+# The default model for a budget: (core-seconds up to, patches up to, top nodes, diagonals). On
+# held-out photographs, diagonals gain more in a given time than a lower layer does.
+_LADDER = [
+    (3, 1e5, 4, 4),
+    (8, 4e5, 8, 8),
+    (20, 1.5e6, 16, 16),
+    (70, 5e6, 32, 32),
+    (180, 1.4e7, 64, 32),
+    (320, 2e7, 96, 48),
+    (1000, 5e7, 160, 48),
+    (2400, 1e8, 288, 64),
+    (math.inf, math.inf, 512, 64),
 ]
 _VISITS_A_SECOND = 1e7  # of a patch to a node, on one core
 
@@ -33,20 +33,21 @@ def default_estimator(
     effort = _effort(geometry)
     seconds = budget.seconds * count_threads(n_jobs) / max(effort, 1)
     patches = budget.n_rows / max(effort, 1)
-    sizes = next(sizes for time_, count, sizes in _LADDER if seconds <= time_ or patches <= count)
-    limit = path_limit(geometry.width, 8)
-    if math.prod(sizes) > limit:
-        sizes = [rung for *_, rung in _LADDER if math.prod(rung) <= limit][-1]
-    return patch_model(sizes, geometry)
+    rung = next(rung for rung in _LADDER if seconds <= rung[0] or patches <= rung[1])
+    n_top, n_diagonals = rung[2:]
+    return patch_model((min(n_top, path_limit(geometry.width, 8)),), geometry, n_diagonals)
 
 
-def patch_model(layer_sizes: tuple[int, ...], geometry: Geometry) -> DeepGaussianMixture:
+def patch_model(
+    layer_sizes: tuple[int, ...], geometry: Geometry, n_diagonals: int = 1
+) -> DeepGaussianMixture:
     """A deep model with the settings that suit patches."""
     return DeepGaussianMixture(
         layer_sizes,
         assignment="soft",
         shortlist=4,
-        n_scales=12,
+        n_diagonals=n_diagonals,
+        n_scales=12 if n_diagonals <= 4 else 4,  # Diagonals take over much of their work.
         symmetries=geometry.symmetries(),
         prior_strength=40.0,
         m_step_max_iter=3,

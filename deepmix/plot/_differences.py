@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from deepmix._checks import check_integer
 from deepmix._gaussians import gaussians_of
 from deepmix.patches.internal import Geometry
-from deepmix.plot._axes import axes_or_new
+from deepmix.plot._axes import axes_or_new, label_apart
 from deepmix.plot._mixtures import Marginal, _positions, draw_ellipses
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ def differences(
 
     For a table, each pair is two ellipses of two deviations and an arrow. For pictures, it is a row
     of patches drawn from the component of ``p``, beside the same patches moved to that of ``q``.
-    Each is labelled with its share of the work. In deep models, a pair is two paths with all their
-    scales and symmetries, shown by the costliest.
+    Each is labelled with its numbers and its share of the work. In deep models, a pair is two paths
+    with all their diagonals, scales and symmetries, shown by the costliest.
 
     Parameters
     ----------
@@ -100,8 +100,9 @@ def _as_ellipses(moves: "Moves", columns: Sequence[int | str] | None, ax: Axes |
             "shrinkB": 0,
         }
         ax.annotate("", end, start, arrowprops=arrow)
-        ax.annotate(_percent(share), end, (6, 4), textcoords="offset points")
     ax.legend(reverse=True)
+    pairs = zip(*moves.paths, moves.shares, means.mean(axis=0), strict=True)
+    label_apart(ax, [(f"p{i} to q{j}: {_percent(share)}", at, "0.1") for i, j, share, at in pairs])
     return ax
 
 

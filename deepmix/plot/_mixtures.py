@@ -13,6 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix.plot._axes import axes_or_new
+from deepmix.tables import TableMixture
+from deepmix.tables.internal import numbers_of
 
 MAX_ELLIPSES = 4096
 _MAX_POINTS = 20_000
@@ -177,6 +179,9 @@ def _positions(columns: Sequence[int | str], names: list[str], d: int) -> list[i
 
 def _points(model: Any, X: Any) -> np.ndarray:
     model = mixture_in(model)
+    if isinstance(model, TableMixture):
+        rows = numbers_of(model, X)
+        return rows[:: max(1, -(-len(rows) // _MAX_POINTS))]
     if hasattr(X, "columns") and hasattr(model, "feature_names_in_"):
         if missing := [name for name in model.feature_names_in_ if name not in X.columns]:
             raise ValueError(f"X lacks the columns {missing}, which the model was fitted to.")

@@ -18,6 +18,8 @@ from deepmix._frames import as_array
 from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix.plot._axes import axes_or_new
 from deepmix.plot._mixtures import draw_ellipses, marginal
+from deepmix.tables import TableMixture
+from deepmix.tables.internal import numbers_of
 
 _LABELS = {
     "bic": "BIC (lower is better)",
@@ -28,7 +30,10 @@ _MARKERS = "osD^vP*X<>"
 _SHOWN_COLUMNS, _MAX_COLUMNS = 4, 10
 _MAX_POINTS = 5000
 _LABEL_WIDTH = 18
-_SURE = 0.9  # A row whose likeliest label has a lower probability is ringed.
+_SURE = 0.9  # A row whose likeliest label has a lower probability is a cross.
+_DOTS: dict[str, Any] = {"linewidths": 0, "rasterized": True}
+_CROSSES: dict[str, Any] = {"marker": "x", "linewidths": 0.5, "alpha": 0.6, "zorder": 0.5}
+_MAX_LEGEND = 12
 
 
 def criterion(search: Any, *, n_models: int = 8, ax: Axes | None = None) -> Axes:
@@ -84,10 +89,10 @@ def criterion(search: Any, *, n_models: int = 8, ax: Axes | None = None) -> Axes
 def pairs(
     model: Any, X: Any, *, columns: Sequence[int | str] | None = None, fig: FigureBase | None = None
 ) -> np.ndarray:
-    """Draw the rows in each pair of columns, coloured by label, with the uncertain ones ringed.
+    """Draw the rows in each pair of columns, coloured by label, with a legend.
 
-    A row is ringed if its likeliest label has a probability under 0.9, and the more boldly the less
-    that is. The diagonal has a histogram for each label. Ellipses are as in `ellipses`.
+    A row is a faint cross, under the dots, if its likeliest label has a probability under 0.9.
+    The diagonal has a histogram for each label. Ellipses are as in `ellipses`.
 
     Parameters
     ----------
@@ -108,7 +113,8 @@ def pairs(
     gaussians = gaussians_of(model)
     step = max(1, -(-len(X) // _MAX_POINTS))
     X = X.iloc[::step] if hasattr(X, "iloc") else X[::step]
-    posteriors, rows = mixture_in(model).predict_proba(X), as_array(X, "X")
+    mixture, posteriors = mixture_in(model), model.predict_proba(X)
+    rows = numbers_of(mixture, X) if isinstance(mixture, TableMixture) else as_array(X, "X")
     labels, doubts = posteriors.argmax(axis=1), 1 - posteriors.max(axis=1)
     names = list(gaussians.names) or [f"column {i}" for i in range(rows.shape[1])]
     chosen = _telling(rows, labels) if columns is None else _find(columns, names)
@@ -130,9 +136,8 @@ def pairs(
             ax.hist(groups, np.histogram_bin_edges(x[seen], 24), stacked=True, color=palette)
             ax.set_yticks([])
         else:
-            ax.scatter(x, y, s=size, c=palette[labels], linewidths=0, rasterized=True)
-            widths = 0.3 + 2 * doubts[unsure]
-            ax.scatter(x[unsure], y[unsure], s=3 * size, fc="none", ec="black", lw=widths, zorder=3)
+            ax.scatter(x[~unsure], y[~unsure], s=size, c=palette[labels[~unsure]], **_DOTS)
+            ax.scatter(x[unsure], y[unsure], s=size, c=palette[labels[unsure]], **_CROSSES)
             limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
             if gaussians.count == len(palette):
                 draw_ellipses(ax, marginal(model, (chosen[j], chosen[i])), list(palette))
@@ -140,9 +145,12 @@ def pairs(
         ax.set_xlabel(names[chosen[j]] if i == len(chosen) - 1 else "", parse_math=False)
         ax.set_ylabel(names[chosen[i]] if j == 0 < i else "", parse_math=False)
         ax.tick_params(labelleft=j == 0 < i, labelsize="small")
-    ring = Line2D([], [], ls="", marker="o", mfc="none", mec="black")
+    shown = np.sort(np.argsort(-np.bincount(labels), kind="stable")[:_MAX_LEGEND])
+    marks = [Line2D([], [], ls="", marker="o", color=palette[label]) for label in shown]
+    marks.append(Line2D([], [], ls="", marker="x", color="0.4"))
+    entries = [f"{label}: {np.mean(labels == label):.0%} of the rows" for label in shown]
     note = f"uncertain: {unsure.sum():,} of {len(rows):,} rows\n(probability under {_SURE})"
-    fig.legend([ring], [note], loc="upper right", frameon=False)
+    fig.legend(marks, [*entries, note], loc="upper right", frameon=False)
     return grid  # type: ignore[no-any-return]
 
 

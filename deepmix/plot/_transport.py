@@ -11,9 +11,10 @@ from scipy import sparse
 
 from deepmix._frames import as_array
 from deepmix._gaussians import gaussians_of
-from deepmix.plot._axes import axes_or_new
-from deepmix.plot._mixtures import draw_ellipses, marginal
+from deepmix.plot._axes import axes_or_new, label_apart
+from deepmix.plot._mixtures import Marginal, draw_ellipses, marginal
 
+_MAX_NUMBERED = 16
 _MAX_LINES = 5000
 _MAX_CELLS = 2**27
 
@@ -107,7 +108,20 @@ def matching(
     _draw_moves(ax, masses, first.means, second.means, widest=5.0)
     ax.legend(reverse=True)
     ax.set_title(f"distance {comparison.distance:.3g}")
+    labels = [
+        (f"{name}{parts.groups[i]}", parts.means[i], colour)
+        for parts, colour, name in [(first, "C0", "p"), (second, "C1", "q")]
+        for i in _heaviest_of_groups(parts)
+    ]
+    label_apart(ax, labels)
     return ax
+
+
+def _heaviest_of_groups(parts: Marginal) -> list[int]:
+    """One ellipse to number for each of the heaviest components or paths."""
+    order = np.argsort(-parts.weights, kind="stable")
+    firsts = np.sort(np.unique(parts.groups[order], return_index=True)[1])
+    return order[firsts[:_MAX_NUMBERED]].tolist()  # type: ignore[no-any-return]
 
 
 def _masses(plan: Any) -> sparse.coo_array:

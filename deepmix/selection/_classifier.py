@@ -11,20 +11,34 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from deepmix._checks import all_or_nothing
+from deepmix._frames import read_weights
 from deepmix._state import Fields, check_floats, check_probabilities, require
+from deepmix.mixture.internal import CategoryPrior, CodedMixture
 from deepmix.selection._discriminant import Labelled, choose, joint_scores
 from deepmix.selection._shared import (
     COLUMN_FIELDS,
     Holder,
     check_held,
     fit_to,
-    read_weights,
+    rows_of,
+    schema_of,
     seeded,
+)
+from deepmix.tables import TableMixture
+from deepmix.tables.internal import (
+    STRUCTURES,
+    TableModel,
+    fit_with_schema,
+    has_labels,
+    read,
+    table_mixture_of,
 )
 
 
 class MixtureClassifier(ClassifierMixin, Holder):
     """One mixture for each class, and Bayes' rule. NaN is a missing value.
+
+    A frame may hold categories and dates, which are modelled as in `TableMixture`.
 
     Parameters
     ----------
@@ -68,8 +82,10 @@ class MixtureClassifier(ClassifierMixin, Holder):
         "class_prior": "class_prior_",
         "estimators": "estimators_",
         "constants": "_constants",
+        "takes_tables": "_takes_tables",
     }
-    _optional = (*Holder._optional, "constants")
+    _optional = (*Holder._optional, "constants", "takes_tables")
+    _takes_tables = False  # whether its densities are given the table as it comes
     n_jobs: int | None = None
     _constants: np.ndarray | None = None  # each column's one value in training, or NaN if it varied
 
@@ -96,16 +112,24 @@ class MixtureClassifier(ClassifierMixin, Holder):
         self
         """
         with all_or_nothing(self):
-            X, y = self._read(X, reset=True), column_or_1d(y, warn=True)
+            frame = read(X) if has_labels(X) or isinstance(self.estimator, TableMixture) else None
+            X = self._read(X, reset=True) if frame is None else X
+            y = column_or_1d(y, warn=True)
             check_consistent_length(X, y)
             with np.errstate(invalid="ignore"):  # It casts NaN before it refuses it.
                 check_classification_targets(y)
             if (weights := read_weights(sample_weight, len(X))) is not None:
-                X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+                X, y, weights = rows_of(X, weights > 0), y[weights > 0], weights[weights > 0]
             self.classes_, codes = np.unique(y, return_inverse=True)
             totals = np.bincount(codes, weights)
             self.class_prior_ = totals / totals.sum()
             seed = int(check_random_state(self.random_state).randint(2**31))
+            if frame is not None:
+                self._note_columns(frame)
+                self.estimators_ = self._fit_tables(X, codes, weights, seed)
+                self._constants, self._takes_tables = None, True
+                return self
+            self._takes_tables = False
             lowest, highest = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
             self._constants = np.where(lowest == highest, lowest, np.nan).astype(np.float64)
             if self.estimator is None:
@@ -115,6 +139,46 @@ class MixtureClassifier(ClassifierMixin, Holder):
             else:
                 self.estimators_ = self._fit_copies(X, codes, weights, seed)
         return self
+
+    def _fit_tables(
+        self, X: Any, codes: np.ndarray, weights: np.ndarray | None, seed: int
+    ) -> list[Any]:
+        """A density for each class, of a table with more than numbers in it."""
+        frame, density = read(X), self.estimator
+        if isinstance(density, STRUCTURES):
+            density = TableMixture(density, warp=False)
+        if density is not None and not isinstance(density, TableMixture):
+            return self._fit_copies(X, codes, weights, seed)
+        kinds = {
+            n: "ignore" for n, own in frame.columns.items() if len(set(own.values[own.known()])) < 2
+        }
+        if density is None:
+            schema = schema_of(frame, kinds, masses=False)
+            coded = schema.encode(schema.align(frame))
+            prior = (
+                CategoryPrior.of(coded[:, schema.d :], schema.n_levels, 1.0)
+                if schema.variables
+                else None
+            )
+            table = Labelled(
+                coded, codes, np.ones(len(coded)) if weights is None else weights, prior
+            )
+            mixtures = (
+                m if prior else CodedMixture.of(m) for m in choose(table, seed, self.n_jobs)
+            )
+            return [
+                table_mixture_of(TableModel(schema, [], m), self.n_jobs, seed) for m in mixtures
+            ]
+        schema = schema_of(frame, kinds | dict(density.columns or {}))
+        return [
+            fit_with_schema(
+                seeded(density, seed, self.n_jobs),
+                schema,
+                frame.part(rows),
+                None if weights is None else weights[rows],
+            )
+            for rows in codes == np.arange(len(self.classes_))[:, None]
+        ]
 
     def _fit_copies(
         self, X: np.ndarray, codes: np.ndarray, weights: np.ndarray | None, seed: int
@@ -129,7 +193,7 @@ class MixtureClassifier(ClassifierMixin, Holder):
         for code, label in enumerate(self.classes_.tolist()):
             copy, rows = seeded(density, seed, self.n_jobs), codes == code
             try:
-                fit_to(copy, X[rows], None if weights is None else weights[rows])
+                fit_to(copy, rows_of(X, rows), None if weights is None else weights[rows])
             except ValueError as error:
                 raise ValueError(f"In the class {label!r}: {error}") from error
             copies.append(
@@ -176,7 +240,8 @@ class MixtureClassifier(ClassifierMixin, Holder):
         ndarray of shape (n_samples, n_classes)
         """
         check_is_fitted(self)
-        X = self._read(X, reset=False).astype(np.float64, copy=False)
+        if not self._takes_tables:
+            X = self._read(X, reset=False).astype(np.float64, copy=False)
         if self._constants is not None and (constant := ~np.isnan(self._constants)).any():
             # Such a column says nothing of the classes, whatever it holds now.
             X = np.where(constant, np.nan if self.estimator is None else self._constants, X)
@@ -192,5 +257,5 @@ class MixtureClassifier(ClassifierMixin, Holder):
         require(classes.shape == np.unique(classes).shape == (n,), f"classes must be {n} labels")
         check_probabilities(fields["class_prior"], "class_prior", (n,))
         require(fields["class_prior"].all(), "class_prior must be positive")
-        if "constants" in fields:
+        if fields.get("constants") is not None:
             check_floats(np.nan_to_num(fields["constants"]), "constants", (fields["n_features"],))

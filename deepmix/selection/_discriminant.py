@@ -16,7 +16,16 @@ import numpy as np
 from scipy.special import softmax
 
 from deepmix.mixture import FactorMixture, GaussianMixture
-from deepmix.mixture.internal import Start, Table, Trial, mixture_of, one_hot
+from deepmix.mixture.internal import (
+    CategoryPrior,
+    CodedMixture,
+    CodedTable,
+    Start,
+    Table,
+    Trial,
+    mixture_of,
+    one_hot,
+)
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 3000  # rows, past which no more folds are used
@@ -41,9 +50,14 @@ class Labelled(NamedTuple):
     X: np.ndarray
     codes: np.ndarray  # from 0, and none unused
     weights: np.ndarray
+    prior: CategoryPrior | None = None  # of all classes, if the rows are coded
 
     def part(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(self.X[rows], self.codes[rows], self.weights[rows])
+        return Labelled(self.X[rows], self.codes[rows], self.weights[rows], self.prior)
+
+    @property
+    def n_numbers(self) -> int:
+        return self.X.shape[1] - (len(self.prior.n_levels) if self.prior else 0)
 
 
 class Fitted(NamedTuple):
@@ -53,6 +67,14 @@ class Fitted(NamedTuple):
     totals: np.ndarray  # each class's weight
 
     def smoothed(self, smoothing: Smoothing) -> list[Any]:
+        if isinstance(self.mixtures[0], CodedMixture):
+            numbers = [mixture.estimator for mixture in self.mixtures]
+            if not getattr(numbers[0], "fixed", ()):  # Otherwise there are none.
+                numbers = Fitted(numbers, self.totals).smoothed(smoothing)
+            return [
+                CodedMixture.of(n, m.categories)
+                for n, m in zip(numbers, self.mixtures, strict=True)
+            ]
         factors = isinstance(self.mixtures[0], FactorMixture)
         counts = [m.weights_ * total for m, total in zip(self.mixtures, self.totals, strict=True)]
         spreads = [m.noise_variances_ if factors else m.covariances_ for m in self.mixtures]
@@ -91,7 +113,9 @@ def choose(table: Labelled, seed: int, n_jobs: int | None) -> list[Any]:
             break
         earlier = sizes
     mixtures = _fit(table, best[0], seed, n_jobs).smoothed(best[1])
-    return [mixture.set_params(n_jobs=n_jobs) for mixture in mixtures]
+    for mixture in mixtures:
+        getattr(mixture, "estimator", mixture).n_jobs = n_jobs
+    return mixtures
 
 
 def _folds(table: Labelled, rng: np.random.Generator) -> list[np.ndarray]:
@@ -106,7 +130,7 @@ def _folds(table: Labelled, rng: np.random.Generator) -> list[np.ndarray]:
 
 def _sizes(table: Labelled, level: int) -> list[tuple[int, int]]:
     """Each class's components, and its factors or 0. Wide tables gain factors first."""
-    steps = _FACTORS if table.X.shape[1] > _MAX_FULL else (0,)
+    steps = _FACTORS if table.n_numbers > _MAX_FULL else (0,)
     k, q = 2 ** max(0, level + 1 - len(steps)), steps[min(level, len(steps) - 1)]
     rows = np.bincount(table.codes).tolist()
     return [(max(1, min(k, n // (_ROWS_EACH + 2 * q))), min(q, max(1, n // 4))) for n in rows]
@@ -115,14 +139,21 @@ def _sizes(table: Labelled, level: int) -> list[tuple[int, int]]:
 def _fit(table: Labelled, level: int, seed: int, n_jobs: int | None) -> Fitted:
     mixtures = []
     for code, (k, q) in enumerate(_sizes(table, level)):
-        X, _, weights = table.part(table.codes == code)
+        X, _, weights, prior = table.part(table.codes == code)
         if (unseen := np.isnan(X).all(axis=0)).any():  # Such a column says nothing of this class.
             X = np.where(unseen, _borrowed(table.X, len(X), seed), X)
         if len(X) == 1:
             X, weights = np.repeat(X, 2, axis=0), np.repeat(weights / 2, 2)
-        model = FactorMixture(k, q) if q else GaussianMixture(k)
+        model: Any = FactorMixture(k, q) if q else GaussianMixture(k)
         model.set_params(tol=_TOL, reg_covar="rounding", n_jobs=n_jobs)
-        rows = Table(model, X, weights, k, seed)
+        rows: Table
+        if prior is None:
+            rows = Table(model, X, weights, k, seed)
+        else:
+            if not table.X[:, : table.n_numbers].any():
+                model = CodedMixture.like_without_numbers(model)
+            model = CodedMixture(model, prior.n_levels)
+            rows = CodedTable(X, weights, prior.n_levels, k, seed, n_jobs, prior)
         labels = rows.starts.k_means(k) if k > 1 else np.zeros(len(rows.sample.X), np.intp)
         Trial(model, rows, Start(rows.sample, one_hot(labels, k))).advance(model.max_iter)
         mixtures.append(model)
@@ -138,7 +169,7 @@ def _borrowed(X: np.ndarray, n: int, seed: int) -> np.ndarray:
 def _loss(tests: list[tuple[Fitted, Labelled]], smoothing: Smoothing) -> float:
     """Brier's score: unlike the log loss, no one row can rule it."""
     total = 0.0
-    for fitted, (X, codes, weights) in tests:
+    for fitted, (X, codes, weights, _) in tests:
         errors = softmax(joint_scores(fitted.smoothed(smoothing), fitted.totals, X), axis=1)
         errors[np.arange(len(X)), codes] -= 1
         total += weights @ (errors**2).sum(axis=1)

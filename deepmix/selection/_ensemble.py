@@ -3,6 +3,7 @@
 One best model gives an outlier a component of its own. Most of these never see it.
 """
 
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,7 +11,16 @@ import numpy as np
 
 from deepmix._gaussians import mixture_in
 from deepmix.mixture import GaussianMixture
-from deepmix.mixture.internal import Start, Table, Trial, mixture_of, one_hot, standardise
+from deepmix.mixture.internal import (
+    CodedMixture,
+    CodedTable,
+    Start,
+    Trial,
+    mixture_of,
+    one_hot,
+    standardise,
+)
+from deepmix.tables import TableMixture
 
 # Each member's size, its type, and what is added to the variances of standardised columns.
 _MEMBERS = [
@@ -27,12 +37,12 @@ _SMALL = 3  # components
 
 
 class Ensemble(NamedTuple):
-    members: list[GaussianMixture]  # in the table's own units, the best first
+    members: list[CodedMixture]  # in the table's own units, the best first
     quartiles: np.ndarray  # (n_members, 3): of each one's scores for rows that it has not seen
 
     def scores(self, X: np.ndarray) -> np.ndarray:
         pairs = zip(self.members, self.quartiles, strict=True)
-        votes = (_usualness(typical_scores(member, X), each) for member, each in pairs)
+        votes = (_usualness(_member_scores(member, X), each) for member, each in pairs)
         return sum(votes, next(votes)) / len(self.members)
 
 
@@ -45,13 +55,19 @@ class Validation(NamedTuple):
 
 
 def fit_ensemble(
-    X: np.ndarray, weights: np.ndarray, rng: np.random.Generator, n_jobs: int | None
+    X: np.ndarray,
+    weights: np.ndarray,
+    n_levels: tuple[int, ...],
+    rng: np.random.Generator,
+    n_jobs: int | None,
 ) -> tuple[Ensemble, Validation]:
+    """The rows are coded, if there are any ``n_levels``."""
     rows = rng.permutation(len(X))[:_MAX_ROWS]
     X, weights = X[rows].astype(np.float64), weights[rows]
-    whole = Table(GaussianMixture(n_jobs=n_jobs), X, weights, 1, 0)  # It checks the values.
-    centre, scale = standardise(whole.sample.filled(), whole.sample.weights)
-    Z, (n, d) = (X - centre) / scale, X.shape
+    whole = CodedTable(X, weights, n_levels, 1, 0, n_jobs)  # It checks the values.
+    n, d = len(X), whole.d
+    centre, scale = standardise(whole.numbers.filled(), whole.numbers.weights)
+    Z = np.column_stack([(X[:, :d] - centre) / scale, X[:, d:]])
     members, unseen, quartiles = [], [], []
     votes: list[np.ndarray] = []
     for k, covariance_type, smoothing in _MEMBERS:
@@ -65,9 +81,9 @@ def fit_ensemble(
         wanted = max(256, 30 * k, 8 * min(d, _MAX_FULL))
         chosen = pool[: max(2, min(wanted, int(0.8 * n)))]
         settings = {"covariance_type": covariance_type, "reg_covar": smoothing, "n_jobs": n_jobs}
-        model = _fit_member(Z[chosen], weights[chosen], k, settings, rng)
+        model = _fit_member(whole, Z[chosen], weights[chosen], k, settings, rng)
         members.append(_in_units(model, len(chosen), centre, scale))
-        densities = typical_scores(members[-1], X)
+        densities = _member_scores(members[-1], X)
         is_unseen = ~np.isin(np.arange(n), chosen) | (len(chosen) == n)
         # Each member must count alike, however few rows it leaves unseen.
         chances = np.ones(n)
@@ -80,32 +96,39 @@ def fit_ensemble(
     ensemble = Ensemble([members[i] for i in order], np.array(quartiles)[order])
     counted = np.array(unseen) + ~np.any(unseen, axis=0)
     shares = counted / counted.sum(axis=0)
-    return ensemble, Validation(X, weights, (shares * votes).sum(axis=0))
+    return ensemble, Validation(X[:, :d], weights, (shares * votes).sum(axis=0))
 
 
 def _fit_member(
-    Z: np.ndarray, weights: np.ndarray, k: int, settings: dict[str, Any], rng: np.random.Generator
-) -> GaussianMixture:
+    whole: CodedTable,
+    Z: np.ndarray,
+    weights: np.ndarray,
+    k: int,
+    settings: dict[str, Any],
+    rng: np.random.Generator,
+) -> CodedMixture:
     Z = np.where(np.isnan(Z).all(axis=0), 0.0, Z)
-    k = max(1, min(k, len(Z) // 8))
-    model = GaussianMixture(k, **settings)
-    table = Table(model, Z, weights, k, int(rng.integers(2**31)))
+    k, n_levels = max(1, min(k, len(Z) // 8)), whole.n_levels
+    model = CodedMixture(GaussianMixture(k, **settings), n_levels)
+    seed, prior = int(rng.integers(2**31)), whole.prior if n_levels else None
+    table = CodedTable(Z, weights, n_levels, k, seed, settings["n_jobs"], prior)
     labels = table.starts.k_means(k, most_runs=1)
     Trial(model, table, Start(table.sample, one_hot(labels, k))).advance(_ITERATIONS)
     return model
 
 
 def _in_units(
-    model: GaussianMixture, n_rows: int, centre: np.ndarray, scale: np.ndarray
-) -> GaussianMixture:
+    member: CodedMixture, n_rows: int, centre: np.ndarray, scale: np.ndarray
+) -> CodedMixture:
     """The model of the table's own columns, without its smallest components."""
+    model, categories = member.estimator, member.categories
     kept = model.weights_ >= min(_LEAST_ROWS / n_rows, model.weights_.max())
     weights = model.weights_[kept]
     units = scale**2 if model.covariance_type == "diag" else np.outer(scale, scale)
     means, covariances = centre + scale * model.means_[kept], units * model.covariances_[kept]
-    return mixture_of(weights / weights.sum(), means, covariances, np.inf).set_params(
-        n_jobs=model.n_jobs
-    )
+    numbers = mixture_of(weights / weights.sum(), means, covariances, np.inf)
+    categories = replace(categories, probabilities=categories.probabilities[:, kept])
+    return CodedMixture.of(numbers.set_params(n_jobs=model.n_jobs), categories)
 
 
 def _usualness(densities: np.ndarray, quartiles: np.ndarray) -> np.ndarray:
@@ -118,9 +141,26 @@ def _usualness(densities: np.ndarray, quartiles: np.ndarray) -> np.ndarray:
     return np.minimum(standard, 0.02 * standard)
 
 
-def typical_scores(estimator: Any, X: np.ndarray) -> np.ndarray:
+def _member_scores(member: CodedMixture, X: np.ndarray) -> np.ndarray:
+    if not member.n_levels:
+        return typical_scores(member.estimator, X)
+    numbers = X[:, : member.estimator.n_features_in_]
+    scores = member.score_samples(X)
+    if np.isnan(numbers).any():
+        scores += typical_scores(member.estimator, numbers) - member.estimator.score_samples(
+            numbers
+        )
+    return scores
+
+
+def typical_scores(estimator: Any, X: Any) -> np.ndarray:
     """Log-densities, as if each row's missing values were typical of its component."""
-    model, X = mixture_in(estimator), X.astype(np.float64, copy=False)
+    model = mixture_in(estimator)
+    if isinstance(model, TableMixture):
+        return model.score_samples(model.impute(X))
+    if not isinstance(X, np.ndarray) or X.dtype.kind == "O":  # A pipeline may read such a table.
+        return model.score_samples(X)  # type: ignore[no-any-return]
+    X = X.astype(np.float64, copy=False)
     scores, missing = model.score_samples(X), np.isnan(X)
     if (rows := missing.any(axis=1)).any():
         # The mean of several components may lie between them all, so the likeliest one serves.

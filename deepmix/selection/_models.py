@@ -9,8 +9,9 @@ from sklearn.base import clone
 
 from deepmix._checks import check_choice
 from deepmix.mixture import DeepGaussianMixture, FactorMixture, GaussianMixture, StudentMixture
-from deepmix.mixture.internal import COVARIANCE_TYPES
+from deepmix.mixture.internal import COVARIANCE_TYPES, CodedMixture
 from deepmix.selection._shared import seeded
+from deepmix.tables.internal import STRUCTURES, Schema
 
 _DIAGONAL = ("EII", "VII", "EEI", "VEI", "EVI", "VVI")
 _TIED = ("EEE", "VEE")
@@ -19,6 +20,7 @@ _FREE = ("EEV", "VEV", "EVV", "VVV")
 _FAMILIES = _DIAGONAL + _TIED + _ONE_ROTATION + _FREE
 _MAX_ROTATED, _MAX_FULL = 20, 128  # columns, past which those families take too long
 _FACTORS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+LATENT_CLASSES = "latent classes"  # the one model of a table with no numbers
 _DEEP_ROWS = 2000  # below which depth is not tried
 
 
@@ -28,6 +30,7 @@ class Model:
     estimator: Any  # unfitted
     shares_starts: bool = True  # Otherwise each candidate is fitted whole, as its settings say.
     follows: tuple[str, ...] = ()  # If any, it is only tried where one of those does well.
+    n_levels: tuple[int, ...] | None = None  # of the categories, if the rows are coded
 
     @property
     def has_factors(self) -> bool:
@@ -51,6 +54,14 @@ class Model:
         return replace(self, estimator=clone(self.estimator).set_params(covariance_type=family))
 
     def of_size(self, k: int) -> Any:
+        estimator = self._of_size(k)
+        return estimator if self.n_levels is None else CodedMixture(estimator, self.n_levels)
+
+    def _of_size(self, k: int) -> Any:
+        if self.name == LATENT_CLASSES:
+            return CodedMixture.like_without_numbers(
+                clone(self.estimator).set_params(n_components=k)
+            )
         if self.shares_starts:  # Its settings are plain values, and `clone` is slow.
             estimator = copy(self.estimator)
             estimator.n_components = k
@@ -110,3 +121,16 @@ def listed(given: Any, common: dict[str, Any]) -> list[Model]:
         name += f" #{seen[name]}" * (seen[name] > 1)
         models.append(Model(name, estimator, shares_starts=isinstance(item, str)))
     return models
+
+
+def with_categories(models: list[Model], schema: Schema, common: dict[str, Any]) -> list[Model]:
+    """The same models, for coded rows."""
+    for model in models:
+        if not isinstance(model.estimator, STRUCTURES):
+            raise ValueError(
+                f"{model.name} cannot model categories. List covariance types, or deepmix's "
+                "Gaussian, Student-t, factor or deep mixtures."
+            )
+    if not schema.numbers:
+        models = [Model(LATENT_CLASSES, GaussianMixture(**common))]
+    return [replace(model, n_levels=schema.n_levels) for model in models]

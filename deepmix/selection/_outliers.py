@@ -9,18 +9,30 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing
+from deepmix._frames import read_weights
 from deepmix._state import Fields, check_floats, require
 from deepmix._threads import single_threaded_blas
+from deepmix.mixture.internal import CodedMixture
 from deepmix.selection._ensemble import Ensemble, fit_ensemble, typical_scores
 from deepmix.selection._shared import (
     COLUMN_FIELDS,
     Holder,
     check_held,
     fit_to,
-    read_weights,
+    rows_of,
+    schema_of,
     seeded,
 )
 from deepmix.selection._thresholds import quantile, threshold_of_density, threshold_of_ensemble
+from deepmix.tables import TableMixture
+from deepmix.tables.internal import (
+    STRUCTURES,
+    TableModel,
+    has_labels,
+    model_in,
+    read,
+    table_mixture_of,
+)
 
 
 class MixtureOutlierDetector(OutlierMixin, Holder):
@@ -28,6 +40,7 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
 
     A row with NaN has the density of its other values, which is on another scale than that of a
     whole row. So it is scored as if its missing values were typical of its component.
+    A frame may hold categories and dates, which are modelled as in `TableMixture`.
 
     Parameters
     ----------
@@ -69,8 +82,10 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         "offset": "offset_",
         "other_members": "_other_members",
         "quartiles": "_quartiles",
+        "takes_tables": "_takes_tables",
     }
-    _optional = (*Holder._optional, "other_members", "quartiles")
+    _optional = (*Holder._optional, "other_members", "quartiles", "takes_tables")
+    _takes_tables = False  # whether its densities are given the table as it comes
     n_jobs: int | None = None
     _other_members: Any = ()  # of the ensemble, if there is one
     _quartiles: Any = None
@@ -109,13 +124,19 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
                 f'contamination must be "auto", or above 0 and at most 0.5; got {share!r}.'
             )
         with all_or_nothing(self):
-            X = self._read(X, reset=True)
+            self._takes_tables = has_labels(X) or isinstance(self.estimator, TableMixture)
+            if self._takes_tables:
+                self._note_columns(read(X))
+            else:
+                X = self._read(X, reset=True)
             if (weights := read_weights(sample_weight, len(X))) is not None:
-                X, weights = X[weights > 0], weights[weights > 0]
+                X, weights = rows_of(X, weights > 0), weights[weights > 0]
             if self.estimator is None:
                 automatic = self._fit_ensemble(X, np.ones(len(X)) if weights is None else weights)
             else:
                 copy = seeded(self.estimator, self.random_state, self.n_jobs)
+                if self._takes_tables and isinstance(copy, STRUCTURES):
+                    copy = TableMixture(copy, warp=False, random_state=copy.random_state)
                 self.estimator_ = fit_to(copy, X, weights)
                 self._other_members, self._quartiles = [], None
             if share != "auto":
@@ -138,7 +159,7 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         ndarray of shape (n_samples,)
         """
         check_is_fitted(self)
-        return self._scores(self._read(X, reset=False))
+        return self._scores(X if self._takes_tables else self._read(X, reset=False))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """`score_samples` less ``offset_``: negative for an outlier.
@@ -167,21 +188,34 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def _fit_ensemble(self, X: np.ndarray, weights: np.ndarray) -> float:
+    def _fit_ensemble(self, X: Any, weights: np.ndarray) -> float:
         """Returns its automatic threshold."""
         if len(X) < 2:
             raise ValueError("X has 1 sample, and outliers need at least 2. Give more rows.")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        schema = schema_of(read(X), masses=False) if self._takes_tables else None
+        rows = X if schema is None else schema.encode(schema.align(read(X)))
+        n_levels = () if schema is None else schema.n_levels
         with single_threaded_blas():
-            ensemble, validation = fit_ensemble(X, weights, rng, self.n_jobs)
-        self.estimator_, *self._other_members = ensemble.members
+            ensemble, validation = fit_ensemble(rows, weights, n_levels, rng, self.n_jobs)
+        self.estimator_, *self._other_members = (
+            member.estimator
+            if schema is None
+            else table_mixture_of(TableModel(schema, [], member), self.n_jobs, None)
+            for member in ensemble.members
+        )
         self._quartiles = ensemble.quartiles
         return threshold_of_ensemble(validation)
 
-    def _scores(self, X: np.ndarray) -> np.ndarray:
+    def _scores(self, X: Any) -> np.ndarray:
         if not self._other_members:
             return typical_scores(self.estimator_, X)
-        return Ensemble([self.estimator_, *self._other_members], self._quartiles).scores(X)
+        members = [self.estimator_, *self._other_members]
+        if not self._takes_tables:
+            return Ensemble(list(map(CodedMixture.of, members)), self._quartiles).scores(X)
+        schema = model_in(self.estimator_).schema
+        ensemble = Ensemble([model_in(member).mixture for member in members], self._quartiles)
+        return ensemble.scores(schema.encode(schema.align(read(X))))
 
     def _check_state(self, fields: Fields) -> None:
         members = [fields["estimator"], *fields.get("other_members", ())]

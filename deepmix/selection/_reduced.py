@@ -5,21 +5,16 @@ import math
 
 import numpy as np
 
-from deepmix.mixture import GaussianMixture
 from deepmix.mixture.internal import Start, Table
 from deepmix.selection._candidates import Candidate, Criterion
 from deepmix.selection._models import Model
 from deepmix.selection._race import TO_THE_END, by_order, race
 
 
-def table_of(X: np.ndarray, weights: np.ndarray | None, like: Table) -> Table:
-    return Table(GaussianMixture(n_jobs=like.rows.n_jobs), X, weights, like.k, like.seed)
-
-
 def of_columns(whole: Table, columns: np.ndarray) -> Table:
     if columns.all():
         return whole
-    return table_of(whole.rows.X[:, columns], whole.given[1], whole)
+    return whole.like(whole.rows.X[:, columns], whole.given[1])
 
 
 def on_all_rows(candidates: list[Candidate], criterion: Criterion, every: bool) -> list[Candidate]:

@@ -15,18 +15,20 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_choice, check_integer
+from deepmix._frames import read_weights
 from deepmix._state import Fields, require
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture import GaussianMixture
-from deepmix.mixture.internal import Summary, Table
+from deepmix.mixture.internal import CodedTable, Summary, Table
 from deepmix.selection._candidates import Candidate, Criterion
 from deepmix.selection._grid import Grid
-from deepmix.selection._models import automatic, listed
+from deepmix.selection._models import automatic, listed, with_categories
 from deepmix.selection._race import race
-from deepmix.selection._reduced import of_columns, on_all_columns, on_all_rows, table_of
+from deepmix.selection._reduced import of_columns, on_all_columns, on_all_rows
 from deepmix.selection._redundancy import informative_columns
 from deepmix.selection._results import CRITERIA, at_the_edge, check_results, summarise, tabulate
-from deepmix.selection._shared import COLUMN_FIELDS, Holder, check_held, read_weights
+from deepmix.selection._shared import COLUMN_FIELDS, Holder, check_held, has_point_masses, schema_of
+from deepmix.tables.internal import Schema, TableModel, has_labels, read, table_mixture_of
 
 MAX_SIZES = 1000
 
@@ -71,6 +73,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     Attributes
     ----------
     best_estimator_ : fitted mixture
+        A `TableMixture` with no warps, if the table has categories or point masses.
     n_components_ : int
         Its size. A warning says so if that is the largest of several that were tried.
     criterion_ : str
@@ -133,7 +136,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            NaN is a missing value.
+            NaN is a missing value. Categories and point masses are modelled as in `TableMixture`.
         y : array-like of shape (n_samples,), optional
             Only a splitter such as `StratifiedKFold` reads it.
         sample_weight : array-like of shape (n_samples,), optional
@@ -149,10 +152,12 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         check_choice("criterion", self.criterion, CRITERIA)
         sizes, seed = self._sizes(), int(check_random_state(self.random_state).randint(2**31))
         with all_or_nothing(self), single_threaded_blas():
-            whole = Table(self, X, sample_weight, sizes[-1], seed)
-            columns = informative_columns(whole.block.X, whole.resolution)
+            whole, schema = self._table(X, sample_weight, sizes[-1], seed)
+            d = whole.rows.n_features if schema is None else schema.d
+            columns = np.ones(whole.rows.n_features, bool)
+            columns[:d] = informative_columns(whole.block.X[:, :d], whole.resolution[:d])
             criterion = self._criterion(whole, columns, y, groups)
-            candidates = self._search(criterion, sizes, seed)
+            candidates = self._search(criterion, sizes, schema)
             if criterion.tables[0].n_rows < whole.n_rows:
                 all_rows = Criterion(self.criterion, [of_columns(whole, columns)])
                 candidates = on_all_rows(candidates, all_rows, every=not self._auto)
@@ -168,6 +173,10 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
                 )
             self.best_estimator_, self.n_components_ = best.trials[0].estimator, best.k
             self.criterion_, self._left_out = self.criterion, np.flatnonzero(~columns).tolist()
+            if schema is not None:
+                model = TableModel(schema, [], self.best_estimator_)
+                self.best_estimator_ = table_mixture_of(model, **self._common(seed))
+                self._left_out = [schema.columns.index(schema.numbers[i]) for i in self._left_out]
             self.results_ = tabulate(candidates, self.criterion)
         room_for_more = whole.n_rows >= 2 * (best.k + 1)
         if room_for_more and (remark := at_the_edge(self.results_)):
@@ -197,6 +206,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     aic = _of_best("aic")
     icl = _of_best("icl")
     impute = _of_best("impute")
+    predict_column = _of_best("predict_column")
     condition = _of_best("condition")
 
     def transform(self, X: Any) -> np.ndarray:
@@ -246,36 +256,60 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
             check_integer("n_components, or each of them,", k, 1)
         return sorted({int(k) for k in sizes})
 
+    def _table(self, X: Any, weights: Any, k: int, seed: int) -> tuple[Table, Schema | None]:
+        """The rows, coded by a schema if they hold categories or point masses."""
+        if not has_labels(X):
+            plain = Table(self, X, weights, k, seed)
+            own_fits = isinstance(self.models, list | tuple) and set(map(type, self.models)) != {
+                str
+            }
+            if own_fits or hasattr(X, "__dask_graph__") or not has_point_masses(plain.block.X):
+                return plain, None
+        frame = read(X)
+        self._note_columns(frame)
+        weights = read_weights(weights, frame.n_rows)
+        schema = schema_of(frame if weights is None else frame.part(weights > 0))
+        coded = schema.dequantised(schema.encode(schema.align(frame)), np.random.default_rng(seed))
+        return CodedTable(coded, weights, schema.n_levels, k, seed, self.n_jobs), schema
+
+    def _common(self, seed: int) -> dict[str, Any]:
+        own = self.random_state if isinstance(self.random_state, Integral | None) else seed
+        return {"random_state": own, "n_jobs": self.n_jobs}
+
     def _criterion(self, whole: Table, columns: np.ndarray, y: Any, groups: Any) -> Criterion:
         """On these columns of the table's folds, or of its sample."""
         if self.criterion != "cv":
             if len(whole.block.X) == whole.n_rows:
                 return Criterion(self.criterion, [of_columns(whole, columns)])
-            sample = table_of(whole.block.X[:, columns], whole.block.weights, whole)
+            sample = whole.like(whole.block.X[:, columns], whole.block.weights)
             return Criterion(self.criterion, [sample])
-        rows = self._read(whole.given[0], reset=False)[:, columns]
+        rows = np.asarray(whole.rows.X)[:, columns]
         weights = read_weights(whole.given[1], len(rows))
         if isinstance(self.cv, Integral):
             splitter = KFold(int(self.cv), shuffle=True, random_state=whole.seed)
         else:
             splitter = check_cv(self.cv)
         folds = [
-            [table_of(rows[i], None if weights is None else weights[i], whole) for i in fold]
+            [whole.like(rows[i], None if weights is None else weights[i]) for i in fold]
             for fold in splitter.split(rows, y, groups)
         ]
         training, held_out = map(list, zip(*folds, strict=True))
         return Criterion("cv", [of_columns(whole, columns), *training], held_out)
 
-    def _search(self, criterion: Criterion, sizes: list[int], seed: int) -> list[Candidate]:
+    def _search(
+        self, criterion: Criterion, sizes: list[int], schema: Schema | None
+    ) -> list[Candidate]:
         n, d = min(table.n_rows for table in criterion.tables), criterion.tables[0].rows.n_features
         if n < max(2, sizes[0]):
             raise ValueError(
                 f"There are {n} sample(s) to fit, too few for {sizes[0]} component(s). Give "
                 "at least 2 rows, and no fewer than the least of n_components."
             )
-        own = self.random_state if isinstance(self.random_state, Integral | None) else seed
-        common = {"random_state": own, "n_jobs": self.n_jobs}
+        common = self._common(criterion.tables[0].seed)
+        d -= 0 if schema is None else len(schema.variables)
         models = automatic(n, d, common) if self._auto else listed(self.models, common)
+        if schema is not None:
+            models = with_categories(models, schema, common)
         grid = Grid(models, criterion, exhaustive=not self._auto)
         return grid.search([k for k in sizes if k <= n], self._report)
 

@@ -1,15 +1,17 @@
 """What the estimators that hold mixtures have in common: their input, and their saved fields."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import check_array, get_tags
+from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
 from deepmix._checks import check_integer
-from deepmix._frames import as_array, nan_for_missing
+from deepmix._frames import nan_for_missing
 from deepmix._state import Fields, Saveable, is_list, require
+from deepmix.tables.internal import Frame, Schema, is_numeric, read
 
 COLUMN_FIELDS = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"}
 
@@ -24,23 +26,40 @@ class Holder(Saveable, BaseEstimator):
         tags.input_tags.allow_nan = given is None or get_tags(given).input_tags.allow_nan
         return tags
 
+    def _note_columns(self, frame: Frame) -> None:
+        """Record the columns of a table that holds more than numbers."""
+        self.n_features_in_ = len(frame.columns)
+        self.__dict__.pop("feature_names_in_", None)
+        if frame.named:
+            self.feature_names_in_ = np.array(list(frame.columns), object)
+
     def _read(self, X: Any, reset: bool) -> np.ndarray:
         """The rows in memory. The mixtures check their values."""
         X = nan_for_missing(X.compute() if hasattr(X, "__dask_graph__") else X)
         return validate_data(self, X, reset=reset, dtype="numeric", ensure_all_finite=False)
 
 
-def read_weights(weights: Any, n: int) -> np.ndarray | None:
-    if weights is None:
-        return None
-    weights = as_array(weights, "sample_weight")
-    weights = np.full(n, weights) if weights.ndim == 0 else weights
-    check_array(weights, ensure_2d=False, ensure_non_negative=True, input_name="sample_weight")
-    if weights.shape != (n,):
-        raise ValueError(f"sample_weight must have shape ({n},); got {weights.shape}.")
-    if not weights.any():
-        raise ValueError("sample_weight is zero for every row; one must be above.")
-    return weights
+def schema_of(frame: Frame, kinds: Any = None, masses: bool = True) -> Schema:
+    """A table of numbers and booleans gives arrays back, as a plain mixture of it would."""
+    schema = Schema.of(frame, kinds, masses)
+    return (
+        replace(schema, library="numpy") if all(map(is_numeric, frame.columns.values())) else schema
+    )
+
+
+def has_point_masses(X: np.ndarray) -> bool:
+    """A constant column does not count: the search leaves it out."""
+    varying = np.fmin.reduce(X) < np.fmax.reduce(X)
+    return bool(varying.any() and Schema.of(read(X[:, varying])).variables)
+
+
+def rows_of(X: Any, rows: np.ndarray) -> Any:
+    """Some rows of an array or a frame, by a mask."""
+    if hasattr(X, "iloc"):
+        return X.iloc[rows]
+    return (
+        X.filter(rows) if hasattr(X, "filter") else np.asarray(X, getattr(X, "dtype", object))[rows]
+    )
 
 
 def seeded(estimator: Any, random_state: Any, n_jobs: int | None) -> Any:

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from deepmix.selection._ensemble import Validation, typical_scores
-from deepmix.selection._shared import fit_to
+from deepmix.selection._shared import fit_to, rows_of
 
 _FALSE_ALARMS = 0.01  # the share of usual rows that contamination="auto" flags
 _MOST_STRAYS = 0.25
@@ -62,7 +62,7 @@ def threshold_of_density(estimator: Any, X: np.ndarray, weights: np.ndarray | No
     first, median, third = quantile(
         scores, [0.25, 0.5, 0.75], None if weights is None else weights[held]
     )
-    low, middle, high, limit = chdtri(X.shape[1], [0.75, 0.5, 0.25, _FALSE_ALARMS])
+    low, middle, high, limit = chdtri(np.shape(X)[1], [0.75, 0.5, 0.25, _FALSE_ALARMS])
     return float(median - max((third - first) / (high - low), 0.5) * (limit - middle))
 
 
@@ -78,6 +78,8 @@ def _held_out_scores(
         # The other rows may be too few for the model, or know nothing of some column.
         with warnings.catch_warnings(), suppress(ValueError):
             warnings.simplefilter("ignore", ConvergenceWarning)  # These models are not kept.
-            model = fit_to(clone(estimator), X[~held], None if weights is None else weights[~held])
-        scores[held] = typical_scores(model, X[held])
+            model = fit_to(
+                clone(estimator), rows_of(X, ~held), None if weights is None else weights[~held]
+            )
+        scores[held] = typical_scores(model, rows_of(X, held))
     return folds < n_folds, scores[folds < n_folds]

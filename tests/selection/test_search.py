@@ -209,13 +209,15 @@ class TestPlots:
         with pytest.raises(ValueError, match="Give a MixtureSearch"):
             plot.criterion(iris[1].best_estimator_)
 
-    def test_pairs_ring_the_uncertain_rows(self, iris):
+    def test_pairs_mark_the_uncertain_rows(self, iris):
         frame = iris[0]
         model = GaussianMixture(3, random_state=0).fit(frame)
         grid = plot.pairs(model, frame, columns=["petal width (cm)", 0])
         unsure = frame[model.predict_proba(frame).max(axis=1) < 0.9].to_numpy()
         assert len(unsure) and grid[1, 0].get_xlabel() == "petal width (cm)"
         assert_array_equal(grid[1, 0].collections[1].get_offsets(), unsure[:, [3, 0]])
+        legend = [text.get_text() for text in grid[1, 0].figure.legends[0].get_texts()]
+        assert len(legend) == 4 and legend[0].startswith("0: ") and "uncertain" in legend[3]
         with pytest.raises(ValueError, match="different columns"):
             plot.pairs(model, frame, columns=[0, -4])
 

@@ -1,7 +1,7 @@
 """Components that the rows do not determine, and what to tell the user about them."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -28,6 +28,7 @@ def find_collapse(
     variances: np.ndarray,
     needed: int,
     has_prior: bool,
+    names: Any = (),
 ) -> list[Collapse]:
     """Each row of ``counts`` is the paths that share one covariance; the others go by path."""
     own = counts.sum(axis=1)
@@ -35,7 +36,7 @@ def find_collapse(
     weights = counts.ravel() / counts.sum()
     found = (
         _too_few_rows(own, needed, has_prior),
-        _spikes(regulariser, weights, means, variances, enough),
+        _spikes(regulariser, weights, means, variances, enough, names),
     )
     return [collapse for collapse in found if collapse]
 
@@ -62,6 +63,7 @@ def _spikes(
     means: np.ndarray,
     variances: np.ndarray,
     enough: np.ndarray,
+    names: Any,
 ) -> Collapse | None:
     """Components with no spread in a column that has some."""
     resolution = regulariser.resolution
@@ -71,16 +73,19 @@ def _spikes(
     if not collapsed.any():
         return None
     columns = np.flatnonzero(collapsed.any(axis=0))
-    grid = resolution[columns].max()
+    named = [names[i] for i in columns[:10]] if len(names) else columns[:10].tolist()
+    remedy = "Use fewer components, or TableMixture, which gives such a value its own probability."
+    grid = resolution[columns].min()
+    if (grid**2 / 12 > 1000 * noise[columns]).all():  # Finer steps than that are not the cause.
+        grid = resolution[columns].max()
+        remedy += f" For data rounded to steps of {grid:.3g}, set reg_covar={grid**2 / 12:.3g}."
     return Collapse(
         False,
         f"{collapsed.any(axis=1).sum()} of {len(weights)} components sit on single values of "
-        f"column(s) {columns[:10].tolist()}, so the density there is a spike of arbitrary "
-        "height. Use fewer components or a larger reg_covar. For data rounded to steps of "
-        f"{grid:.3g}, add uniform noise of that width, or set reg_covar={grid**2 / 12:.3g}.",
+        f"column(s) {named}, so the density there is a spike of arbitrary height. {remedy}",
     )
 
 
 def warn_of(collapses: list[Collapse]) -> None:
     for collapse in collapses:
-        warnings.warn(collapse.message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(collapse.message, ConvergenceWarning, stacklevel=4)

@@ -81,6 +81,7 @@ class Limits(NamedTuple):
     max_iter: int
     tol: float
     n_init: int = 1
+    deadline: float = np.inf  # by ``time.perf_counter``, past which each stage takes one iteration
 
 
 @dataclass
@@ -121,6 +122,7 @@ class Run(Generic[Model]):
     objective: float = -np.inf  # of the last E-step
     iterations: list[Iteration] = field(default_factory=list)
     converged: bool = False
+    deadline: float = np.inf
 
     def __post_init__(self) -> None:
         self._began = time.perf_counter()
@@ -169,6 +171,8 @@ class Run(Generic[Model]):
                     return
                 self._adopt(better, "restarted")
                 may_escape = False
+            if time.perf_counter() > self.deadline:
+                return
             del expected  # It is large, and the next pass is about to make another.
 
     def _revive(self, statistics: Any, batch: bool) -> bool:
@@ -256,7 +260,7 @@ def fit(
     """The best of ``n_init`` runs, or else the ``resumed`` one."""
     best: Run[Model] | None = None
     for index in range(1 if resumed else limits.n_init):
-        run = resumed or Run(steps, steps.start())
+        run = resumed or Run(steps, steps.start(), deadline=limits.deadline)
         with progress.of_start(index, limits.max_iter):
             run.fit(limits.max_iter, limits.tol, progress)
         progress.ended(run.converged, run.objective)

@@ -68,6 +68,11 @@ class GaussianJob(Scorer):
         energies, constant = self._energies(rows)
         return rows.restore(self.offsets[:, None] + constant - np.asarray(energies, np.float64) / 2)
 
+    def distances(self, block: Block) -> np.ndarray:
+        """The squared Mahalanobis distances ``(k, n)`` of the known values."""
+        rows = self._measure(block)
+        return rows.restore(rows.distances)
+
     def scores(self, block: Block) -> np.ndarray:
         rows = self._measure(block)
         return rows.restore(self._softmax(rows, normalise=False, may_round=True)[1])

@@ -30,7 +30,7 @@ def read_known(values: Any, names: list[str], d: int) -> Known:
     if not hasattr(values, "items"):
         raise ValueError(f"values must map columns to values, as in {{0: 1.5}}; got {values!r}.")
     pairs = list(values.items())
-    columns = np.array([_position(column, names, d) for column, _ in pairs], np.intp)
+    columns = np.array([position_of(column, names, d) for column, _ in pairs], np.intp)
     rest = np.setdiff1d(np.arange(d), columns)
     if len(set(columns)) < len(columns) or not len(rest):
         raise ValueError("Name each column at most once, and leave at least one column free.")
@@ -60,7 +60,7 @@ def condition(model: Gaussians, known: Known) -> Conditional:
     return Conditional(softmax(logs), means, covariances, dof + m)
 
 
-def _position(column: Any, names: list[str], d: int) -> int:
+def position_of(column: Any, names: list[str], d: int) -> int:
     if isinstance(column, str) and column in names:
         return names.index(column)
     if isinstance(column, Integral) and -d <= int(column) < d:

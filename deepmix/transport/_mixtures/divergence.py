@@ -76,6 +76,8 @@ def kl_divergence(
     """
     first, second = _densities(p, q, n_samples)
     random = check_random_state(random_state)
+    if isinstance(first, _Table) or isinstance(second, _Table):
+        return _average(lambda ratios: ratios, first, second, n_samples, random)
     source, target = first.source.gaussians, second.source.gaussians
     if target.dof is None:
         if source.dof is None and source.count == target.count == 1:
@@ -166,18 +168,48 @@ class _Density:
         return mean, np.linalg.cholesky(np.diag(covariance) if covariance.ndim == 1 else covariance)
 
 
-def _densities(p: Any, q: Any, n_samples: int) -> tuple[_Density, _Density]:
+class _Table:
+    """A `TableMixture`, which samples and scores every column. Beside a plain mixture, its rows
+    are arrays with their columns in the shared ``order``."""
+
+    def __init__(self, model: Any, source: Source | None) -> None:
+        self.model, self.as_arrays = model, source is not None
+        own = source is None or source.order is None
+        self.order = np.arange(model.n_features_in_) if own else np.array(source.order)  # type: ignore[union-attr]
+
+    def sample(self, n: int, random: np.random.RandomState) -> Any:
+        rows = self.model.sample(n, random_state=random)[0]
+        return np.asarray(rows, np.float64)[:, self.order] if self.as_arrays else rows
+
+    def score(self, X: Any) -> Floats:
+        return self.model.score_samples(X[:, self.order.argsort()] if self.as_arrays else X)
+
+
+def _densities(p: Any, q: Any, n_samples: int) -> tuple[Any, Any]:
     check_integer("n_samples", n_samples, 2)
     if n_samples > MAX_SAMPLES:
         raise ValueError(f"n_samples is limited to {MAX_SAMPLES:,}; got {n_samples:,}. Draw fewer.")
-    (first, second), _ = sources_of({"p": p, "q": q})
-    return _Density(p, first), _Density(q, second)
+    models = mixture_in(p), mixture_in(q)
+    kinds = [getattr(model, "columns_", {}) for model in models]
+    if kinds[0].keys() == kinds[1].keys() != set():
+        return _Table(models[0], None), _Table(models[1], None)
+    if any({"categorical", "ignore"} & set(each.values()) for each in kinds):
+        raise ValueError(
+            "A divergence uses every column, and p and q do not have the same ones. Fit both as a "
+            "TableMixture of the same columns."
+        )
+    sources, _ = sources_of({"p": p, "q": q})
+    first, second = (
+        (_Table if each else _Density)(model, source)
+        for each, model, source in zip(kinds, models, sources, strict=True)
+    )
+    return first, second
 
 
 def _average(
     function: Callable[[Floats], Floats],
-    p: _Density,
-    q: _Density,
+    p: _Density | _Table,
+    q: _Density | _Table,
     n: int,
     random: np.random.RandomState,
 ) -> Estimate:

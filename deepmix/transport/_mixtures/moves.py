@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from deepmix._gaussians import mixture_in
 from deepmix.transport._checks import Floats
 from deepmix.transport._costs import sum_by
 from deepmix.transport._mixtures.bures import aligned
@@ -19,6 +20,7 @@ class Moves(NamedTuple):
     means: Floats  # (2, n, d): in p, and in q
     roots: Floats  # (2, n, d, d)
     names: tuple[str, ...]
+    paths: np.ndarray  # (2, n): the numbers of the components, or of a deep model's paths
 
 
 def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -> Moves:
@@ -38,8 +40,8 @@ def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -
     from_sites, from_scales = first.locate(rows[order])
     to_sites, to_scales = second.locate(columns[order])
 
-    from_paths = from_sites.astype(np.int64) // first.n_symmetries
-    to_paths = to_sites // second.n_symmetries
+    from_paths = from_sites.astype(np.int64) // (first.n_symmetries * _n_diagonals(p))
+    to_paths = to_sites // (second.n_symmetries * _n_diagonals(q))
     pairs = from_paths * shape[1] + to_paths
     _, costliest, groups = np.unique(pairs, return_index=True, return_inverse=True)
     totals = sum_by(groups, work[order])
@@ -51,4 +53,9 @@ def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -
     from_roots = first.component_roots(from_sites[shown], from_scales[shown])
     to_roots = second.component_roots(to_sites[shown], to_scales[shown])
     roots = np.array([from_roots, aligned(to_roots, from_roots)])
-    return Moves(totals[top] / (work.sum() or 1), weights[top], means, roots, names)
+    paths = np.array([from_paths[shown], to_paths[shown]])
+    return Moves(totals[top] / (work.sum() or 1), weights[top], means, roots, names, paths)
+
+
+def _n_diagonals(model: Any) -> int:
+    return int(np.shape(getattr(mixture_in(model), "diagonal_weights_", [[1]]))[1])

@@ -1,0 +1,6 @@
+"""Tables as people have them: categories, counts, dates, point masses and skew."""
+
+from deepmix.tables._distributions import CategoryDistribution
+from deepmix.tables._mixture import TableMixture
+
+__all__ = ["CategoryDistribution", "TableMixture"]

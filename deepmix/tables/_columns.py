@@ -1,0 +1,179 @@
+"""What each column of a table is: its kind, its grid, its point masses and its bounds."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from deepmix.tables._frames import Name, Values
+
+KINDS = ("continuous", "integer", "categorical", "ignore")
+MAX_LEVELS = 10_000
+_FEW_VALUES = 7  # So few, as on a rating scale, say nothing of a density between them.
+_LEAST_COUNT = 5
+_LARGE_SHARE = 1 / 3  # A value that holds this much of the remaining rows is a point mass,
+_NOTABLE_SHARE, _SPIKE = 0.04, 8  # and so is one with this share, and so many times its neighbours.
+
+
+@dataclass(frozen=True)
+class Column:
+    name: Name
+    kind: str
+    nature: str  # as in `Values`, and so is the type
+    dtype: Any
+    levels: tuple[Any, ...] = ()  # of a category; or the point masses of a number, in order
+    has_number: bool = False  # whether any values are left for the Gaussians
+    step: float = 0.0  # of the grid that the values lie on, or 0
+    anchor: float = 0.0  # a value on that grid
+    low: float = -np.inf  # No value is drawn beyond these.
+    high: float = np.inf
+
+    @property
+    def numeric(self) -> bool:
+        return self.kind in ("continuous", "integer")
+
+    @property
+    def n_codes(self) -> int:
+        """Its levels; then "another number", if it has numbers; and last, an unseen level."""
+        return len(self.levels) + self.has_number + 1 if self.levels else 0
+
+    def codes(self, values: np.ndarray) -> np.ndarray:
+        other = len(self.levels)
+        if self.nature == "label":
+            places = {level: code for code, level in enumerate(self.levels)} | {None: -1}
+            return np.array([places.get(value, other) for value in values])
+        levels = np.array(self.levels)
+        codes = np.searchsorted((levels[1:] + levels[:-1]) / 2, values)
+        # A value may have been through float32.
+        slack = min(1e-7 * np.abs(levels).max(), self.step / 4 or np.inf)
+        codes[~(np.abs(levels[codes] - values) <= slack)] = other
+        return np.where(np.isnan(values), -1, codes)
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        if not self.step:
+            return values
+        places = np.round((values - self.anchor) / self.step)
+        return np.round(self.anchor + self.step * places, 6) + 0.0  # The sum drops a zero's sign.
+
+    def possible(self, values: np.ndarray) -> np.ndarray:
+        """The nearest values on the grid and within the bounds."""
+        return self.rounded(values).clip(self.low, self.high)
+
+    def take(self, given: Values) -> np.ndarray:
+        """Values from another table, in this column's own form."""
+        known = given.known()
+        if not known.any():
+            return np.full(len(known), None if self.nature == "label" else np.nan)
+        if self.nature == "label":
+            return np.where(known, given.values.astype(object), np.array(None))
+        if given.nature == "label" and self.nature == "number":
+            return _as_numbers(self.name, given).values
+        if given.nature != self.nature:
+            raise ValueError(
+                f"The column {self.name!r} held {self.nature}s in training, and now holds "
+                f"{given.nature}s. Convert it."
+            )
+        return _finite(self.name, given.values)
+
+
+def infer(name: Name, given: Values, kind: str | None, masses: bool) -> Column:
+    """``kind`` overrides what the values suggest. Without ``masses``, no number is a point mass."""
+    if kind in ("continuous", "integer") and given.nature == "label":
+        given = _as_numbers(name, given)
+    known = given.values[given.known()]
+    column = Column(name, kind or "categorical", given.nature, given.dtype)
+    if kind == "ignore" or not len(known):
+        return replace(column, kind="ignore")
+    if given.nature == "label":
+        counts = Counter(known.tolist())
+        if kind is None and len(counts) > max(20, 0.9 * len(known)):
+            raise ValueError(
+                f"The column {name!r} holds text that is nearly all different, like an identifier "
+                f"or a date that was not parsed. Drop it, convert it, or give TableMixture "
+                f"columns={{{name!r}: 'ignore'}}."
+            )
+        return _with_levels(column, sorted(counts, key=lambda level: (str(type(level)), level)))
+    values, counts_ = np.unique(_finite(name, known), return_counts=True)
+    if kind == "categorical":
+        return _with_levels(column, values.tolist())
+    whole = given.nature == "number" and not (values % 1).any()
+    if kind == "integer" and not whole:
+        raise ValueError(f"The column {name!r} has fractions, so it cannot be 'integer'.")
+    step, anchor = _grid(values, counts_) if kind != "continuous" or not whole else (0.0, 0.0)
+    is_mass = _point_masses(counts_) if masses else np.zeros(len(values), bool)
+    # Zero is a bound if nothing lies beyond it, and so is a point mass.
+    low = values[0] if is_mass[0] else 0.0 if values[0] >= 0 else -np.inf
+    high = values[-1] if is_mass[-1] else 0.0 if values[-1] <= 0 else np.inf
+    if values[0] >= 0 and 0 < values[-1] <= 1 and not is_mass[-1]:
+        high = 1.0  # a proportion
+    if step and not is_mass[0] and np.isfinite(low):
+        low = values[0] % step if anchor else 0.0
+    return replace(
+        column,
+        kind=kind or ("integer" if whole else "continuous"),
+        levels=tuple(values[is_mass].tolist()),
+        has_number=not is_mass.all(),
+        step=step,
+        anchor=anchor,
+        low=float(low if given.nature != "date" or is_mass[0] else -np.inf),
+        high=float(high if given.nature != "date" or is_mass[-1] else np.inf),
+    )
+
+
+def _with_levels(column: Column, levels: list[Any]) -> Column:
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f"The column {column.name!r} has {len(levels):,} levels, and the limit is "
+            f"{MAX_LEVELS:,}. Group its rare levels, or drop it."
+        )
+    return replace(column, levels=tuple(levels))
+
+
+def _as_numbers(name: Name, given: Values) -> Values:
+    try:
+        return Values(given.values.astype(np.float64), "number", given.dtype)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The column {name!r} must hold numbers: {error}. Convert it.") from None
+
+
+def _finite(name: Name, values: np.ndarray) -> np.ndarray:
+    if (np.abs(values) > 1e100).any():
+        raise ValueError(
+            f"The column {name!r} contains infinity or a value past 1e100. Drop those rows."
+        )
+    return values
+
+
+def _grid(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """The step and the offset of a decimal grid. Where most rows repeat a value, those that do not
+    have no say, so a few filled-in cells cannot hide the rounding."""
+    repeated = counts > 1
+    if repeated.sum() > 1 and counts[repeated].sum() > 0.98 * counts.sum() and (values % 1).any():
+        values = values[repeated]
+    single = np.array_equal(values, values.clip(-1e38, 1e38).astype(np.float32))
+    for decimals in range(7):
+        scaled = values * 10**decimals
+        slack = (1.2e-7 if single and decimals else 1e-12) * np.abs(scaled).max() * (decimals > 0)
+        if slack > 0.01 or np.abs(scaled).max() > 2**53:
+            break
+        if (np.abs(scaled - np.round(scaled)) <= slack).all():
+            ticks = np.round(scaled).astype(np.int64)
+            step = int(np.gcd.reduce(np.diff(ticks))) if len(ticks) > 2 else 1
+            return step / 10**decimals, int(ticks[0]) % step / 10**decimals
+    return 0.0, 0.0
+
+
+def _point_masses(counts: np.ndarray) -> np.ndarray:
+    """Which of a column's values, in order, get a probability of their own."""
+    n = counts.sum()
+    neighbours = np.maximum(np.append(0, counts[:-1]), np.append(counts[1:], 0))
+    is_mass = (counts >= max(_NOTABLE_SHARE * n, _LEAST_COUNT)) & (counts >= _SPIKE * neighbours)
+    for value in np.argsort(-counts, kind="stable"):
+        if not is_mass[value] and counts[value] < max(
+            _LARGE_SHARE * counts[~is_mass].sum(), _LEAST_COUNT
+        ):
+            break
+        is_mass[value] = True
+    few_left = (~is_mass).sum() <= _FEW_VALUES and n >= _LEAST_COUNT * len(counts)
+    return is_mass | few_left | ((~is_mass).sum() == 1)
