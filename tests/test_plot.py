@@ -147,3 +147,32 @@ from deepmix import plot"""
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout == "False False\n"
     assert "pip install matplotlib" in result.stderr.splitlines()[-1]
+
+
+def test_layers_show_how_each_node_moves_and_stretches_the_columns():
+    X = np.random.default_rng(0).normal(size=(600, 2)) + np.outer(np.arange(600) % 2, [9, 0])
+    model = DeepGaussianMixture((2, 2), n_diagonals=2, tol=0.01, random_state=0).fit(X)
+    grid = plot.layers(model)
+    shifts, stretches = (ax.images[0].get_array() for ax in grid[1])
+    assert grid.shape == (3, 2) and grid[0, 0].get_title().startswith("diagonals")
+    np.testing.assert_allclose(np.abs(shifts), [[0.98, 0]] * 2, atol=0.15)
+    np.testing.assert_allclose(stretches, [[-2.2, 0]] * 2, atol=0.25)
+    with pytest.raises(ValueError, match="has no layers"):
+        plot.layers(GaussianMixture().fit(X))
+
+
+def test_layers_of_patches_pass_the_same_draws_through_each_node():
+    picture = np.random.default_rng(0).random((40, 40))
+    model = DeepGaussianMixture((3, 2), tol=1.0)
+    density = PatchDensity(model, patch_size=3, n_patches=3000, random_state=0).fit(picture)
+    (top,), (lower,) = plot.layers(density)
+    assert top.images[0].get_array().shape == (15, 11)
+    drawn = np.ma.filled(lower.images[0].get_array(), 0)
+    assert np.corrcoef(drawn[:, :3].ravel(), drawn[:, 4:].ravel())[0, 1] > 0.8
+
+
+def test_ellipses_stay_near_the_rows_under_a_rare_wide_scale():
+    X = np.random.default_rng(0).normal(size=(500, 2))
+    model = DeepGaussianMixture((1,), n_scales=2, tol=0.1).fit(X)
+    model.scales_, model.scale_weights_ = np.array([1.0, 40.0]), np.array([[0.999, 0.001]])
+    assert np.abs(plot.ellipses(model, X).get_xlim()).max() < 5

@@ -23,7 +23,7 @@ class BatchScorer(NamedTuple):
 
 def is_approximated(model: Any) -> bool:
     """Whether ``shortlist="auto"`` gives anything but exact scores."""
-    from deepmix.mixture._deep.search import beam_for_maps
+    from deepmix.mixture._deep.searches.beam import beam_for_maps
 
     return _scores_as(DeepGaussianMixture, model) and beam_for_maps(model._layers()) is not None
 
@@ -50,7 +50,7 @@ def _scores_as(kind: Any, model: Any) -> bool:
 
 def _beam_job(model: DeepGaussianMixture) -> Job:
     from deepmix.mixture._deep.e_step import Scoring
-    from deepmix.mixture._deep.search import beam_for_maps
+    from deepmix.mixture._deep.searches.beam import beam_for_maps
 
     layers = model._layers()
     digest = joblib.hash(layers)

@@ -463,7 +463,7 @@ class DeepGaussianMixture(Mixture):
 
     def _job(self, rows: Rows, output: str, shortlist: int | None = None) -> JobFactory:
         from deepmix.mixture._deep.e_step import Scoring
-        from deepmix.mixture._deep.search import Beam
+        from deepmix.mixture._deep.searches.beam import Beam
 
         layer = self._label_layer(self.weights_.ndim)
         beam = None if shortlist is None else Beam(int(shortlist))

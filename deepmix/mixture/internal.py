@@ -10,7 +10,7 @@ from deepmix.mixture._engine.driver import Expected, Limits, Steps, fit
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._missing.conditioning import Known, condition
 from deepmix.mixture._mixed.categories import Categories, CategoryPrior
-from deepmix.mixture._mixed.coded import CodedMixture, CodedTable
+from deepmix.mixture._mixed.coded import CodedMixture, CodedTable, n_components_of
 from deepmix.mixture._mixed.prediction import Conditionals, batches, conditionals, draw_places
 from deepmix.mixture._start.moves import merges, split_merges, splits
 from deepmix.mixture._start.sample import Start, one_hot, standardise
@@ -52,6 +52,7 @@ __all__ = [
     "layers_of",
     "merges",
     "mixture_of",
+    "n_components_of",
     "one_hot",
     "path_limit",
     "pooled",

@@ -37,6 +37,7 @@ from deepmix.mixture.internal import (
     CodedTable,
     Density,
     batches,
+    n_components_of,
     one_hot,
     summarise,
 )
@@ -44,7 +45,7 @@ from deepmix.tables import _frames as frames
 from deepmix.tables._distributions import CategoryDistribution
 from deepmix.tables._ladder import Ladder
 from deepmix.tables._model import TableModel
-from deepmix.tables._saved import fields_of, model_of
+from deepmix.tables._saved import FIELDS, fields_of, model_of
 from deepmix.tables._schema import Schema, place_of
 from deepmix.tables._warps import learn_warps, warped
 
@@ -119,6 +120,7 @@ class TableMixture(
     """
 
     _model: TableModel
+    _saved = dict.fromkeys(FIELDS, "_model")
 
     def __init__(
         self,
@@ -399,12 +401,13 @@ class TableMixture(
         seed = int(check_random_state(self.random_state).randint(2**31))
         rng = np.random.default_rng(seed)
         coded, warps = schema.dequantised(schema.encode(values), rng), []
+        most = 512 if self.estimator is None else n_components_of(self.estimator)
         if self.warp and schema.numbers:
-            warps = learn_warps(coded[:, : schema.d], schema.numbers, weights, rng)
+            warps = learn_warps(coded[:, : schema.d], schema.numbers, weights, most, rng)
             coded, _ = warped(warps, coded)
         settings = {"random_state": seed, "n_jobs": self.n_jobs}
         if self.estimator is None:
-            whole = CodedTable(coded, weights, schema.n_levels, 512, seed, self.n_jobs)
+            whole = CodedTable(coded, weights, schema.n_levels, most, seed, self.n_jobs)
             ladder = Ladder(whole, bool(schema.numbers), settings, deadline)
             with warnings.catch_warnings():  # It stops each fit early on purpose.
                 warnings.simplefilter("ignore", ConvergenceWarning)

@@ -69,15 +69,22 @@ def warped(warps: list[Warp], coded: np.ndarray) -> tuple[np.ndarray, np.ndarray
 
 
 def learn_warps(
-    X: np.ndarray, columns: list[Column], weights: np.ndarray | None, rng: np.random.Generator
+    X: np.ndarray,
+    columns: list[Column],
+    weights: np.ndarray | None,
+    most: int,
+    rng: np.random.Generator,
 ) -> list[Warp]:
-    """From these columns' numbers, spread over their cells. NaN is missing."""
+    """From these columns' numbers, spread over their cells. NaN is missing.
+
+    The mixture has at ``most`` so many components: a larger one would keep some of the skew.
+    """
     rows = rng.permutation(len(X))[:_MAX_ROWS]
     X = X[rows]
     weights = np.ones(len(rows)) if weights is None else weights[rows] / weights[rows].mean()
     heaps = [Heaps.of(x[~np.isnan(x)], c.step, c.anchor) for x, c in zip(X.T, columns, strict=True)]
     X = np.column_stack([own(x)[0] for own, x in zip(heaps, X.T, strict=True)])
-    steps = _WarpSteps(X, weights, rng)
+    steps = _WarpSteps(X, weights, min(most, _MOST_COMPONENTS), rng)
     warps = steps.warps(fit(steps, _LIMITS, Progress()).model.logs)
     return [replace(warp, heaps=own) for warp, own in zip(warps, heaps, strict=True)]
 
@@ -90,7 +97,10 @@ class _Model(NamedTuple):
 class _WarpSteps(Steps[_Model]):
     """A missing value is drawn in each E-step, as in stochastic EM."""
 
-    def __init__(self, X: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(
+        self, X: np.ndarray, weights: np.ndarray, most: int, rng: np.random.Generator
+    ) -> None:
+        self.most = most
         self.X, self.weights, self.rng, self.known = X, weights, rng, ~np.isnan(X)
         self.knots = np.array([_knots(column[~np.isnan(column)]) for column in X.T])
         self.units = self.knots[:, -3] - self.knots[:, 2]
@@ -113,7 +123,7 @@ class _WarpSteps(Steps[_Model]):
         n, d = self.X.shape
         logs = -0.5 * np.log(np.gradient(self.knots, axis=1) / self.units[:, None])
         logs = self._normalised(logs)
-        k = int(np.clip(n // (_ROWS_EACH * (d + 2)), 1, _MOST_COMPONENTS))
+        k = int(np.clip(n // (_ROWS_EACH * (d + 2)), 1, self.most))
         table = CodedTable(
             self._values(logs), self.weights, (), k, int(self.rng.integers(2**31)), 1
         )

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
-from deepmix import DeepGaussianMixture, GaussianMixture
+from deepmix import DeepGaussianMixture, GaussianMixture, load, save
 from deepmix._gaussians import gaussians_of
 from deepmix.mixture._deep import steps
 from deepmix.mixture._engine import driver
@@ -302,3 +302,20 @@ def test_verbose_shows_a_bar(clusters, capsys):
     for method in (model.score, model.score_samples):
         method(clusters[0])
         assert "scoring: 100%" in capsys.readouterr().err
+
+
+def test_diagonals_learn_many_spectra_along_one_set_of_axes(tmp_path):
+    rng = np.random.default_rng(0)
+    axes, spectra = np.linalg.qr(rng.standard_normal((6, 6)))[0], rng.lognormal(0, 0.8, (6, 6))
+    X = (rng.standard_normal((4000, 6)) * spectra[np.arange(4000) % 6]) @ axes.T
+    truth = GaussianMixture.from_parameters(
+        np.full(6, 1 / 6), np.zeros((6, 6)), (axes * spectra[:, None] ** 2) @ axes.T
+    )
+    model = DeepGaussianMixture((1,), n_diagonals=8, random_state=0).fit(X[:3000])
+    assert model.score(X[3000:]) > truth.score(X[3000:]) - 0.08
+    found = model.layer_matrices_[0][0] / np.linalg.norm(model.layer_matrices_[0][0], axis=0)
+    assert np.abs(axes.T @ found).max(axis=0).min() > 0.98
+    save(model, tmp_path / "model.npz")
+    assert_array_equal(load(tmp_path / "model.npz").score_samples(X), model.score_samples(X))
+    with pytest.raises(ValueError, match="n_diagonals is limited to 1,024"):
+        model.set_params(n_diagonals=10**6).fit(X)

@@ -12,12 +12,13 @@ from numpy.testing import assert_allclose
 from deepmix import DeepGaussianMixture
 from deepmix._kernels import vectors
 from deepmix.mixture._deep.e_step import Expectation, Scoring, Search
-from deepmix.mixture._deep.search import Beam
+from deepmix.mixture._deep.searches.beam import Beam
 from deepmix.mixture._engine.rows import Rows
 
 pytestmark = pytest.mark.kernels
 STRUCTURES = {
     "paths": {"layer_sizes": (4, 3, 2)},
+    "diagonals": {"layer_sizes": (4, 2), "n_diagonals": 5},
 }
 
 

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from deepmix import DeepGaussianMixture
-from deepmix.mixture._deep.ascent import CoordinateAscent
 from deepmix.mixture._deep.e_step import Expectation, Search
 from deepmix.mixture._deep.layer_fit import LayerLoss, descend
 from deepmix.mixture._deep.paths import Paths
 from deepmix.mixture._deep.prior import Prior
+from deepmix.mixture._deep.searches.ascent import CoordinateAscent
 from deepmix.mixture._engine.distances import Quadratics
 from deepmix.mixture._engine.moments import weighted_moments
 from deepmix.mixture._engine.posteriors import softmax

@@ -1,5 +1,7 @@
 """The covariance prior: what it maximises, and what it does for small samples and for depth."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -103,11 +105,22 @@ def test_neither_it_nor_depth_merges_real_clusters(load, least):
 
 
 @pytest.mark.stops_early
-@pytest.mark.parametrize(("sizes", "same"), [((3, 2), "soft"), ((6, 5, 5), "coordinate")])
-def test_assignment_is_soft_where_the_paths_are_few(overlapping, sizes, same):
+@pytest.mark.parametrize(("sizes", "same"), [((3, 2), "soft"), ((1, 17, 16), "coordinate")])
+def test_assignment_is_soft_where_the_paths_can_be_listed(overlapping, sizes, same, monkeypatch):
+    monkeypatch.setattr("deepmix.mixture._deep.e_step._AUTO_WORK", 0)
     X = overlapping(300, 2)
-    auto, chosen = (
-        DeepGaussianMixture(sizes, assignment=name, max_iter=6, random_state=0).fit(X)
-        for name in ("auto", same)
-    )
+    first = DeepGaussianMixture(sizes, max_iter=2, random_state=0, warm_start=True).fit(X)
+    auto, chosen = (deepcopy(first).set_params(assignment=name).fit(X) for name in ("auto", same))
     assert_allclose(auto.score_samples(X), chosen.score_samples(X))
+
+
+@pytest.mark.stops_early
+@pytest.mark.parametrize("work", [2**18, 2**9], ids=["all paths", "shortlist"])
+def test_many_paths_lose_little_to_the_method(overlapping, work, monkeypatch):
+    monkeypatch.setattr("deepmix.mixture._deep.e_step._AUTO_WORK", work)
+    X = overlapping(3000, 2)
+    auto, soft, hard = (
+        DeepGaussianMixture((33, 4), assignment=name, max_iter=12, random_state=0).fit(X).score(X)
+        for name in ("auto", "soft", "coordinate")
+    )
+    assert auto > soft - 0.05 and (work < 2**18 or abs(auto - soft) < abs(hard - soft) / 5)

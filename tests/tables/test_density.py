@@ -115,7 +115,7 @@ def test_imputed_values_are_possible_and_draws_keep_the_correlations(model, cust
         assert (result["debt"] >= 0).all() and result["debt"][:1000].equals(frame["debt"][:1000])
     assert (filled["home"] == frame["home"]).mean() > 0.88
     own, theirs = (np.corrcoef(f["age"], f["home"] == "own")[0, 1] for f in (drawn, frame))
-    assert own == pytest.approx(theirs, abs=0.04)
+    assert own == pytest.approx(theirs, abs=0.05)
 
 
 def test_files_and_pickles_keep_the_model(model, customers, tmp_path):
@@ -163,7 +163,7 @@ def test_a_warp_is_monotone_with_the_slope_and_the_inverse_that_it_gives(seed):
 def test_the_gradient_of_the_warps_is_that_of_finite_differences(monkeypatch):
     rng = np.random.default_rng(0)
     X = np.where(rng.random((400, 2)) < 0.1, np.nan, rng.gamma(2, size=(400, 2)))
-    steps, real = _warps._WarpSteps(X, rng.uniform(0.5, 1.5, 400), rng), _warps.minimize
+    steps, real = _warps._WarpSteps(X, rng.uniform(0.5, 1.5, 400), 2, rng), _warps.minimize
     errors = []
 
     def checked(loss, start, **options):

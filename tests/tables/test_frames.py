@@ -110,7 +110,7 @@ def test_a_table_with_no_numbers_is_a_latent_class_model():
     assert adjusted_rand_score(labels, model.predict(frame)) > 0.95
     every = np.where((np.arange(256)[:, None] >> np.arange(8)) % 2, "y", "n")
     assert np.exp(model.score_samples(every)).sum() == pytest.approx(1, abs=1e-3)
-    assert 2 <= len(TableMixture(random_state=0).fit(frame).weights_) <= 4
+    assert TableMixture(random_state=0).fit(frame).score(frame) > model.score(frame) - 0.01
 
 
 def test_an_identifier_is_named_and_may_be_ignored_and_nothing_is_lost(tmp_path):

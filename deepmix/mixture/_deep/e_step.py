@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from deepmix.mixture._deep.ascent import CoordinateAscent
 from deepmix.mixture._deep.diagonals.paths import DiagonalPaths
 from deepmix.mixture._deep.layers import Layers
 from deepmix.mixture._deep.paths import Candidates, Entries, Paths, dense_rows
-from deepmix.mixture._deep.search import Beam, Shortlist
+from deepmix.mixture._deep.searches.ascent import CoordinateAscent
+from deepmix.mixture._deep.searches.beam import Beam, Shortlist
 from deepmix.mixture._engine.moments import Additive
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.rows import Block, pieces_for_missing

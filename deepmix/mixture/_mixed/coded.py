@@ -1,5 +1,6 @@
 """Any of the mixtures, with categories beside its numbers. It works on coded rows."""
 
+import math
 import time
 from copy import copy
 from functools import cached_property, partial
@@ -94,6 +95,13 @@ class _CodedStarts(Starts):
         return self.plain.default(k, kind) if self.plain.resolution.any() else self.k_means(k)
 
 
+def n_components_of(estimator: Any) -> int:
+    """Those that its settings ask for, which must be sound. A deep model's are its paths."""
+    estimator._check_settings()
+    is_deep = isinstance(estimator, DeepGaussianMixture)
+    return math.prod(estimator._sizes()) if is_deep else int(estimator.n_components)
+
+
 class _FlatSteps(CategorySteps):
     inner: Any
 
@@ -144,9 +152,10 @@ class CodedMixture:
     @classmethod
     def like_without_numbers(cls, estimator: Any) -> GaussianMixture:
         """One with as many components as this estimator has paths."""
-        k = int(np.prod(getattr(estimator, "layer_sizes", None) or estimator.n_components))
         names = "tol", "max_iter", "n_init", "random_state", "n_jobs"
-        return cls.without_numbers(k, **{name: getattr(estimator, name) for name in names})
+        return cls.without_numbers(
+            n_components_of(estimator), **{name: getattr(estimator, name) for name in names}
+        )
 
     max_iter = property(lambda self: self.estimator.max_iter)
     tol = property(lambda self: self.estimator.tol)

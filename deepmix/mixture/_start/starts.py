@@ -62,6 +62,8 @@ class Starts:
         """The default first, and then partitions that differ from it and from each other."""
         if index == 0 or k == 1:
             return self.default(k, kind)
+        if index % 2 == 0 and self._or_by_norm(self.k_means(k, most_runs=1), k)[1] > 0:
+            return _by_norm(self.Z @ self.rng.standard_normal((self.Z.shape[1], 2)), k)
         if index == 1:
             return self.ward(k)
         if index % 3 == 2 and 3 * k <= min(_MAX_PARTS, len(self.Z)) and self.resolution.any():
@@ -166,9 +168,7 @@ class Starts:
     def _or_by_norm(self, labels: np.ndarray, k: int) -> tuple[np.ndarray, float]:
         """These labels or quantiles of the rows' norms, whichever is likelier, and the nats a row
         by which the quantiles lead. They suit rows that differ in spread, such as image patches."""
-        n = len(labels)
-        by_norm = np.empty(n, np.intp)
-        by_norm[np.argsort((self.Z**2).sum(axis=1), kind="stable")] = np.arange(n) * k // n
+        n, by_norm = len(labels), _by_norm(self.Z, k)
         lead = (self._spherical_fit(by_norm, k) - self._spherical_fit(labels, k)) / n
         return by_norm if lead > 0 else labels, lead
 
@@ -211,3 +211,9 @@ class Starts:
         n = len(self.Z)
         rows = np.arange(n) if n <= _MAX_LINKED else self.rng.choice(n, _MAX_LINKED, False)
         return rows, linkage(self._half_whitened[rows], "ward")
+
+
+def _by_norm(Z: np.ndarray, k: int) -> np.ndarray:
+    labels = np.empty(len(Z), np.intp)
+    labels[np.argsort((Z**2).sum(axis=1), kind="stable")] = np.arange(len(Z)) * k // len(Z)
+    return labels

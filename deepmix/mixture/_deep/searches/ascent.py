@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from deepmix.mixture._deep.paths import Candidates, Paths
-from deepmix.mixture._deep.search import Summaries
+from deepmix.mixture._deep.searches.beam import Summaries
 
 _SYMMETRY = -1  # the coordinate that is no layer
 

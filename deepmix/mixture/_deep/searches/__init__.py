@@ -1,0 +1,1 @@
+"""Finding a row's best few paths, without trying them all."""
