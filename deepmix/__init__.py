@@ -7,6 +7,13 @@ from deepmix._legacy import register_removed_modules
 
 if TYPE_CHECKING:
     from deepmix._saving import load, save
+    from deepmix.clusters import (
+        BootstrapResult,
+        LikelihoodRatioResult,
+        MixtureClustering,
+        bootstrap,
+        likelihood_ratio_test,
+    )
     from deepmix.mixture import (
         BayesianGaussianMixture,
         ColumnDistribution,
@@ -22,34 +29,38 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "BayesianGaussianMixture",
+    "BootstrapResult",
     "CategoryDistribution",
     "ColumnDistribution",
     "DeepGaussianMixture",
     "FactorMixture",
     "GaussianMixture",
+    "LikelihoodRatioResult",
     "MixtureClassifier",
+    "MixtureClustering",
     "MixtureOutlierDetector",
     "MixtureSearch",
     "StudentMixture",
     "Summary",
     "TableMixture",
+    "bootstrap",
+    "likelihood_ratio_test",
     "load",
     "save",
 ]
+_HOMES = ("mixture", "tables", "selection", "clusters", "_saving")  # Each imports those before it.
 
 register_removed_modules()
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command starts without scikit-learn."""
-    if name in ("mixture", "patches", "restore", "selection", "tables", "transport"):
+    if name in (*_HOMES, "patches", "restore", "transport"):
         return import_module(f"deepmix.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'deepmix' has no attribute {name!r}")
-    home = "selection" if name.startswith("Mixture") else "mixture"
-    home = "tables" if name in ("CategoryDistribution", "TableMixture") else home
-    home = "_saving" if name in ("load", "save") else home
-    globals()[name] = getattr(import_module(f"deepmix.{home}"), name)
+    modules = (import_module(f"deepmix.{home}") for home in _HOMES)
+    globals()[name] = next(getattr(module, name) for module in modules if name in module.__all__)
     return globals()[name]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1] / "deepmix"
 # A package imports only those before it.
-ORDER = ["mixture", "tables", "selection", "transport", "_pictures", "patches"]
+ORDER = ["mixture", "tables", "selection", "clusters", "transport", "_pictures", "patches"]
 ORDER += ["_saving", "restore", "plot", "_cli"]
 MODULES = ["deepmix", "deepmix.patches", "deepmix.restore", "deepmix.transport", "deepmix.plot"]
 PUBLIC = {

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.utils.validation import check_is_fitted
 
+from deepmix.clusters import MixtureClustering
 from deepmix.mixture import (
     BayesianGaussianMixture,
     DeepGaussianMixture,
@@ -34,6 +35,7 @@ SAVEABLE = (
     MixtureSearch,
     MixtureClassifier,
     MixtureOutlierDetector,
+    MixtureClustering,
     PatchDensity,
     DefectDetector,
 )

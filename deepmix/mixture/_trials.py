@@ -1,5 +1,6 @@
 """Many fits to one table: rows that are checked once, shared starts, and runs that can pause."""
 
+from copy import copy
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from deepmix.mixture._base import Mixture
 from deepmix.mixture._covariance.regularise import column_resolution
-from deepmix.mixture._engine.driver import Run
+from deepmix.mixture._engine.driver import Limits, Run, fit
 from deepmix.mixture._engine.posteriors import softmax
 from deepmix.mixture._engine.progress import Progress
 from deepmix.mixture._engine.rows import Block, JobFactory, Rows
@@ -135,3 +136,35 @@ def mixture_of(weights: np.ndarray, means: np.ndarray, covariances: np.ndarray, 
     if np.isinf(dof).all():
         return GaussianMixture._from(model)
     return StudentMixture._from(StudentModel.around(model, np.full(len(weights), dof)))
+
+
+def refit(model: Any, X: np.ndarray, counts: np.ndarray, tol: float) -> tuple[Any, np.ndarray]:
+    """A copy that has gone on to the optimum for repeated rows, and its posteriors of those."""
+    again = copy(model)
+    again.tol, again.n_jobs = tol, 1
+    rows = Rows(X, counts, allow_nan=True)
+    block = Block(X, counts, not np.isnan(X).any(), None)
+    again._weight_seen = rows.total_weight()
+    resumed = again._resumed()
+    steps = again._steps_of(rows, block, None, resumed)
+    steps.may_escape = False  # Another optimum would not be the same clustering.
+    run = Run(steps, resumed)
+    run.fit(10 * again.max_iter, tol, Progress())
+    again._record(run, continues_stream=False)
+    _refuse_collapse(again)
+    job = again._job_of(run.model, False, "posteriors")
+    return again, rows.map(job, again.weights_.shape, np.float64)
+
+
+def fit_quietly(model: Any, X: np.ndarray) -> Any:
+    """`fit`, for threads, which cannot catch warnings. A collapse is an error."""
+    with model._training(X, None, False, False) as (steps, _, _):
+        limits = Limits(model.max_iter, model.tol, model.n_init)
+        model._record(fit(steps, limits, Progress()), continues_stream=False)
+    _refuse_collapse(model)
+    return model
+
+
+def _refuse_collapse(model: Any) -> None:
+    if collapses := model._collapse():
+        raise ValueError(collapses[0].message)

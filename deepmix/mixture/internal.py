@@ -12,11 +12,12 @@ from deepmix.mixture._missing.conditioning import Known, condition
 from deepmix.mixture._mixed.categories import Categories, CategoryPrior
 from deepmix.mixture._mixed.coded import CodedMixture, CodedTable, n_components_of
 from deepmix.mixture._mixed.prediction import Conditionals, batches, conditionals, draw_places
+from deepmix.mixture._start.k_means import k_means
 from deepmix.mixture._start.moves import merges, split_merges, splits
 from deepmix.mixture._start.sample import Start, one_hot, standardise
 from deepmix.mixture._stream import Budget, train_on_stream
-from deepmix.mixture._summary import Profile, Summary, pooled, profiles_of, summarise
-from deepmix.mixture._trials import Table, Trial, collapse_of, mixture_of
+from deepmix.mixture._summary import Profile, Summary, aligned, pooled, profiles_of, summarise
+from deepmix.mixture._trials import Table, Trial, collapse_of, fit_quietly, mixture_of, refit
 
 __all__ = [
     "BatchScorer",
@@ -54,6 +55,10 @@ __all__ = [
     "mixture_of",
     "n_components_of",
     "one_hot",
+    "k_means",
+    "aligned",
+    "fit_quietly",
+    "refit",
     "path_limit",
     "pooled",
     "profiles_of",

@@ -27,7 +27,7 @@ class Marginal(NamedTuple):
     weights: np.ndarray  # (k,)
     means: np.ndarray  # (k, 2)
     shapes: np.ndarray  # (k, 2, 2), scaled so that the unit contour holds `_INSIDE` of the mass
-    groups: np.ndarray  # (k,), the path of a deep model's component
+    groups: np.ndarray  # (k,), each one's cluster, or its path in a deep model
     positions: list[int]
     labels: list[str]
 
@@ -44,7 +44,8 @@ def ellipses(
     ----------
     model : fitted mixture
         Ours or scikit-learn's, with at most 4,096 components. A deep model has an ellipse for each
-        path, diagonal, scale and symmetry, coloured by path.
+        path, diagonal, scale and symmetry, coloured by path. Those of a `MixtureClustering` are
+        coloured by cluster.
     X : array-like of shape (n_samples, n_features), optional
         Rows to draw as points. Of more than 20,000, evenly spaced ones are drawn.
     columns : pair of int or str, default=(0, 1)
@@ -131,11 +132,12 @@ def marginal(model: Any, columns: Sequence[int | str]) -> Marginal:
     weights, means, stored = gaussians.flatten(np.array(positions))
     shapes = stored[:, :, None] * np.eye(2) if gaussians.diagonal else stored
     squares = np.full(k, 4.0) if dof is None else dof * ((1 - _INSIDE) ** (-2 / dof) - 1)
+    paths = np.arange(k) // (k // np.size(mixture_in(model).weights_))
     return Marginal(
         weights,
         means,
         shapes * squares[:, None, None],
-        np.arange(k) // (k // np.size(mixture_in(model).weights_)),
+        getattr(model, "component_labels_", paths),
         positions,
         [names[i] if names else f"column {i}" for i in positions],
     )

@@ -96,7 +96,7 @@ def pairs(
 
     Parameters
     ----------
-    model : fitted mixture or MixtureSearch
+    model : fitted mixture, MixtureSearch or MixtureClustering
     X : array-like of shape (n_samples, n_features)
         Of more than 5,000 rows, evenly spaced ones are drawn.
     columns : sequence of int or str, optional
@@ -113,7 +113,8 @@ def pairs(
     gaussians = gaussians_of(model)
     step = max(1, -(-len(X) // _MAX_POINTS))
     X = X.iloc[::step] if hasattr(X, "iloc") else X[::step]
-    mixture, posteriors = mixture_in(model), model.predict_proba(X)
+    mixture, grouped = mixture_in(model), hasattr(model, "component_labels_")
+    posteriors = (model if grouped else mixture).predict_proba(X)
     rows = numbers_of(mixture, X) if isinstance(mixture, TableMixture) else as_array(X, "X")
     labels, doubts = posteriors.argmax(axis=1), 1 - posteriors.max(axis=1)
     names = list(gaussians.names) or [f"column {i}" for i in range(rows.shape[1])]
@@ -139,8 +140,9 @@ def pairs(
             ax.scatter(x[~unsure], y[~unsure], s=size, c=palette[labels[~unsure]], **_DOTS)
             ax.scatter(x[unsure], y[unsure], s=size, c=palette[labels[unsure]], **_CROSSES)
             limits = {"xlim": ax.get_xlim(), "ylim": ax.get_ylim()}
-            if gaussians.count == len(palette):
-                draw_ellipses(ax, marginal(model, (chosen[j], chosen[i])), list(palette))
+            if grouped or gaussians.count == len(palette):
+                parts = marginal(model, (chosen[j], chosen[i]))
+                draw_ellipses(ax, parts, list(palette[parts.groups]))
             ax.set(**limits)  # A wide component must not shrink the rows.
         ax.set_xlabel(names[chosen[j]] if i == len(chosen) - 1 else "", parse_math=False)
         ax.set_ylabel(names[chosen[i]] if j == 0 < i else "", parse_math=False)

@@ -27,6 +27,13 @@ def tabulate(candidates: list[Candidate], criterion: str) -> Results:
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
+def shift_scores(results: Results, change: float, n_rows: float) -> None:
+    """Add so many nats to every row's log-density."""
+    factors = {"log_likelihood": n_rows, "bic": -2 * n_rows, "icl": -2 * n_rows, "cv": 1.0}
+    for name in factors.keys() & results.keys():
+        results[name] += factors[name] * change
+
+
 def check_results(results: Any, criterion: str) -> None:
     kinds = _KINDS | dict.fromkeys(_scores(criterion), "f")
     require(

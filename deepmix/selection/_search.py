@@ -22,12 +22,19 @@ from deepmix.mixture import GaussianMixture
 from deepmix.mixture.internal import CodedTable, Summary, Table
 from deepmix.selection._candidates import Candidate, Criterion
 from deepmix.selection._grid import Grid
-from deepmix.selection._models import automatic, listed, with_categories
+from deepmix.selection._models import Model, automatic, listed, with_categories
 from deepmix.selection._race import race
 from deepmix.selection._reduced import of_columns, on_all_columns, on_all_rows
 from deepmix.selection._redundancy import informative_columns
-from deepmix.selection._results import CRITERIA, at_the_edge, check_results, summarise, tabulate
-from deepmix.selection._shared import COLUMN_FIELDS, Holder, check_held, has_point_masses, schema_of
+from deepmix.selection._results import (
+    CRITERIA,
+    at_the_edge,
+    check_results,
+    shift_scores,
+    summarise,
+    tabulate,
+)
+from deepmix.selection._shared import COLUMN_FIELDS, Holder, check_held, point_masses, schema_of
 from deepmix.tables.internal import Schema, TableModel, has_labels, read, table_mixture_of
 
 MAX_SIZES = 1000
@@ -173,11 +180,13 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
                 )
             self.best_estimator_, self.n_components_ = best.trials[0].estimator, best.k
             self.criterion_, self._left_out = self.criterion, np.flatnonzero(~columns).tolist()
+            self.results_ = tabulate(candidates, self.criterion)
             if schema is not None:
+                width = np.average(schema.log_widths(whole.given[0]), weights=whole.given[1])
+                shift_scores(self.results_, -width, whole.size)
                 model = TableModel(schema, [], self.best_estimator_)
                 self.best_estimator_ = table_mixture_of(model, **self._common(seed))
                 self._left_out = [schema.columns.index(schema.numbers[i]) for i in self._left_out]
-            self.results_ = tabulate(candidates, self.criterion)
         room_for_more = whole.n_rows >= 2 * (best.k + 1)
         if room_for_more and (remark := at_the_edge(self.results_)):
             warnings.warn(remark, ConvergenceWarning, stacklevel=2)
@@ -263,7 +272,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
             own_fits = isinstance(self.models, list | tuple) and set(map(type, self.models)) != {
                 str
             }
-            if own_fits or hasattr(X, "__dask_graph__") or not has_point_masses(plain.block.X):
+            if own_fits or hasattr(X, "__dask_graph__") or self._is_plain(plain.block.X):
                 return plain, None
         frame = read(X)
         self._note_columns(frame)
@@ -271,6 +280,12 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         schema = schema_of(frame if weights is None else frame.part(weights > 0))
         coded = schema.dequantised(schema.encode(schema.align(frame)), np.random.default_rng(seed))
         return CodedTable(coded, weights, schema.n_levels, k, seed, self.n_jobs), schema
+
+    def _is_plain(self, sample: np.ndarray) -> bool:
+        return not point_masses(sample)
+
+    def _models(self, n: int, d: int, common: dict[str, Any]) -> list[Model]:
+        return automatic(n, d, common) if self._auto else listed(self.models, common)
 
     def _common(self, seed: int) -> dict[str, Any]:
         own = self.random_state if isinstance(self.random_state, Integral | None) else seed
@@ -307,7 +322,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
             )
         common = self._common(criterion.tables[0].seed)
         d -= 0 if schema is None else len(schema.variables)
-        models = automatic(n, d, common) if self._auto else listed(self.models, common)
+        models = self._models(n, d, common)
         if schema is not None:
             models = with_categories(models, schema, common)
         grid = Grid(models, criterion, exhaustive=not self._auto)

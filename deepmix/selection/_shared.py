@@ -47,10 +47,11 @@ def schema_of(frame: Frame, kinds: Any = None, masses: bool = True) -> Schema:
     )
 
 
-def has_point_masses(X: np.ndarray) -> bool:
-    """A constant column does not count: the search leaves it out."""
-    varying = np.fmin.reduce(X) < np.fmax.reduce(X)
-    return bool(varying.any() and Schema.of(read(X[:, varying])).variables)
+def point_masses(X: np.ndarray) -> list[float]:
+    """For each column that has any, the share of its rows in them. A constant does not count."""
+    X = X[:, np.fmin.reduce(X) < np.fmax.reduce(X)]
+    variables = Schema.of(read(X)).variables if X.size else []
+    return [float(np.isin(X[:, int(column.name)], column.levels).mean()) for column in variables]
 
 
 def rows_of(X: Any, rows: np.ndarray) -> Any:

@@ -14,6 +14,7 @@ _FEW_VALUES = 7  # So few, as on a rating scale, say nothing of a density betwee
 _LEAST_COUNT = 5
 _LARGE_SHARE = 1 / 3  # A value that holds this much of the remaining rows is a point mass,
 _NOTABLE_SHARE, _SPIKE = 0.04, 8  # and so is one with this share, and so many times its neighbours.
+_HEAP_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def infer(name: Name, given: Values, kind: str | None, masses: bool) -> Column:
     if kind == "integer" and not whole:
         raise ValueError(f"The column {name!r} has fractions, so it cannot be 'integer'.")
     step, anchor = _grid(values, counts_) if kind != "continuous" or not whole else (0.0, 0.0)
-    is_mass = _point_masses(counts_) if masses else np.zeros(len(values), bool)
+    is_mass = _point_masses(values, counts_, step) if masses else np.zeros(len(values), bool)
     # Zero is a bound if nothing lies beyond it, and so is a point mass.
     low = values[0] if is_mass[0] else 0.0 if values[0] >= 0 else -np.inf
     high = values[-1] if is_mass[-1] else 0.0 if values[-1] <= 0 else np.inf
@@ -164,11 +165,13 @@ def _grid(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
     return 0.0, 0.0
 
 
-def _point_masses(counts: np.ndarray) -> np.ndarray:
+def _point_masses(values: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:
     """Which of a column's values, in order, get a probability of their own."""
     n = counts.sum()
     neighbours = np.maximum(np.append(0, counts[:-1]), np.append(counts[1:], 0))
     is_mass = (counts >= max(_NOTABLE_SHARE * n, _LEAST_COUNT)) & (counts >= _SPIKE * neighbours)
+    if step:  # Within a grid, a lesser spike is a heap of rounded values, which keep their place.
+        is_mass &= np.isin(values, [values[0], 0, values[-1]]) | (counts >= _HEAP_SHARE * n)
     for value in np.argsort(-counts, kind="stable"):
         if not is_mass[value] and counts[value] < max(
             _LARGE_SHARE * counts[~is_mass].sum(), _LEAST_COUNT

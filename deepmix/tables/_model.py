@@ -64,11 +64,7 @@ class TableModel:
         for offset in self._offsets:
             rows, jacobians = warped(self.warps, coded + offset)
             total = np.logaddexp(total, self.mixture.joint(rows) + jacobians[:, None])
-        widths = np.zeros(len(coded))
-        for column, codes in zip(schema.variables, coded[:, schema.d :].T, strict=True):
-            is_level = (codes >= 0) & ((codes < len(column.levels)) | (not column.has_number))
-            widths += is_level * np.log(column.step or 1.0)
-        return total - widths[:, None] - np.log(len(self._offsets))
+        return total - schema.log_widths(coded)[:, None] - np.log(len(self._offsets))
 
     def sample(self, n: int, rng: np.random.RandomState) -> tuple[list[np.ndarray], np.ndarray]:
         """Rows, and their components. One with an impossible value is drawn again."""

@@ -100,6 +100,14 @@ class Schema:
                 next(numbers)[:] = np.where(is_mass, np.nan, own)
         return coded
 
+    def log_widths(self, coded: np.ndarray) -> np.ndarray:
+        """For each row, what turns the probabilities of its point masses into densities."""
+        widths = np.zeros(len(coded))
+        for column, codes in zip(self.variables, coded[:, self.d :].T, strict=True):
+            is_mass = (codes >= 0) & ((codes < len(column.levels)) | (not column.has_number))
+            widths += is_mass * np.log(column.step or 1.0)
+        return widths
+
     def dequantised(self, coded: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Each rounded number spread over its step, so that no component gains by sitting on it."""
         for place in np.flatnonzero(self.steps):

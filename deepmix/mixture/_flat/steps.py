@@ -43,16 +43,16 @@ class GaussianSteps(Steps[FlatModel]):
     job: ClassVar[type[GaussianJob]] = GaussianJob
 
     def __post_init__(self) -> None:
-        self._may_escape = self.starter is not None
+        self.may_escape = self.starter is not None
         self._last_prior: CovariancePrior | None = None
         self._last_sizes: tuple[FlatModel, np.ndarray, float] | None = None
 
     def start(self) -> FlatModel:
-        self._may_escape = self.starter.method != "auto" or self.given.means is not None
+        self.may_escape = self.starter.method != "auto" or self.given.means is not None
         return self.from_gaussians(self.starter.start(self.given))
 
     def from_start(self, start: Start) -> FlatModel:
-        self._may_escape = False
+        self.may_escape = False
         moments = start.moments(self.starter.kind.diagonal)
         return self.from_gaussians(self.starter.from_moments(moments, self.given))
 
@@ -90,7 +90,7 @@ class GaussianSteps(Steps[FlatModel]):
 
     def escape(self, model: FlatModel, expected: Expected) -> FlatModel | None:
         """Our own start, if it clearly beats a fit that has stalled close to a single Gaussian."""
-        if not self._may_escape or len(model.weights) == 1 or "means" in self.fixed:
+        if not self.may_escape or len(model.weights) == 1 or "means" in self.fixed:
             return None
         if np.isnan(self.starter.block.X).all(axis=0).any():  # No start can be made from these.
             return None

@@ -1,0 +1,303 @@
+"""How sure a mixture is: the bootstrap of its parameters, and the test of its size."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from deepmix._checks import check_choice, check_integer
+from deepmix._frames import as_array
+from deepmix._gaussians import gaussians_of, mixture_in
+from deepmix._threads import single_threaded_blas, thread_map
+from deepmix.mixture import FactorMixture, GaussianMixture, StudentMixture, Summary
+from deepmix.mixture.internal import aligned, fit_quietly, refit
+from deepmix.selection.internal import seeded
+
+_FLAT = (GaussianMixture, StudentMixture, FactorMixture)
+_PARAMETERS = ("weights", "means", "covariances")
+MAX_VALUES = 2**28  # in the covariances of all the resamples
+_MAX_SHOWN = 40  # parameters in a summary
+_LEFT_TO_GAIN = 0.01  # nats in all, at which a refit stops
+
+
+@dataclass(frozen=True)
+class BootstrapResult:
+    """The parameters of a mixture over resamples of its rows. It is frozen.
+
+    Attributes
+    ----------
+    estimates : dict of ndarray
+        The model's own "weights", "means" and "covariances". The last are a matrix for each
+        component, or a diagonal for a diagonal type.
+    distribution : dict of ndarray
+        The same for each sound resample, along a first axis.
+    n_failed : int
+        The resamples whose fit failed or collapsed. They are not in the ``distribution``.
+    names : tuple of str
+        Those of the columns.
+
+    References
+    ----------
+    O'Hagan, Murphy, Scrucca and Gormley, "Investigation of parameter uncertainty in clustering
+    using a Gaussian mixture model via jackknife, bootstrap and weighted likelihood bootstrap",
+    2019.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from deepmix import GaussianMixture, bootstrap
+    >>> X = load_iris().data
+    >>> result = bootstrap(GaussianMixture(2, random_state=0).fit(X), X, random_state=0)
+    >>> result.standard_error("weights").round(2)
+    array([0.04, 0.04])
+    """
+
+    estimates: dict[str, np.ndarray]
+    distribution: dict[str, np.ndarray]
+    n_failed: int
+    names: tuple[str, ...]
+
+    def interval(self, name: str, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
+        """The percentile interval of each parameter.
+
+        Parameters
+        ----------
+        name : {"weights", "means", "covariances"}
+        level : float in (0, 1), default=0.95
+
+        Returns
+        -------
+        low, high : ndarray
+            In the shape of ``estimates[name]``.
+        """
+        check_choice("name", name, _PARAMETERS)
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
+            raise ValueError(f"level must be above 0 and below 1, such as 0.95; got {level!r}.")
+        ends = [(1 - level) / 2, (1 + level) / 2]
+        low, high = np.quantile(self.distribution[name], ends, axis=0, method="weibull")
+        return low, high
+
+    def standard_error(self, name: str) -> np.ndarray:
+        """The standard deviation of each parameter over the resamples.
+
+        Parameters
+        ----------
+        name : {"weights", "means", "covariances"}
+
+        Returns
+        -------
+        ndarray
+            In the shape of ``estimates[name]``.
+        """
+        check_choice("name", name, _PARAMETERS)
+        return self.distribution[name].std(axis=0, ddof=1)  # type: ignore[no-any-return]
+
+    def summary(self) -> Summary:
+        """The weights and the means, with their standard errors and 95% intervals.
+
+        Returns
+        -------
+        Summary
+        """
+        k, n = len(self.estimates["weights"]), len(self.distribution["weights"])
+        table: dict[str, list[Any]] = {
+            "label": np.repeat(np.arange(k), 1 + len(self.names)).tolist(),
+            "parameter": ["weight", *self.names] * k,
+        }
+        each = [
+            (self.estimates[p], self.standard_error(p), *self.interval(p)) for p in _PARAMETERS[:2]
+        ]
+        for title, weights, means in zip(
+            ["estimate", "error", "2.5%", "97.5%"], *each, strict=True
+        ):
+            table[title] = np.column_stack([weights, means]).ravel().tolist()
+        cells = [
+            [title, *(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values[:_MAX_SHOWN])]
+            for title, values in table.items()
+        ]
+        lines = [
+            f"{n + self.n_failed} resamples, of which {self.n_failed} failed or collapsed.",
+            "",
+        ]
+        lines += aligned(cells)
+        if len(table["label"]) > _MAX_SHOWN:
+            lines.append(f"These are the first {_MAX_SHOWN} of {len(table['label']):,}.")
+        summary = Summary("\n".join(lines))
+        summary.columns = table
+        return summary
+
+
+@dataclass(frozen=True)
+class LikelihoodRatioResult:
+    """Whether a larger mixture fits better than chance allows. It is frozen.
+
+    Attributes
+    ----------
+    statistic : float
+        Twice the log-likelihood that the larger model gains.
+    pvalue : float
+        The share of tables drawn from the smaller model, with the real one, that gain as much.
+    null_distribution : ndarray
+        The statistic of each sound resample.
+    n_failed : int
+        The resamples whose fit failed or collapsed. They are not in the ``pvalue``.
+
+    References
+    ----------
+    McLachlan, "On bootstrapping the likelihood ratio test statistic for the number of components
+    in a normal mixture", 1987.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from deepmix import GaussianMixture, likelihood_ratio_test
+    >>> models, X = (GaussianMixture(1), GaussianMixture(2)), load_iris().data[:, 2:3]
+    >>> likelihood_ratio_test(*models, X[::2], n_resamples=9, random_state=0).statistic > 50
+    True
+    """
+
+    statistic: float
+    pvalue: float
+    null_distribution: np.ndarray
+    n_failed: int
+
+
+def bootstrap(
+    model: Any,
+    X: Any,
+    *,
+    n_resamples: int = 200,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+) -> BootstrapResult:
+    """Refit a mixture to resamples of its rows, with its components kept in order.
+
+    Parameters
+    ----------
+    model : fitted Gaussian, Student-t or factor mixture, or a search that one of those won
+    X : array-like of shape (n_samples, n_features)
+        The rows that it was fitted to. NaN is a missing value.
+    n_resamples : int, default=200
+    n_jobs : int, optional
+        Threads, over the resamples. Results do not depend on it.
+    random_state : int, RandomState or None
+
+    Returns
+    -------
+    BootstrapResult
+        A warning says so if any resample failed or collapsed.
+    """
+    check_is_fitted(model)
+    check_integer("n_resamples", n_resamples, 2)
+    mixture = mixture_in(model)
+    if not isinstance(mixture, _FLAT):
+        raise ValueError(
+            f"A {type(mixture).__name__} cannot be bootstrapped. Fit a Gaussian, Student-t or "
+            "factor mixture to the numeric columns."
+        )
+    posteriors, rows, estimates = mixture.predict_proba(X), as_array(X, "X"), _parameters(mixture)
+    if int(n_resamples) * estimates["covariances"].size > MAX_VALUES:
+        raise ValueError(
+            f"The resamples' covariances are limited to {MAX_VALUES:,} values. Take fewer."
+        )
+    posteriors, tol = np.asarray(posteriors), min(mixture.tol, _LEFT_TO_GAIN / len(rows))
+
+    def resample(rng: np.random.RandomState) -> dict[str, np.ndarray]:
+        counts = np.bincount(rng.randint(len(rows), size=len(rows)), minlength=len(rows))
+        again, own = refit(mixture, rows[counts > 0], counts[counts > 0], tol)
+        order = linear_sum_assignment(posteriors[counts > 0].T @ own, maximize=True)[1]
+        return {name: values[order] for name, values in _parameters(again).items()}
+
+    sound, n_failed = _resample(
+        resample, n_resamples, n_jobs if rows.size > 10_000 else 1, random_state
+    )
+    distribution = {name: np.array([each[name] for each in sound]) for name in _PARAMETERS}
+    names = gaussians_of(mixture).names or tuple(f"x{i}" for i in range(rows.shape[1]))
+    return BootstrapResult(estimates, distribution, n_failed, names)
+
+
+def likelihood_ratio_test(
+    smaller: Any,
+    larger: Any,
+    X: Any,
+    *,
+    n_resamples: int = 199,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+) -> LikelihoodRatioResult:
+    """Test a mixture against a larger one, by drawing tables from the smaller.
+
+    Parameters
+    ----------
+    smaller, larger : unfitted Gaussian, Student-t or factor mixtures
+        Copies are fitted to ``X``, and to each drawn table.
+    X : array-like of shape (n_samples, n_features)
+        NaN is a missing value. Drawn tables lack the same cells.
+    n_resamples : int, default=199
+    n_jobs : int, optional
+        Threads, over the resamples. Results do not depend on it.
+    random_state : int, RandomState or None
+
+    Returns
+    -------
+    LikelihoodRatioResult
+        A warning says so if any resample failed or collapsed.
+    """
+    check_integer("n_resamples", n_resamples, 2)
+    if not (isinstance(smaller, _FLAT) and isinstance(larger, _FLAT)):
+        raise ValueError("smaller and larger must be Gaussian, Student-t or factor mixtures.")
+    rng = check_random_state(random_state)
+    seed = int(rng.randint(2**31))
+    null, other = (seeded(model, seed, n_jobs).fit(X) for model in (smaller, larger))
+    rows = as_array(X, "X")
+    if other.bic(X) - other.aic(X) <= null.bic(X) - null.aic(X) and len(rows) > 7:
+        raise ValueError(
+            "larger has no more parameters than smaller. Give the smaller model first."
+        )
+
+    def resample(rng: np.random.RandomState) -> float:
+        drawn = np.where(np.isnan(rows), np.nan, null.sample(len(rows), rng)[0])
+        own = int(rng.randint(2**31))
+        first, second = (fit_quietly(seeded(model, own, 1), drawn) for model in (smaller, larger))
+        return float(2 * len(rows) * (second.score(drawn) - first.score(drawn)))
+
+    statistic = float(2 * len(rows) * (other.score(X) - null.score(X)))
+    sound, n_failed = _resample(resample, n_resamples, n_jobs if rows.size > 10_000 else 1, rng)
+    pvalue = (1 + sum(each >= statistic for each in sound)) / (1 + len(sound))
+    return LikelihoodRatioResult(statistic, pvalue, np.array(sound), n_failed)
+
+
+def _parameters(mixture: Any) -> dict[str, np.ndarray]:
+    gaussians = gaussians_of(mixture)
+    covariances = gaussians.covariances(slice(None), slice(None))
+    return {"weights": gaussians.weights, "means": gaussians.means, "covariances": covariances}
+
+
+def _resample(
+    resample: Callable[[np.random.RandomState], Any], n: int, n_jobs: int | None, random_state: Any
+) -> tuple[list[Any], int]:
+    """The results of the sound resamples, and the number of the others."""
+
+    def attempt(seed: int) -> Any:
+        try:
+            return resample(np.random.RandomState(seed))
+        except ValueError as error:
+            return error
+
+    seeds = check_random_state(random_state).randint(2**31, size=int(n)).tolist()
+    with single_threaded_blas():
+        results = list(thread_map(attempt, seeds, n_jobs))
+    errors = [each for each in results if isinstance(each, ValueError)]
+    if errors:
+        message = f"{len(errors)} of {n} resamples failed or collapsed. The first: {errors[0]}"
+        if len(errors) > n - 2:
+            raise ValueError(message)
+        warnings.warn(f"{message} They are left out.", ConvergenceWarning, stacklevel=3)
+    return [each for each in results if not isinstance(each, ValueError)], len(errors)
