@@ -1,22 +1,24 @@
-"""Choose layer sizes by held-out likelihood, and a flat mixture by BIC."""
+"""Choose a deep model's structure by held-out likelihood, on a table where depth wins."""
 
-from sklearn.datasets import make_moons
-from sklearn.model_selection import GridSearchCV
+import numpy as np
+from sklearn.datasets import load_sample_image
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
 
-from deepmix import DeepGaussianMixture, GaussianMixture
+from deepmix import DeepGaussianMixture, StudentMixture
+from deepmix.patches import sample_patches
 
-X, _ = make_moons(1500, noise=0.08, random_state=0)
+# Each row is 15 neighbouring readings, which vary together in many different ways.
+X = sample_patches(load_sample_image("china.jpg"), 3000, patch_size=4, random_state=0)
+split, settings = ShuffleSplit(1, test_size=0.3, random_state=0), {"tol": 0.03, "random_state": 0}
 
-grid = {"layer_sizes": [(2,), (6,), (3, 2), (6, 2)]}
-search = GridSearchCV(DeepGaussianMixture(random_state=0), grid, n_jobs=2).fit(X)
-print(f"By likelihood: {search.best_params_}, {search.best_score_:.3f} nats a row")
+flat = GridSearchCV(StudentMixture(**settings), {"n_components": [1, 4, 16]}, cv=split).fit(X)
+print(f"Flat: {flat.best_params_}, {flat.best_score_:.2f} nats a row")
 
-# BIC is meant for the training rows, so one "split" both trains and scores on all of them.
-everything = [(range(len(X)), range(len(X)))]
-search = GridSearchCV(
-    GaussianMixture(random_state=0),
-    {"n_components": [2, 4, 8, 12, 24], "covariance_type": ["full", "diag"]},
-    scoring=lambda model, rows: -model.bic(rows),
-    cv=everything,
-).fit(X)
-print(f"By BIC: {search.best_params_}, {-search.best_score_:.0f}")
+# Keep the scales on, and try diagonals before lower layers: they cost far fewer parameters.
+grid = [
+    {"layer_sizes": [(1,), (4,)], "n_diagonals": [8, 32]},
+    {"layer_sizes": [(4, 2), (16, 2)]},
+]
+deep = GridSearchCV(DeepGaussianMixture(n_scales=4, **settings), grid, cv=split).fit(X)
+print(f"Deep: {deep.best_params_}, {deep.best_score_:.2f} nats a row")
+print("Every score:", np.round(deep.cv_results_["mean_test_score"], 2))

@@ -14,7 +14,7 @@ from deepmix.tables.internal import model_in, numbers_of
 # spike then cannot stand apart, and a chain of thin components has no holes.
 _OF_COMPONENTS, _OF_TABLE = 0.02, 0.002
 _NEIGHBOURS = 6
-_RIDGE = np.r_[0, expit(np.linspace(-7, 7, 29)), 1]
+_RIDGE = np.r_[0, expit(np.linspace(-7, 7, 57)), 1]
 _DEPTH = np.log(3)  # A valley has under a third of the density of the lower peak.
 _CONFUSED = 0.025  # Components that overlap by a smaller share are apart, valley or none.
 

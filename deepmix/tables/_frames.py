@@ -92,8 +92,10 @@ def has_labels(X: Any) -> bool:
     """Whether a table holds anything but numbers. One on Dask is taken to hold none."""
     if hasattr(X, "__dask_graph__") or sparse.issparse(X):
         return False
-    if library_of(X) == "numpy" and (np.ndim(X) != 2 or np.asarray(X).dtype.kind in "biufc"):
-        return False
+    if library_of(X) == "numpy":
+        array = np.asarray(X)
+        if array.ndim != 2 or array.dtype.kind in "biufc":
+            return False
     return any(column.nature != "number" for column in read(X).columns.values())
 
 

@@ -1,6 +1,6 @@
 """The default deep model beside the flat one, and what the prior saves, on real tables.
 
-python examples/benchmarks/depth_on_tables.py DATA clusters|density|prior
+python examples/benchmarks/depth_on_tables.py DATA clusters|density|cliff|prior
 """
 
 import sys
@@ -13,11 +13,12 @@ from common import Table
 from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import threadpool_limits
 
-from deepmix import DeepGaussianMixture, GaussianMixture
+from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
 
 MOST_ROWS = 9000
-FLAT_SIZES = [1, 2, 4, 8, 16]
-DEEP_SIZES = [(1,), (2,), (4,), (2, 2), (4, 2), (8, 2), (16, 2)]
+FLAT_SIZES = [2, 4, 8, 16, 32, 64, 128, 256]
+# The layer sizes and the diagonals, each with 4 scales.
+DEEP_SIZES = [((1,), 32), ((4,), 32), ((16,), 8), ((32, 4), 1), ((128, 2), 1)]
 
 
 def tables(data):
@@ -42,34 +43,48 @@ def clusters(data):
     table.add("mean", *(f"{value:.3f}" for value in np.mean(rows, axis=0)))
 
 
-def dequantised(X):
-    """Noise of one rounding step, without which a spike on a common value decides the score."""
-    steps = [np.diff(np.unique(column)).min() for column in X.T if np.ptp(column)]
-    X = X[:, np.ptp(X, axis=0) > 0]
-    return X + steps * np.random.default_rng(0).random(X.shape)
+def _best(models, rows):
+    """The best on the validation rows, and the time of all. It stops at two losses in a row."""
+    began, scored = time.process_time(), []
+    for model in models:
+        scored.append(
+            (model.set_params(random_state=0).fit(rows["train"]).score(rows["validation"]), model)
+        )
+        if len(scored) > 2 and scored[-3][0] > max(scored[-2][0], scored[-1][0]):
+            break
+    return *max(scored, key=lambda pair: pair[0]), time.process_time() - began
 
 
 def density(data):
-    """Sizes are chosen on a fifth of the rows, and scored on another fifth."""
-    table, gains = Table("table", "flat size", "nats", "layer sizes", "gain"), []
-    for name, X, _ in tables(data):
-        test, choose, train = np.split(dequantised(X), [len(X) // 5, 2 * len(X) // 5])
-        flat, deep = (
-            max(
-                (kind(size, random_state=0).fit(train) for size in sizes),
-                key=lambda m: m.score(choose),
-            )
-            for kind, sizes in [(GaussianMixture, FLAT_SIZES), (DeepGaussianMixture, DEEP_SIZES)]
-        )
-        gains.append(deep.score(test) - flat.score(test))
+    table = Table("table", "flat", "test nats", "seconds", "deep", "gain", "seconds")
+    for path in sorted((Path(data) / "density").glob("*.npz")):
+        rows = dict(np.load(path))
+        flats = [_best(map(kind, FLAT_SIZES), rows) for kind in (GaussianMixture, StudentMixture)]
+        flat = max(flats, key=lambda result: result[0])[1]
+        deeps = (DeepGaussianMixture(sizes, n_diagonals=n, n_scales=4) for sizes, n in DEEP_SIZES)
+        _, deep, seconds = _best(deeps, rows)
+        score = flat.score(rows["test"])
         table.add(
-            name,
-            flat.n_components,
-            f"{flat.score(test):.2f}",
-            deep.layer_sizes,
-            f"{gains[-1]:+.2f}",
+            path.stem,
+            f"{type(flat).__name__}({flat.n_components})",
+            f"{score:.2f}",
+            f"{flats[0][2] + flats[1][2]:.0f}",
+            f"{deep.layer_sizes}, {deep.n_diagonals}",
+            f"{deep.score(rows['test']) - score:+.2f}",
+            f"{seconds:.0f}",
         )
-    table.add("mean", "", "", "", f"{np.mean(gains):+.2f}")
+
+
+def cliff(data):
+    table = Table("table", "layer sizes", "auto", "soft", "coordinate", "seconds of each")
+    for name, sizes in [("diamonds", (32, 4)), ("diamonds", (33, 4)), ("cover", (128, 2))]:
+        rows, scores, times = np.load(Path(data) / "density" / f"{name}.npz"), [], []
+        for assignment in ("auto", "soft", "coordinate"):
+            began = time.process_time()
+            model = DeepGaussianMixture(sizes, assignment=assignment, random_state=0)
+            scores.append(f"{model.fit(rows['train']).score(rows['test']):.2f}")
+            times.append(f"{time.process_time() - began:.0f}")
+        table.add(name, sizes, *scores, ", ".join(times))
 
 
 def prior(data):
@@ -91,4 +106,6 @@ def prior(data):
 if __name__ == "__main__":
     threadpool_limits(1)
     for part in sys.argv[2:]:
-        {"clusters": clusters, "density": density, "prior": prior}[part](sys.argv[1])
+        {"clusters": clusters, "density": density, "cliff": cliff, "prior": prior}[part](
+            sys.argv[1]
+        )
