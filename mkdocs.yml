@@ -23,7 +23,9 @@ nav:
   - Tables:
       - guide.md
       - which-model.md
+      - tables.md
       - selection.md
+      - clusters.md
       - classifying.md
       - outliers.md
       - scikit-learn.md

@@ -7,17 +7,17 @@ from sklearn.model_selection import GridSearchCV, ShuffleSplit
 from deepmix import DeepGaussianMixture, StudentMixture
 from deepmix.patches import sample_patches
 
-# Each row is 15 neighbouring readings, which vary together in many different ways.
-X = sample_patches(load_sample_image("china.jpg"), 3000, patch_size=4, random_state=0)
+# Each row is 35 neighbouring readings, which vary together in many different ways.
+X = sample_patches(load_sample_image("china.jpg"), 3000, patch_size=6, random_state=0)
 split, settings = ShuffleSplit(1, test_size=0.3, random_state=0), {"tol": 0.03, "random_state": 0}
 
-flat = GridSearchCV(StudentMixture(**settings), {"n_components": [1, 4, 16]}, cv=split).fit(X)
+flat = GridSearchCV(StudentMixture(**settings), {"n_components": [1, 2, 4]}, cv=split).fit(X)
 print(f"Flat: {flat.best_params_}, {flat.best_score_:.2f} nats a row")
 
 # Keep the scales on, and try diagonals before lower layers: they cost far fewer parameters.
 grid = [
-    {"layer_sizes": [(1,), (4,)], "n_diagonals": [8, 32]},
-    {"layer_sizes": [(4, 2), (16, 2)]},
+    {"layer_sizes": [(1,), (2,)], "n_diagonals": [8, 32]},
+    {"layer_sizes": [(2, 2)]},
 ]
 deep = GridSearchCV(DeepGaussianMixture(n_scales=4, **settings), grid, cv=split).fit(X)
 print(f"Deep: {deep.best_params_}, {deep.best_score_:.2f} nats a row")

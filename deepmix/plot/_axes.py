@@ -14,7 +14,7 @@ def axes_or_new(ax: Axes | None) -> Axes:
 
 def label_apart(ax: Axes, labels: list[tuple[str, np.ndarray, str]]) -> None:
     """Write each ``(text, point, colour)`` near its point, clear of the legend and the others."""
-    ax.figure.draw_without_rendering()  # type: ignore[union-attr]
+    ax.figure.figure.draw_without_rendering()
     legend = ax.get_legend()
     taken = [] if legend is None else [legend.get_window_extent()]
     frame, turns = (
