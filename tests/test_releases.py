@@ -45,10 +45,10 @@ def test_a_pickle_or_a_file_gives_its_numbers_and_trains_on(path):
 
 @pytest.mark.parametrize(
     "path",
-    sorted(set(FIXTURES.glob("format2/*.npz")) - {FIXTURES / "format2/expected.npz"}),
+    sorted(set(FIXTURES.glob("format[23]/*.npz")) - set(FIXTURES.glob("*/expected.npz"))),
     ids=label,
 )
-def test_files_of_format_2_still_open(path):
+def test_files_of_formats_2_and_3_still_open(path):
     with np.load(path.parent / "expected.npz") as expected:
         given = record.saved_numbers(load(path), expected["rows"], expected["image"])
         tolerance = 2e-3 if path.stem == "defects" else 1e-8  # It scores in float32.

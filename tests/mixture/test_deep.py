@@ -13,6 +13,7 @@ from deepmix import DeepGaussianMixture, GaussianMixture, load, save
 from deepmix._gaussians import gaussians_of
 from deepmix.mixture._deep import steps
 from deepmix.mixture._engine import driver
+from deepmix.mixture._engine.rows import _with_bar
 from deepmix.patches import patch_symmetries
 
 SKEWED = np.array([np.eye(3), [[2, 1, 0], [0, 1, 0], [0, 0.5, -1]], -np.eye(3)])
@@ -319,3 +320,35 @@ def test_diagonals_learn_many_spectra_along_one_set_of_axes(tmp_path):
     assert_array_equal(load(tmp_path / "model.npz").score_samples(X), model.score_samples(X))
     with pytest.raises(ValueError, match="n_diagonals is limited to 1,024"):
         model.set_params(n_diagonals=10**6).fit(X)
+
+
+def test_scales_reach_the_sizes_that_made_the_rows_whatever_their_number():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2000, 8)) * np.where(np.arange(2000) % 2, 1, 3)[:, None]
+    for weight in (1, 1e7):
+        model = DeepGaussianMixture((1,), n_scales=2, random_state=0)
+        scales = model.fit(X, sample_weight=np.full(2000, weight)).scales_
+        assert scales.max() / scales.min() == pytest.approx(3, abs=0.1)
+
+
+def test_a_stream_of_the_models_own_rows_leaves_its_scales_alone():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((6000, 8)) * np.where(np.arange(6000) % 2, 1, 3)[:, None]
+    model = DeepGaussianMixture((1,), n_scales=2, random_state=0).fit(X)
+    for batch in np.split(X, 6):
+        model.partial_fit(batch)
+    assert model.scales_.max() / model.scales_.min() == pytest.approx(3, abs=0.1)
+
+
+def test_diagonals_make_no_spike_on_a_rounded_value():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.standard_normal(3000), rng.normal(0, 0.6, 3000).round()]
+    model = DeepGaussianMixture((3,), n_diagonals=4, reg_covar="rounding", random_state=0).fit(X)
+    variances = np.diagonal(model.to_gaussian_mixture().covariances_, axis1=1, axis2=2)
+    assert variances[:, 1].min() > 0.9 / 12
+
+
+def test_the_scoring_bar_counts_each_row_once(capsys):
+    spans = [(slice(0, 30), None), (slice(30, 70), None), (slice(70, 100), None)]
+    assert list(_with_bar(iter(spans), 100)) == spans
+    assert "100/100" in capsys.readouterr().err

@@ -16,6 +16,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
 from deepmix.mixture._start.classification import GaussianParts
+from deepmix.mixture._start.moves import _within
 from deepmix.mixture._start.pursuit import pursue
 from deepmix.mixture._start.sample import Sample, one_hot
 from deepmix.mixture._start.valleys import find_cuts
@@ -253,3 +254,23 @@ def test_a_stream_keeps_a_bounded_record(clusters, name, monkeypatch):
         model.partial_fit(batch)
     record = model.lower_bounds_ if name == "full" else model.history_
     assert (len(record), model.n_iter_) == (20, first + 30)
+
+
+def test_the_starts_see_rows_of_weighted_mean_0_and_variance_1(overlapping):
+    X, weights = 50 + 3 * overlapping(300, 3, 2), np.random.default_rng(0).uniform(1, 9, 300)
+    Z = Table(GaussianMixture(), X, weights, 2, 0).starts.Z
+    assert_allclose(np.average(Z, axis=0, weights=weights), 0, atol=1e-9)
+    assert_allclose(np.average(Z**2, axis=0, weights=weights), 1)
+
+
+def test_the_split_tried_first_is_that_of_the_component_with_two_clusters():
+    rng = np.random.default_rng(0)
+    centres, labels = np.array([[0, 0], [0, 9], [9, 0], [18, 0]]), np.arange(400) % 4
+    starts = Table(
+        GaussianMixture(), centres[labels] + rng.normal(size=(400, 2)), None, 4, 0
+    ).starts
+    rows, means, weights = _within(starts, one_hot(labels, 4))
+    assert_allclose(weights.sum(), 1)
+    assert_allclose((rows - means[labels]).var(axis=0), 1)  # Both are in units of this spread.
+    (moved,) = splits(starts, one_hot(np.minimum(labels, 2), 3), 1)
+    assert adjusted_rand_score(labels, moved.argmax(axis=0)) == 1

@@ -9,6 +9,7 @@ from scipy.special import logsumexp, xlogy
 from sklearn.exceptions import ConvergenceWarning
 
 from deepmix.transport import emd, emd_points, round_plan, sinkhorn, sinkhorn_divergence
+from deepmix.transport._entropic.scaling import Scaling
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -213,3 +214,10 @@ def test_divergence_agrees_with_pot_and_has_its_limits():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_the_usual_cost_leaves_out_what_every_plan_pays():
+    rng = np.random.default_rng(0)
+    a, cost = np.full(5, 0.2), rng.random((5, 5)) + 100 * rng.random(5) + 100 * rng.random((5, 1))
+    scaling = Scaling(a, a, cost, max_iter=10)
+    assert scaling.usual_cost == pytest.approx(scaling.epsilon)
