@@ -14,6 +14,7 @@ from deepmix.tables import TableMixture
 
 _SEARCHED = 9  # Sizes up to this try every family.
 _GROWTH, _PATIENCE = 1.35, 2  # Larger ones grow by this factor, until so many in a row fail.
+_CHEAP = 40_000  # rows times components, under which a size is tried however the last ones did
 _TOL = 0.004  # of those. Further iterations move rows within a cluster.
 _MAX_COMPONENTS = 250
 _UNIT_FREE = ("EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVV", "VVV")
@@ -39,10 +40,15 @@ def fit_components(
         warnings.simplefilter("ignore", ConvergenceWarning)
         search = _Search(sizes, **settings).fit(X, sample_weight=weights)
         best = search.best_estimator_
+        templates = _templates(best)
         if search.n_components_ < sizes[-1] - 1:
-            return best
+            # BIC can rise with the size, and fall again once components are short enough to follow
+            # a curve. That takes full ones, and more rows than those have parameters.
+            if sampled.sum() < sizes[-1] * (X.shape[1] + 1) ** 2:
+                return best
+            templates = templates[-1:]
         X, weights = rows_of(X, sampled), None if weights is None else weights[sampled]
-        grown = [_grow(template, X, weights, sizes[-1]) for template in _templates(best)]
+        grown = [_grow(template, X, weights, sizes[-1]) for template in templates]
     return min([best, *filter(None, grown)], key=lambda model: _bic(model, X, weights))
 
 
@@ -64,7 +70,9 @@ def _templates(best: Any) -> list[Any]:
 def _grow(template: Any, X: Any, weights: np.ndarray | None, k: int) -> Any:
     name = "estimator__n_components" if isinstance(template, TableMixture) else "n_components"
     best, least, misses = None, np.inf, 0
-    while misses < _PATIENCE and (k := round(_GROWTH * k)) <= min(_MAX_COMPONENTS, len(X) / 5):
+    while (k := round(_GROWTH * k)) <= min(_MAX_COMPONENTS, len(X) / 5):
+        if misses >= _PATIENCE and k * len(X) > _CHEAP:
+            break
         model = fit_to(clone(template).set_params(**{name: k}), X, weights)
         bic = _bic(model, X, weights)
         best, least, misses = (model, bic, 0) if bic < least else (best, least, misses + 1)

@@ -123,3 +123,11 @@ def test_a_saddle_is_the_least_density_between_two_means(kind, monkeypatch):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         MixtureClustering(**settings).fit(X)
+
+
+def test_spirals_are_followed_though_few_components_fit_them_badly():
+    rng, arms = np.random.default_rng(0), np.arange(330) % 3
+    turn = np.linspace(2, 8, 330)
+    angle = turn + 2 * np.pi * arms / 3
+    X = turn[:, None] * np.c_[np.cos(angle), np.sin(angle)] + rng.normal(0, 0.03, (330, 2))
+    assert adjusted_rand_score(arms, MixtureClustering(3, random_state=0).fit_predict(X)) > 0.9
