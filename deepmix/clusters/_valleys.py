@@ -14,7 +14,7 @@ from deepmix.tables.internal import model_in, numbers_of
 # spike then cannot stand apart, and a chain of thin components has no holes.
 _OF_COMPONENTS, _OF_TABLE = 0.02, 0.002
 _NEIGHBOURS = 6
-_RIDGE = np.r_[0, expit(np.linspace(-7, 7, 57)), 1]
+_RIDGE = np.r_[0, expit(np.linspace(-7, 7, 37)), 1]
 _DEPTH = np.log(3)  # A valley has under a third of the density of the lower peak.
 _CONFUSED = 0.025  # Components that overlap by a smaller share are apart, valley or none.
 
@@ -81,17 +81,25 @@ def _neighbours(overlaps: np.ndarray) -> np.ndarray:
 
 def _saddles(model: Any, pairs: np.ndarray) -> np.ndarray:
     """The peaks and saddles of two components lie on their ridgeline (Ray and Lindsay, 2005)."""
-    saddles, means, precisions = [], model.means_, model.precisions_
+    saddles = []
     for a, b in pairs.T:
-        if precisions.ndim == 2:
-            pulls = np.outer(1 - _RIDGE, precisions[b])
-            steps = pulls / (pulls + np.outer(_RIDGE, precisions[a])) * (means[b] - means[a])
-        else:
-            pulls = (1 - _RIDGE)[:, None, None] * precisions[b]
-            blends = pulls + _RIDGE[:, None, None] * precisions[a]
-            steps = np.linalg.solve(blends, pulls @ (means[b] - means[a])[:, None])[:, :, 0]
-        saddles.append(model.score_samples(means[a] + steps).min())
+        lowest = _along_ridge(model, a, b, _RIDGE).argmin()
+        near = _RIDGE[max(lowest - 1, 0) : lowest + 2]
+        saddles.append(_along_ridge(model, a, b, np.linspace(near[0], near[-1], 21)).min())
     return np.array(saddles)
+
+
+def _along_ridge(model: Any, a: int, b: int, shares: np.ndarray) -> np.ndarray:
+    """The log-density on the ridgeline, from the mean of ``b`` at 0 to that of ``a`` at 1."""
+    means, precisions = model.means_, model.precisions_
+    if precisions.ndim == 2:
+        pulls = np.outer(1 - shares, precisions[b])
+        steps = pulls / (pulls + np.outer(shares, precisions[a])) * (means[b] - means[a])
+    else:
+        pulls = (1 - shares)[:, None, None] * precisions[b]
+        blends = pulls + shares[:, None, None] * precisions[a]
+        steps = np.linalg.solve(blends, pulls @ (means[b] - means[a])[:, None])[:, :, 0]
+    return model.score_samples(means[a] + steps)  # type: ignore[no-any-return]
 
 
 def _depths_in_categories(model: TableMixture, pairs: np.ndarray) -> np.ndarray:

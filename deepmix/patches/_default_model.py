@@ -14,6 +14,7 @@ from deepmix.patches._geometry import Geometry
 # The default model for a budget: (core-seconds up to, patches up to, top nodes, diagonals). On
 # held-out photographs, diagonals gain more in a given time than a lower layer does.
 _LADDER = [
+    (1, 3e4, 4, 1),
     (3, 1e5, 4, 4),
     (8, 4e5, 8, 8),
     (20, 1.5e6, 16, 16),

@@ -28,7 +28,7 @@ _FLOAT64_MARGIN, _FLOAT32_MARGIN = 32.0, 17.0
 _SCORE_MARGIN = 8.0  # The same for the sum of the terms, in float32.
 _SHORTLIST_FLOOR = 0.01  # Posteriors that a shortlisted E-step drops.
 _SOFT_FLOOR = 1e-13
-_MAX_ENTRIES = 2**20
+_ENTRIES = 2**16, 2**20  # the least and the most that are gathered before they are summed
 
 # These are for assignment="auto".
 _FEW_COMPONENTS = 128  # So many are fitted exactly.
@@ -117,6 +117,7 @@ class Expectation(_PathJob):
             self.shortlist = Shortlist(self.paths, Beam(search.shortlist))
             self.piece_rows = _search_rows(self.paths, search.shortlist)
         self.block_rows = max(8192, 16 * self.paths.count)
+        self.max_entries = np.clip(self.paths.count * model.n_features**2, *_ENTRIES)
 
     def __call__(self, block: Block) -> tuple[PathStatistics, np.ndarray | None]:
         carried = None
@@ -145,7 +146,7 @@ class Expectation(_PathJob):
             if carried is not None:
                 carried[span] = entries.components
             last = span.stop == n
-            if last or sum(len(each.rows) for each in pending) > _MAX_ENTRIES:
+            if last or sum(len(each.rows) for each in pending) > self.max_entries:
                 joined = Entries(*map(np.concatenate, zip(*pending, strict=True)))
                 yield self._statistics(block, joined, block.total(scores) if last else 0.0)
                 pending = []

@@ -207,9 +207,9 @@ class Run(Generic[Model]):
     def _is_precise(self, tol: float) -> bool:
         """Whether the rows are so many that small gains are more than those of overfitting."""
         coordinates = self.steps.coordinates()
-        if coordinates is None:
+        if coordinates is None or tol >= _NEAR:  # So loose a tolerance asks for speed.
             return False
-        return len(coordinates.vector(self.model)) < 10 * tol * self.steps.rows.n_rows
+        return len(coordinates.vector(self.model)) < 10 * tol * self.steps.rows.n_counted
 
     def _gain_over(self, n_iter: int) -> float:
         return abs(self.objective - self.iterations[-n_iter - 1 :][0].objective)

@@ -133,6 +133,11 @@ class Rows:
         """The weight that counts as one row: 1, unless the weights average less."""
         return 1.0 if self.weights is None else min(1.0, self.total_weight() / self.n_positive())
 
+    @cached_property
+    def n_counted(self) -> float:
+        """The number of rows that the weights stand for."""
+        return self.total_weight() / self.row_weight
+
     def total(
         self, make_job: JobFactory, carried: Any = None, progress: bool = False
     ) -> tuple[Any, Any]:

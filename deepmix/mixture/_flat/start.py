@@ -47,7 +47,10 @@ class Starter:
         if not (given.weights is None or given.means is None or given.covariances is None):
             return FlatModel.of(self.kind, given.weights, given.means, given.covariances)
         if given.means is None:
-            return self.from_moments(self.moments()[0], given)
+            moments, seeds = self.moments()
+            if seeds is not None:
+                moments = Moments(moments.weights, seeds, moments.about(seeds))
+            return self.from_moments(moments, given)
         return self._around_means(given.means, given)
 
     def moments(self) -> tuple[Moments, np.ndarray | None]:
