@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
-from sklearn.cluster import KMeans
+from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from deepmix._clustering import lloyd, merge_greedily
@@ -42,7 +41,8 @@ def test_merging_by_wards_distance_gives_wards_clusters(n_clusters):
         sizes[i] += sizes[j]
 
     clusters = merge_greedily(len(X), n_clusters, distances, merge)
-    assert adjusted_rand_score(clusters, fcluster(linkage(X, "ward"), n_clusters, "maxclust")) == 1
+    theirs = AgglomerativeClustering(min(n_clusters, len(X))).fit_predict(X)
+    assert adjusted_rand_score(clusters, theirs) == 1
     names, firsts = np.unique(clusters, return_index=True)
     assert np.array_equal(names, firsts)
 
