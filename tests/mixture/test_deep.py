@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 
 from deepmix import DeepGaussianMixture, GaussianMixture, load, save
 from deepmix._gaussians import gaussians_of
-from deepmix.mixture._deep import steps
+from deepmix.mixture._deep import m_step, steps
 from deepmix.mixture._engine import driver
 from deepmix.mixture._engine.rows import _with_bar
 from deepmix.patches import patch_symmetries
@@ -352,3 +352,12 @@ def test_the_scoring_bar_counts_each_row_once(capsys):
     spans = [(slice(0, 30), None), (slice(30, 70), None), (slice(70, 100), None)]
     assert list(_with_bar(iter(spans), 100)) == spans
     assert "100/100" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("weight", [1e-6, 1e9])
+def test_a_scale_that_no_row_uses_stays_where_it_is(weight):
+    counts, scales = weight * np.array([[1, 1, 1e-12]]), np.array([1.0, 2.0, 4.0])
+    statistics = SimpleNamespace(scale_counts=counts, scale_distances=counts[0] * [1, 4, 1e-6])
+    assert_allclose(
+        m_step._scales(statistics, SimpleNamespace(scales=scales, n_features=1)), scales
+    )
