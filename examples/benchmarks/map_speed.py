@@ -20,7 +20,7 @@ def main(data, path):
         deep, model = model, PatchDensity()
         model.estimator_, model._seed = deep, 0
     deep, image = model.estimator_, np.vstack([i for i in images if i.shape[0] == 321][:3])
-    X = sample_patches(images, 2**24 // deep.weights_.size, random_state=0)
+    X = sample_patches(images, 10_000, random_state=0)
     rows = X.astype(np.float32)
     first = timed(lambda: model.score_map(image, 32))[0]
     seconds, values = timed(lambda: model.score_map(image), 3)
