@@ -32,7 +32,7 @@ def random_start(estimator):
 @pytest.mark.few_rows
 @pytest.mark.filterwarnings("ignore:.*sit on single values")  # of the checks' tiny tables
 @parametrize_with_checks(
-    [MixtureClustering(3, estimator=GaussianMixture(3, covariance_type="tied"))],
+    [MixtureClustering(3, estimator=GaussianMixture(3, covariance_type="tied"), random_state=0)],
     expected_failed_checks=random_start,
 )
 def test_scikit_learn_checks(estimator, check):
