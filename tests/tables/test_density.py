@@ -81,6 +81,13 @@ def test_a_predicted_column_is_the_joint_density_over_the_marginal(model, custom
     assert_allclose(found, expected, atol=0.15)
 
 
+def test_the_levels_of_a_predicted_category_have_their_shares_of_the_density(model, customers):
+    frame = customers(40, seed=1)[0].assign(age=None)  # Scores alone integrate over an integer.
+    given = model.predict_column(frame.drop(columns="home"), "home")
+    joint = np.exp([model.score_samples(frame.assign(home=level)) for level in given.levels]).T
+    assert_allclose(given.pmf(), joint / joint.sum(axis=1, keepdims=True), atol=1e-6)
+
+
 @pytest.mark.parametrize("column", ["income", "debt", "age"])
 def test_a_predicted_columns_answers_agree_with_its_draws(model, customers, column):
     row = customers(2, seed=1)[0][1:]

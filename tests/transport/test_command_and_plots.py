@@ -111,7 +111,7 @@ def test_differences_show_the_pair_and_the_columns_that_moved(ax):
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("c", "b")
     assert [patch.center for patch in ax.patches] == [(4, 3), (0, 0)]
     assert ax.patches[0].width == pytest.approx(4)
-    assert ax.texts[-1].get_text().endswith(f": {25 / 26:.0%}")
+    assert ax.texts[-1].get_text() == f"p1 to q1: {25 / 26:.0%}"
 
 
 def test_differences_of_patch_models_show_each_patch_beside_its_image(ax):
