@@ -13,6 +13,8 @@ _COMMANDS = {
     "score": "print how likely pictures are, and draw maps",
     "inspect": "find defects in pictures, and give a verdict on each",
     "denoise": "remove noise from pictures",
+    "deblur": "undo a known blur",
+    "inpaint": "fill in the pixels that a mask marks",
     "compare": "print the distance between two models",
 }
 

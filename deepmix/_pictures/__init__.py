@@ -1,9 +1,10 @@
 """Pictures and masks, from files and arrays of any depth, and back to files. It is not public."""
 
-from deepmix._pictures.depths import needed_bits, white_level
+from deepmix._pictures.depths import needed_bits
 from deepmix._pictures.folders import SUFFIXES, list_images, name_order, pictures_in
 from deepmix._pictures.masks import masks_for, read_mask
-from deepmix._pictures.picture import LUMA, Picture, pixels_of, read_image, split_alpha
+from deepmix._pictures.picture import LUMA, Picture, read_image
+from deepmix._pictures.stacks import Stack
 from deepmix._pictures.writing import LOSSLESS, PixelFormat
 
 __all__ = [
@@ -12,14 +13,12 @@ __all__ = [
     "SUFFIXES",
     "Picture",
     "PixelFormat",
+    "Stack",
     "list_images",
     "masks_for",
     "name_order",
     "needed_bits",
     "pictures_in",
-    "pixels_of",
     "read_image",
     "read_mask",
-    "split_alpha",
-    "white_level",
 ]

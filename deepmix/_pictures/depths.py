@@ -3,7 +3,11 @@
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+_OVERSHOOT = 0.02  # Floats may pass 0 or 1 by so much for no reason, as after resampling.
+_CELL = 8
+_MOST_IN_CELLS = 2**22
 _LOOKED_AT = 2**16  # pixels of a picture, to judge its depth
 
 
@@ -46,3 +50,33 @@ def needed_bits(pixels: np.ndarray, white: float) -> int:
         return 8
     steps = np.diff(np.unique(np.rint(65535 * np.concatenate([upper, lower]))))
     return max(8, 16 - int(math.log2(steps.min(initial=256))))
+
+
+def filled(values: np.ndarray, white: int) -> np.ndarray:
+    """Integers from 0 to ``white``, stretched to fill 8 or 16 bits."""
+    dtype = np.uint8 if white <= 255 else np.uint16
+    if white != np.iinfo(dtype).max:
+        values = np.rint(np.minimum(values, white) * (np.iinfo(dtype).max / white))
+    return values.astype(dtype, copy=False)
+
+
+def runs_from_0_to_1(planes: np.ndarray) -> bool:
+    """Whether floats (planes, height, width, bands) pass [0, 1] by no more than noise would.
+
+    The mean of a cell may pass it by the cell's own deviation, and one value by ten times the
+    usual deviation. Values that are not finite are passed over.
+    """
+    known = np.isfinite(planes)
+    low, high = planes.min(where=known, initial=0), planes.max(where=known, initial=1)
+    excess = max(-low, high - 1)
+    if excess <= _OVERSHOOT:
+        return True
+    side = min(_CELL, *planes.shape[1:3])
+    cells = sliding_window_view(planes, (side, side), axis=(1, 2))[:, ::side, ::side]
+    cells = cells[:, :: cells.size // _MOST_IN_CELLS + 1]
+    cells = np.ma.masked_invalid(cells.reshape(-1, side**2)).astype(np.float64)
+    means, deviations = cells.mean(axis=1).compressed(), cells.std(axis=1).compressed()
+    if not len(means) or (np.abs(means - 0.5) > 0.5 + _OVERSHOOT + deviations).any():
+        return False
+    usual = np.median(deviations[deviations > 0]) if deviations.any() else 0.0
+    return bool(usual <= 1 and excess <= _OVERSHOOT + 10 * usual)

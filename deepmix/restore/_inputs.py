@@ -1,91 +1,107 @@
 """Pictures, masks, kernels and noise levels, checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from deepmix._pictures import pixels_of, read_mask, split_alpha, white_level
-
-_FAR = 8.0  # No noise takes a float picture's values this far.
+from deepmix._pictures import Stack, read_mask
+from deepmix.restore._noise import Noise
 
 
 @dataclass(frozen=True)
 class Source:
-    """A picture at its own depth."""
+    """Pictures at their own depth."""
 
-    pixels: np.ndarray  # (height, width, 1 or 3)
-    alpha: np.ndarray  # (height, width, 0 or 1)
-    white: float
-    shape: tuple[int, ...]  # as it was given
-    name: str  # as the subject of a message
+    stack: Stack
+    # The bands to restore (planes, height, width, channels). Grey that is stored as RGB is one
+    # channel here, since its three noises are the same.
+    pixels: np.ndarray
 
     @classmethod
     def of(cls, image: Any) -> "Source":
-        values, name = pixels_of(image)
-        white = 1.0 if values.dtype.kind == "f" else white_level(values, name)
-        if np.ma.is_masked(image):
-            values = np.where(image.mask, np.nan, values / white)
-            white = 1.0
-        return cls(*split_alpha(values), white, values.shape, name)
+        stack = Stack.of(image)
+        pixels = stack.values[..., stack.colours]
+        rows = (row for plane in pixels for row in plane)
+        copies = pixels.shape[3] == 3 and all((row == row[:, :1]).all() for row in rows)
+        return cls(stack, pixels[..., :1] if copies else pixels)
+
+    def without(self, missing: np.ndarray) -> "Source":
+        """What the missing pixels hold, such as a fill value, says nothing of the range."""
+        if self.pixels.dtype.kind != "f" or self.stack.bounded:
+            return self
+        values = np.where(missing[..., None], np.nan, self.stack.values)
+        bounded = replace(self.stack, values=values).judged().bounded
+        return replace(self, stack=replace(self.stack, bounded=bounded))
 
     def check(self, side: int, missing: np.ndarray | None = None) -> None:
         """It must hold a patch, and be a picture wherever it is not missing."""
-        height, width, _ = self.pixels.shape
+        name, (_, height, width, _) = self.stack.name, self.pixels.shape
         if min(height, width) < side:
             raise ValueError(
-                f"{self.name} is {height} x {width} pixels, smaller than the prior's patch of "
+                f"{name} is {height} x {width} pixels, smaller than the prior's patch of "
                 f"{side} x {side}. Use a larger image, or a prior with a smaller patch_size."
             )
-        if self.pixels.dtype.kind != "f":
-            return
-        known = np.True_ if missing is None else ~missing[:, :, None]
-        low = self.pixels.min(where=known, initial=np.inf)
-        high = self.pixels.max(where=known, initial=-np.inf)
-        if not np.isfinite([low, high]).all():
-            problem = f"{self.name} has NaN, infinite or masked values"
+        known = np.True_ if missing is None else ~missing[..., None]
+        if self.pixels.dtype.kind == "f" and not np.isfinite(self.pixels).all(where=known):
+            problem = f"{name} has NaN, infinite or masked values"
             if missing is None:
                 raise ValueError(f"{problem}. Fill them first, with inpaint.")
             raise ValueError(f"{problem} outside the mask. Add them to the mask.")
-        mean = self.pixels.mean(where=known, dtype=np.float64)
-        if max(-low, high) > _FAR or not -0.25 < mean < 1.25:
-            raise ValueError(
-                f"{self.name} has values from {low:g} to {high:g}. Floats run from 0 for black to "
-                "1 for white, give or take their noise: rescale them (divide by 255 for 8-bit "
-                "values)."
-            )
 
     def blank(self) -> np.ndarray:
-        """The result, with its alpha in place and zeros for the rest."""
+        """Zeros for the channels to restore."""
         single = self.pixels.dtype.kind == "f" and self.pixels.itemsize <= 4
-        out = np.atleast_3d(np.zeros(self.shape, np.float32 if single else np.float64))
-        out[:, :, self.pixels.shape[2] :] = np.nan_to_num(self.alpha / self.white, nan=1.0)
-        return out
+        return np.zeros(self.pixels.shape, np.float32 if single else np.float64)
+
+    def result(self, restored: np.ndarray) -> np.ndarray:
+        """Those channels in the shape that was given, with its alpha."""
+        stack = self.stack
+        if restored.shape != stack.values.shape:
+            whole = np.empty(stack.values.shape, restored.dtype)
+            whole[..., stack.colours] = restored
+            if stack.alpha is not None:
+                alpha = stack.values[..., stack.alpha] / stack.white
+                whole[..., stack.alpha] = np.nan_to_num(alpha, nan=1.0)
+            restored = whole
+        if stack.bounded:
+            np.clip(restored, 0, 1, out=restored)
+        return restored.reshape(stack.shape)
 
 
-def check_sigma(sigma: Any) -> float | None:
+def check_sigma(sigma: Any, source: Source) -> Noise | float | None:
     if sigma is None:
         return None
-    if isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 <= float(sigma) <= 1:
+    if isinstance(sigma, Noise):
+        return sigma._for_channels(source.pixels.shape[3])
+    is_number = isinstance(sigma, Real) and not isinstance(sigma, bool)
+    if is_number and 0 <= sigma < np.inf and (float(sigma) <= 1 or not source.stack.bounded):
+        return float(sigma)
+    if source.stack.bounded:
         raise ValueError(
-            f"sigma must be None, or a number from 0 to 1; got {sigma!r}. It is a share of white, "
-            "so 25 grey levels of 255 are 25 / 255."
+            f"sigma must be None, a Noise, or a number from 0 to 1; got {sigma!r}. It is a share "
+            "of white, so 25 grey levels of 255 are 25 / 255."
         )
-    return float(sigma)
+    raise ValueError(
+        f"sigma must be None, a Noise, or a number from 0, in the picture's units; got {sigma!r}."
+    )
 
 
 def check_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
-    mask = read_mask(mask, of_missing=True)
-    if mask.shape != shape[:2]:
+    """A mask for each plane of ``shape``, which is (planes, height, width)."""
+    each = isinstance(mask, np.ndarray) and mask.shape == shape
+    masks = np.array([read_mask(one, of_missing=True) for one in (mask if each else [mask])])
+    if masks.shape[1:] != shape[1:]:
         raise ValueError(
-            f"mask has shape {mask.shape}, and must have the image's height and width, {shape[:2]}."
+            f"mask has shape {masks.shape[1:]}, and must have the image's height and width, "
+            f"{shape[1:]}."
         )
-    if mask.all():
+    if masks.all(axis=(1, 2)).any():
         raise ValueError(
             "mask leaves no pixel to go by. It must be true only where a pixel is missing."
         )
-    return mask
+    return np.broadcast_to(masks, shape)
 
 
 def check_kernel(kernel: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -102,9 +118,9 @@ def check_kernel(kernel: Any, shape: tuple[int, ...]) -> np.ndarray:
             "kernel sums to 0, so it would erase the picture's brightness. Give the blur itself, "
             "which is the image of one bright point."
         )
-    if np.greater(kernel.shape, shape[:2]).any():
+    if np.greater(kernel.shape, shape).any():
         raise ValueError(
-            f"kernel has shape {kernel.shape}, larger than the image's {shape[:2]}. Crop it "
+            f"kernel has shape {kernel.shape}, larger than the image's {shape}. Crop it "
             "around its centre."
         )
     return kernel / kernel.sum()

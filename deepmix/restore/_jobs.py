@@ -1,8 +1,5 @@
 """Denoising, inpainting and deblurring."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,31 +7,62 @@ import numpy as np
 from deepmix._threads import single_threaded_blas
 from deepmix.patches import PatchDensity
 from deepmix.restore._inputs import Source, check_kernel, check_mask, check_sigma
-from deepmix.restore._noise import LEAST_NOISE, estimate_noise, unclip
-from deepmix.restore._planes import Planes, sample_of, without_copies
-from deepmix.restore._prior import prepare
-from deepmix.restore._problems import Blurred, Masked, Noisy, fill_smoothly
-from deepmix.restore._solver import Problem, solve
-from deepmix.restore._sweep import Sweeper
-from deepmix.restore._tiles import MARGIN, Tile, Window, restore_tiles
+from deepmix.restore._noise import Blocks, Noise, Spectrum, compression_noise, noise_of
+from deepmix.restore._problems import Blurred, Masked, Noisy, Smeared, fill_smoothly
+from deepmix.restore._run import Job
+from deepmix.restore._solver import Problem
+from deepmix.restore._tiles import Place
+
+
+@single_threaded_blas()
+def estimate_noise(image: Any) -> Noise:
+    """Estimate a picture's noise, from the parts of it that have the least detail.
+
+    One model covers white noise, the smeared noise of a camera, and photon noise.
+
+    Parameters
+    ----------
+    image : array or path
+        As in `denoise`. A stack has one noise for all of its planes.
+
+    Returns
+    -------
+    Noise
+        What `denoise` and `deblur` use when ``sigma`` is None. Given as their ``sigma``, it serves
+        other pictures that were taken with the same settings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from deepmix.restore import estimate_noise
+    >>> noisy = np.random.default_rng(0).normal(0.5, 0.1, (128, 128))
+    >>> round(estimate_noise(noisy).sigma, 2)
+    0.1
+    """
+    source = Source.of(image)
+    source.check(8)
+    return _noise_in(source)
 
 
 def denoise(
     image: Any,
-    sigma: float | None = None,
+    sigma: Noise | float | None = None,
     *,
     prior: PatchDensity | None = None,
     n_jobs: int | None = None,
     verbose: int = 0,
 ) -> np.ndarray:
-    """Remove white Gaussian noise from a picture.
+    """Remove the noise from a picture, or from each plane of a stack.
 
     Parameters
     ----------
     image : array or path
         Grey or colour: uint8, uint16, or floats from 0 to 1, which noise may take past either end.
-    sigma : float, optional
-        The noise's standard deviation, where white is 1. By default it is estimated.
+        Floats far outside that are restored in their own range. A stack has its planes on axis 0,
+        and a last axis of up to 4 is channels.
+    sigma : Noise or float, optional
+        A number is the standard deviation of white noise, where white is 1, or in the units of
+        floats that have their own range. By default, `estimate_noise` of the picture.
     prior : PatchDensity, optional
         A fitted density of clean patches, whose estimator is a mixture. By default,
         `natural_prior`.
@@ -46,7 +74,7 @@ def denoise(
     Returns
     -------
     ndarray
-        Floats in [0, 1], in the image's shape, with its alpha unchanged.
+        Floats in [0, 1] or in their own range, in the image's shape, with its alpha unchanged.
 
     References
     ----------
@@ -63,11 +91,15 @@ def denoise(
     True
     """
 
-    def pose(planes: np.ndarray, noise: float, contrast: float, window: Window) -> Problem | None:
-        return Noisy(planes, noise) if noise > LEAST_NOISE else None
+    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> Problem | None:
+        if not noise.level:
+            return None
+        return Smeared(planes, noise) if noise.smeared else Noisy(planes, noise.level)
 
-    source, sigma = Source.of(image), check_sigma(sigma)
-    return _Job("denoising", prior, n_jobs, verbose).run(source, pose, sigma)
+    source = Source.of(image)
+    noise = check_sigma(sigma, source)
+    job = Job.of("denoising", source, prior, n_jobs, verbose)
+    return source.result(job.run(pose, _noise_in(source) if noise is None else noise))
 
 
 def inpaint(
@@ -86,7 +118,8 @@ def inpaint(
         As in `denoise`. Its missing pixels may hold anything, NaN included.
     mask : array of shape (height, width), or path
         True, or not 0, where a pixel is missing. The mask of a `DefectDetector` has the opposite
-        sense: it is true where to look.
+        sense: it is true where to look. A stack takes one mask, or an array with a mask for
+        each plane.
     prior : PatchDensity, optional
         As in `denoise`.
     n_jobs : int, optional
@@ -97,7 +130,7 @@ def inpaint(
     Returns
     -------
     ndarray
-        Floats in [0, 1], in the image's shape, with its alpha unchanged.
+        Floats in [0, 1] or in their own range, in the image's shape, with its alpha unchanged.
 
     Examples
     --------
@@ -109,18 +142,22 @@ def inpaint(
     array([0.3, 0.3, 0.7, 0.7])
     """
     source = Source.of(image)
-    missing = check_mask(mask, source.shape)
+    missing = check_mask(mask, source.pixels.shape[:3])
+    source = source.without(missing)
+    job = Job.of("inpainting", source, prior, n_jobs, verbose, missing)
 
-    def pose(planes: np.ndarray, noise: float, contrast: float, window: Window) -> Problem | None:
-        return Masked(planes, missing[window], contrast) if missing[window].any() else None
+    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> Problem | None:
+        return Masked(planes, missing[place], job.contrast) if missing[place].any() else None
 
-    return _Job("inpainting", prior, n_jobs, verbose).run(source, pose, 0.0, missing=missing)
+    restored = job.starting_from(_filled(source, missing)).run(pose, 0.0)
+    np.divide(source.pixels, source.stack.white, out=restored, where=~missing[..., None])
+    return source.result(restored)
 
 
 def deblur(
     image: Any,
     kernel: Any,
-    sigma: float | None = None,
+    sigma: Noise | float | None = None,
     *,
     prior: PatchDensity | None = None,
     n_jobs: int | None = None,
@@ -136,8 +173,9 @@ def deblur(
         As in `denoise`.
     kernel : 2-D array
         The blur, as ``scipy.ndimage.convolve`` applies it. It is scaled to sum to 1.
-    sigma : float, optional
-        The noise's standard deviation, where white is 1. By default it is estimated.
+    sigma : Noise or float, optional
+        A number is the standard deviation of white noise, where white is 1, or in the units of
+        floats that have their own range. By default, `estimate_noise` of the picture.
     prior : PatchDensity, optional
         As in `denoise`.
     n_jobs : int, optional
@@ -148,7 +186,7 @@ def deblur(
     Returns
     -------
     ndarray
-        Floats in [0, 1], in the image's shape, with its alpha unchanged.
+        Floats in [0, 1] or in their own range, in the image's shape, with its alpha unchanged.
 
     Examples
     --------
@@ -159,83 +197,40 @@ def deblur(
     >>> deblur(convolve(clean, kernel), kernel, sigma=0.002)[16, 14:18].round(1)
     array([0.3, 0.3, 0.7, 0.7])
     """
-    source, sigma = Source.of(image), check_sigma(sigma)
-    blur = check_kernel(kernel, source.shape)
+    source = Source.of(image)
+    noise = check_sigma(sigma, source)
+    blur = check_kernel(kernel, source.pixels.shape[1:3])
+    job = Job.of("deblurring", source, prior, n_jobs, verbose)
+    least = 0.0
+    if noise is None:
+        noise = _noise_in(source)
+        least = compression_noise(source.pixels[0], source.stack.white)
+    if isinstance(noise, Noise):
+        # A blur is linear in the values, and not in their roots.
+        noise = noise._even() if noise.sigma > 2 * least else max(least, noise.sigma)
 
-    def pose(planes: np.ndarray, noise: float, contrast: float, window: Window) -> Problem | None:
-        return Blurred(planes, blur, noise, contrast)
+    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> Problem | None:
+        return Blurred(planes, blur, noise, job.contrast)
 
-    return _Job("deblurring", prior, n_jobs, verbose).run(source, pose, sigma, max(blur.shape))
-
-
-@dataclass(frozen=True)
-class _Job:
-    title: str
-    prior: PatchDensity | None
-    n_jobs: int | None
-    verbose: int
-
-    @single_threaded_blas()
-    def run(
-        self,
-        source: Source,
-        pose: Callable[[np.ndarray, float, float, Window], Problem | None],
-        sigma: float | None,
-        reach: int = 0,
-        missing: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """``pose`` gives the problem for some planes of a tile, or None to leave them as they are.
-
-        ``reach`` is how far one pixel's observation depends on others.
-        """
-        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
-            raise ValueError(
-                f"n_jobs must be None or an integer other than 0; got {self.n_jobs!r}."
-            )
-        pixels = without_copies(source.pixels)
-        white = source.white
-        prior = prepare(self.prior, color=pixels.shape[2] == 3)
-        size = prior.geometry.size
-        contrast = prior.bases.contrast
-        source.check(size, missing)
-        if missing is not None:
-            pixels = _filled(pixels, white, missing)
-            white = 1.0
-        sample = sample_of(pixels, white, size)
-        planes = Planes.of(sample, prior)
-        if sigma is None:
-            samples = (sample @ planes.forward[:, group] for group in planes.groups)
-            noises = [estimate_noise(each, prior) for each in samples]
-        else:
-            noises = [sigma * planes.gain] * len(planes.groups)
-
-        def restore(tile: Tile) -> np.ndarray:
-            values = (pixels[tile.window] / white).astype(np.float32)
-            values = unclip(values, float(np.mean(noises)) / planes.gain) @ planes.forward
-            sweeper = Sweeper(prior, tile.rng, tile.n_jobs)
-            for group, noise in zip(planes.groups, noises, strict=True):
-                problem = pose(values[:, :, group].copy(), noise, contrast, tile.window)
-                if problem is None:
-                    tile.advance(1 / len(noises))
-                else:
-                    values[:, :, group] = solve(
-                        problem, sweeper, lambda share: tile.advance(share / len(noises))
-                    )
-            return values @ planes.back
-
-        out = source.blank()
-        colours = out[:, :, : source.pixels.shape[2]]
-        margin = max(MARGIN, 2 * size) + reach
-        restore_tiles(restore, colours, margin, self.n_jobs, self.title if self.verbose else None)
-        if missing is not None:
-            np.divide(source.pixels, source.white, out=colours, where=~missing[:, :, None])
-        return np.clip(out, 0, 1, out=out).reshape(source.shape)
+    return source.result(job.run(pose, noise, reach=max(blur.shape)))
 
 
-def _filled(pixels: np.ndarray, white: float, missing: np.ndarray) -> np.ndarray:
+def _noise_in(source: Source) -> Noise:
+    stack = source.stack
+    blocks = Blocks.of(source.pixels, stack.white)
+    if source.pixels.dtype.kind == "f":
+        step = float(np.finfo(np.float32).eps * np.abs(blocks.values).max())
+    else:
+        step = 1 / stack.white
+    return noise_of(blocks, stack.bounded, rounding=0.35 * step)  # Rounding itself leaves 0.29.
+
+
+def _filled(source: Source, missing: np.ndarray) -> np.ndarray:
     """A first guess, over the whole picture, since a hole may be larger than a tile."""
-    guess = np.zeros_like(pixels, np.float32, order="C")
-    np.divide(pixels, white, out=guess, where=~missing[:, :, None], casting="same_kind")
-    for channel in range(pixels.shape[2]):
-        fill_smoothly(guess[:, :, channel], missing)
+    guess = np.zeros(source.pixels.shape, np.float32 if source.stack.bounded else np.float64)
+    known = ~missing[..., None]
+    np.divide(source.pixels, source.stack.white, out=guess, where=known, casting="same_kind")
+    for plane, holes in zip(guess, missing, strict=True):
+        for channel in np.moveaxis(plane, 2, 0):
+            fill_smoothly(channel, holes)
     return guess

@@ -1,76 +1,73 @@
 """A picture's channels, recombined into the planes that the prior restores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from deepmix.restore._noise import Blocks, Growth, Noise, Spectrum, principal_axes, unclip
 from deepmix.restore._prior import Prior
 
-_SAMPLE_VALUES = 2**17
 _LEAST_GAIN = 4.0  # A picture with so many times less contrast than the prior is amplified.
-
-
-def sample_of(pixels: np.ndarray, white: float, size: int) -> np.ndarray:
-    """Pairs of patches side by side, ``(2, n, size**2, channels)``, from all over the picture.
-
-    Those whose noise is hidden, by clipping or by a flat fill, are left out.
-    """
-    count = max(min(_SAMPLE_VALUES // size**2, pixels[:, :, 0].size // 8), 64)
-    windows = sliding_window_view(pixels, (size, size), axis=(0, 1))
-    tops, lefts = np.random.default_rng(0).integers(windows.shape[:2], size=(3 * count, 2)).T
-    # The neighbour lies to the right, or else to the left, or else wherever there is room.
-    beside = np.where(lefts + size < windows.shape[1], lefts + size, np.abs(lefts - size))
-    pairs = windows[tops, [lefts, beside % windows.shape[1]]].reshape(2, len(tops), -1, size**2)
-    pairs = (pairs / white).astype(np.float32).mT
-    varies = np.ptp(pairs, axis=2).any(axis=2)
-    usable = varies.all(axis=0)
-    if not usable.any():  # In a drawing with no noise, each busy patch may lie beside a flat one.
-        usable = varies[0]
-    pairs = pairs[:, usable]
-    if not pairs.size:
-        return pairs
-    clipped = ((pairs[0] == 0) | (pairs[0] == 1)).mean(axis=(1, 2))
-    return pairs[:, clipped <= max(0.05, np.quantile(clipped, 0.25))][:, :count]
+_FAINTEST = 0.1  # times the contrast of the prior, which knows no detail that is much finer
 
 
 @dataclass(frozen=True)
 class Planes:
-    """``pixels @ forward`` are the planes, and ``planes @ back`` the pixels.
+    """Planes whose noises are independent, and the same at every brightness.
 
-    A grey prior takes a colour picture along its principal colours. One plane then has nearly all
-    of the detail, and since the change is a rotation, white noise stays white. ``gain`` brings a
-    picture that fills little of its range, such as 12 bits in 16, to what the prior knows.
+    A grey prior takes a colour picture along its principal colours, since one plane then has nearly
+    all of the detail. ``forward`` also brings a picture that fills little of its range, such as 12
+    bits in 16, to the contrast that the prior knows.
     """
 
-    rotation: np.ndarray
-    gain: float
-    groups: list[slice]  # the planes that are restored together
+    growths: tuple[Growth, ...]  # of each channel
+    forward: np.ndarray  # from stabilised channels to planes
+    groups: list[tuple[slice, Spectrum]]  # the planes that are restored together, and their noise
+    clipping: np.ndarray  # (2, channels): the noise's deviations at black and white, if it is cut
 
     @classmethod
-    def of(cls, sample: np.ndarray, prior: Prior) -> "Planes":
-        channels = sample.shape[-1]
-        details = (sample - sample.mean(axis=2, keepdims=True)).reshape(-1, channels).astype(float)
-        moments = details.T @ details / max(len(details), 1)
-        contrast = float(np.sqrt(np.trace(moments) / channels))
-        ratio = prior.bases.contrast / contrast if contrast > 1e-7 else 1.0
-        gain = ratio if ratio > _LEAST_GAIN else 1.0
+    def of(cls, blocks: Blocks, noise: Noise | float, prior: Prior, bounded: bool) -> "Planes":
+        """``bounded`` says that the values run from black at 0 to white at 1."""
+        size, channels = prior.geometry.size, blocks.values.shape[-1]
+        patches = blocks.varying().values[:, :size, :size]
+        if isinstance(noise, Noise) and noise.sigma:
+            growths, axes, spectra = noise._growths, np.array(noise._axes), noise._spectra
+            deviations = np.array([growth.deviation for growth in growths])
+            unit = deviations.min()
+            scales = unit / deviations
+            ends = np.array([[growth.deviation_at(end) for growth in growths] for end in (0, 1)])
+            clipping = ends / deviations * noise._deviations()
+        else:
+            unit = 0.0 if isinstance(noise, Noise) else noise
+            growths = tuple(Growth(mean, unit) for mean in blocks.values.mean(axis=(0, 1, 2)))
+            axes, spectra = principal_axes(patches), (Spectrum(1.0),) * channels
+            scales, clipping = np.ones(channels), np.full((2, channels), unit)
+        gain = _gain(patches * scales, unit * spectra[0].level, prior.bases.contrast, bounded)
+        noises = [_scaled(spectrum, gain * unit) for spectrum in spectra]
         if prior.geometry.color:
-            return cls(np.eye(3, dtype=np.float32), gain, [slice(None)])
-        axes = np.linalg.eigh(moments)[1][:, ::-1].astype(np.float32)
-        axes[:, axes.sum(axis=0) < 0] *= -1  # Light stays light.
-        return cls(axes, gain, [slice(i, i + 1) for i in range(channels)])
+            axes, groups = np.eye(3), [(slice(None), noises[0])]
+        else:
+            groups = [(slice(i, i + 1), each) for i, each in enumerate(noises)]
+        return cls(growths, gain * scales[:, None] * axes, groups, clipping * bounded)
 
-    @property
-    def forward(self) -> np.ndarray:
-        return self.rotation * self.gain
+    def split(self, values: np.ndarray) -> np.ndarray:
+        """The planes of a picture (height, width, channels)."""
+        values = unclip(values, *self.clipping)
+        even = [growth.stabilise(values[:, :, i]) for i, growth in enumerate(self.growths)]
+        return (np.dstack(even) @ self.forward).astype(np.float32)
 
-    @property
-    def back(self) -> np.ndarray:
-        return self.rotation.T / self.gain
+    def join(self, planes: np.ndarray) -> np.ndarray:
+        """The picture of restored planes."""
+        even = planes @ np.linalg.inv(self.forward)
+        return np.dstack([each.restore(even[:, :, i]) for i, each in enumerate(self.growths)])
 
 
-def without_copies(pixels: np.ndarray) -> np.ndarray:
-    """One channel of a grey picture that is stored as RGB, whose three noises are the same."""
-    copies = pixels.shape[2] == 3 and all((row == row[:, :1]).all() for row in pixels)
-    return pixels[:, :, :1] if copies else pixels
+def _gain(patches: np.ndarray, noise: float, prior_contrast: float, bounded: bool) -> float:
+    contrast = float(np.sqrt(patches.var(axis=(1, 2)).mean())) if len(patches) else 0.0
+    ratio = prior_contrast / contrast if contrast else 1.0
+    gain = 1.0 if bounded and ratio <= _LEAST_GAIN else ratio
+    return max(gain, _FAINTEST * prior_contrast / noise) if noise else gain
+
+
+def _scaled(spectrum: Spectrum, factor: float) -> Spectrum:
+    return replace(spectrum, white=factor * spectrum.white, smeared=factor * spectrum.smeared)

@@ -16,12 +16,12 @@ MARGIN = 16  # Half of it is thrown away, and over the rest a tile fades into it
 _MOST_TILES = 8  # in hand at a time, which bounds the memory. Other threads work within them.
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
-Window = tuple[slice, slice]
+Place = tuple[int, slice, slice]  # a plane of the stack, and rows and columns in it
 
 
 @dataclass(frozen=True)
 class Tile:
-    window: Window
+    place: Place
     rng: np.random.Generator
     n_jobs: int
     advance: Callable[[float], None]  # takes a share of the tile's work
@@ -34,8 +34,12 @@ def restore_tiles(
     n_jobs: int | None,
     title: str | None,
 ) -> None:
-    """Add the tiles to ``out``, with weights that sum to 1. A ``title`` shows a progress bar."""
-    spans = list(product(*(_spans(side, margin) for side in out.shape[:2])))
+    """Add the tiles to the stack ``out``, with weights that sum to 1.
+
+    A ``title`` shows a progress bar.
+    """
+    downs, acrosses = (_spans(side, margin) for side in out.shape[1:3])
+    spans = list(product(range(len(out)), downs, acrosses))
     threads = count_threads(n_jobs)
     outer = min(threads, len(spans), _MOST_TILES)
     lock = threading.Lock()
@@ -51,16 +55,17 @@ def restore_tiles(
     @single_threaded_blas()
     def work(index: int) -> np.ndarray:
         advance(0)
-        (rows, down), (columns, across) = spans[index]
-        tile = Tile((rows, columns), np.random.default_rng(index), threads // outer, advance)
+        plane, (rows, down), (columns, across) = spans[index]
+        rng = np.random.default_rng(index % (len(spans) // len(out)))
+        tile = Tile((plane, rows, columns), rng, threads // outer, advance)
         return restore(tile) * np.outer(down, across)[:, :, None]
 
     with bar, single_threaded_blas(), ThreadPoolExecutor(outer) as pool:
         try:
             indices = range(len(spans))
             results = pool.map(work, indices) if outer > 1 else map(work, indices)
-            for ((rows, _), (columns, _)), result in zip(spans, results, strict=True):
-                out[rows, columns] += result
+            for (plane, (rows, _), (columns, _)), result in zip(spans, results, strict=True):
+                out[plane, rows, columns] += result
         finally:
             abandoned.set()
 

@@ -1,15 +1,16 @@
-"""`deepmix denoise`."""
+"""`deepmix denoise`, `deblur` and `inpaint`."""
 
 import numpy as np
 import pytest
 import tifffile
 from imagecodecs import png_decode, png_encode
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, JpegImagePlugin
+from scipy.ndimage import gaussian_filter
 
 from deepmix import GaussianMixture, save
 from deepmix._cli import main
 from deepmix.patches import PatchDensity
-from deepmix.restore import denoise
+from deepmix.restore import deblur, denoise, inpaint
 
 
 @pytest.fixture(autouse=True)
@@ -82,8 +83,8 @@ def test_a_prior_of_ones_own_is_used(picture, colour):
 
 
 def test_further_frames_are_not_dropped_in_silence(picture, capsys, recwarn):
-    Image.fromarray(picture).save("a.tif", save_all=True, append_images=[Image.fromarray(picture)])
-    assert main(["denoise", "a.tif", "-o", "b.tif"]) == 0
+    Image.fromarray(picture).save("a.png", save_all=True, append_images=[Image.fromarray(~picture)])
+    assert main(["denoise", "a.png", "-o", "b.tif"]) == 0
     assert "Only the first" in capsys.readouterr().err
 
 
@@ -116,3 +117,94 @@ def test_sigma_is_in_grey_levels(sigma, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["denoise", "a.png", "-o", "b.png", "--sigma", sigma])
     assert "--sigma" in capsys.readouterr().err
+
+
+def test_without_an_output_the_result_lies_beside_the_picture(picture, tmp_path, capsys):
+    Image.fromarray(picture).save("b.jpg", quality=100, subsampling=0)
+    Image.new("L", (16, 16), 90).save("flat.png")
+    for _ in range(2):  # The second run passes over what the first one wrote.
+        assert main(["denoise", "."]) == 0
+        printed = capsys.readouterr()
+        assert printed.out.split() == ["a.denoised.png", "b.denoised.png", "flat.denoised.png"]
+    assert "a.png: noise of deviation 0.1" in printed.err
+    assert "flat.png: no noise was found" in printed.err
+
+
+def test_deblur_takes_a_kernel_in_each_form(picture, capsys):
+    kernel = gaussian_filter(np.pad([[1.0]], 4), 1.0)
+    np.save("kernel.npy", kernel)
+    Image.fromarray(np.uint16(kernel / kernel.max() * 65535)).save("kernel.png")
+    expected = 255 * deblur(picture, kernel, 0.1)
+    for blur in ("--gaussian 1", "--kernel kernel.npy", "--kernel kernel.png"):
+        assert main(["deblur", "a.png", "--sigma", "25.5", *blur.split()]) == 0
+        assert np.abs(read("a.deblurred.png") - expected).mean() < 0.3
+    assert main(["deblur", "a.png", "--kernel", "kernel.png", "-o", "kernel.png"]) == 1
+    assert "overwrite an input" in capsys.readouterr().err
+
+
+def test_inpaint_fills_what_its_mask_marks(picture):
+    mask = np.eye(16, 20, dtype=bool)
+    Image.fromarray(mask).save("mask.png")
+    assert main(["inpaint", "a.png", "--mask", "mask.png"]) == 0
+    np.testing.assert_array_equal(read("a.inpainted.png"), np.rint(255 * inpaint(picture, mask)))
+
+
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+GREY_BANDS = {"photometric": "minisblack", "planarconfig": "contig"}
+TIFFS = {
+    "int16": ((16, 20), "i2", {}),
+    "int32": ((16, 20), ">i4", {"byteorder": ">"}),
+    "12 bits": ((16, 20), "u2", {"bitspersample": 12}),
+    "white at 0": ((16, 20), "u2", {"photometric": "miniswhite"}),
+    "2 bands": ((16, 20, 2), "u2", GREY_BANDS),
+    "4 bands": ((16, 20, 4), "u2", GREY_BANDS),
+    "5 bands": ((5, 16, 20), "u2", GREY_BANDS | {"planarconfig": "separate"}),
+    "infrared": ((16, 20, 4), "u2", {"photometric": "rgb", "extrasamples": [0]}),
+    "stack": ((5, 16, 20), "u2", {}),
+    "channels on pages": ((3, 2, 16, 20), "u2", {"imagej": True, "metadata": {"spacing": 0.4}}),
+    "floats": ((16, 20, 3), "f4", {"photometric": "rgb", "iccprofile": PROFILE}),
+}
+
+
+@pytest.mark.parametrize("kind", TIFFS)
+def test_a_tiff_comes_back_as_it_went_in(kind, recwarn):
+    shape, dtype, settings = TIFFS[kind]
+    rng = np.random.default_rng(0)
+    side_axes = [axis for axis, side in enumerate(shape) if side >= 16]
+    truth = rng.uniform(500, 3000, [1 if axis in side_axes else n for axis, n in enumerate(shape)])
+    truth -= 2000 * (dtype == "i2")
+    values = (truth + rng.normal(0, 50, shape)).astype(dtype)
+    maker = [(271, 2, 0, "A maker", False)]
+    tifffile.imwrite("a.tif", values, resolution=(3.5, 7), extratags=maker, **settings)
+    assert main(["denoise", "a.tif", "-q"]) == 0
+    with tifffile.TiffFile("a.tif") as before, tifffile.TiffFile("a.denoised.tif") as after:
+        result = after.asarray()
+        assert (result.shape, result.dtype) == (shape, before.asarray().dtype)
+        assert after.imagej_metadata == before.imagej_metadata
+        for name in ("photometric", "extrasamples", "resolution", "resolutionunit", "iccprofile"):
+            assert getattr(after.pages[0], name) == getattr(before.pages[0], name)
+        assert after.pages[0].tags.valueof("Make") == "A maker"
+    assert np.sqrt(np.mean((result - truth) ** 2, axis=tuple(side_axes))).max() < 20
+
+
+@pytest.mark.parametrize("name", ["b.jpg", "b.png"])
+def test_exif_and_the_size_of_a_pixel_are_kept(picture, name, capsys):
+    exif = Image.Exif()
+    exif.update({274: 6, 271: "A maker", 0x8769: {34855: 6400}})
+    Image.fromarray(picture).save("a.jpg", exif=exif, dpi=(300, 150))
+    assert main(["denoise", "a.jpg", "-o", name]) == 0
+    assert "warning" not in capsys.readouterr().err
+    with Image.open(name) as result:
+        kept = result.getexif()
+        assert (kept[274], kept[271], kept.get_ifd(0x8769)[34855]) == (1, "A maker", 6400)
+        assert result.info["dpi"] == pytest.approx((150, 300), abs=0.1)
+        assert name == "b.png" or JpegImagePlugin.get_sampling(result) == 0
+
+
+def test_what_cannot_be_kept_is_refused_or_named(picture, capsys, recwarn):
+    tifffile.imwrite("stack.tif", np.stack([picture] * 2))
+    assert main(["denoise", "stack.tif", "-o", "b.png"]) == 1
+    assert "in 2 planes" in capsys.readouterr().err
+    Image.fromarray(picture).save("a.jpg", icc_profile=PROFILE)
+    assert main(["denoise", "a.jpg", "-o", "b.bmp"]) == 0
+    assert "will not keep, of a.jpg: colour profile" in capsys.readouterr().err

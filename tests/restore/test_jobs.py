@@ -16,10 +16,7 @@ from sklearn.mixture import GaussianMixture as SklearnMixture
 
 from deepmix import GaussianMixture
 from deepmix.patches import PatchDensity
-from deepmix.restore import _sweep, _tiles, deblur, denoise, inpaint, natural_prior
-from deepmix.restore._noise import estimate_noise
-from deepmix.restore._planes import sample_of
-from deepmix.restore._prior import prepare
+from deepmix.restore import _sweep, _tiles, deblur, denoise, estimate_noise, inpaint, natural_prior
 from deepmix.restore._problems import fill_smoothly
 
 STREAK = np.array([[3, 0, 0, 0], [2, 2, 0, 0], [0, 1, 1, 0], [0, 0, 1, 1], [0, 0, 0, 1]]) / 12
@@ -60,7 +57,7 @@ def test_denoising_beats_the_best_smoothing(kind, gain, request, noisy, psnr):
 @pytest.mark.parametrize("sigma", [0.06, 0.1, 0.2])
 def test_the_noise_is_estimated_beside_a_flat_border(grey, noisy, sigma):
     image = np.pad(noisy(grey, sigma), 30)
-    found = estimate_noise(sample_of(image[:, :, None], 1.0, 8), prepare(None, color=False))
+    found = estimate_noise(image).sigma
     assert found == pytest.approx(sigma, rel=0.1)
 
 
@@ -80,7 +77,7 @@ def test_noise_wider_than_a_patch_is_removed_from_a_clear_sky(noisy):
 
 def test_the_quiet_patches_are_not_chosen_by_their_own_noise(noisy):
     image = noisy(np.full((96, 96, 1), 0.5))
-    found = estimate_noise(sample_of(image, 1.0, 8), prepare(None, color=False))
+    found = estimate_noise(image).sigma
     assert found == pytest.approx(0.1, rel=0.025)
 
 
@@ -197,7 +194,7 @@ def test_a_failure_stops_the_other_tiles():
     started, stopped = threading.Event(), []
 
     def restore(tile):
-        if tile.window[1].start == 0:
+        if tile.place[2].start == 0:
             started.wait()
             raise KeyboardInterrupt
         started.set()
@@ -208,7 +205,7 @@ def test_a_failure_stops_the_other_tiles():
         stopped.append(tile)
 
     with pytest.raises(KeyboardInterrupt):
-        _tiles.restore_tiles(restore, np.zeros((1, 1000, 1)), 16, 2, None)
+        _tiles.restore_tiles(restore, np.zeros((1, 1, 1000, 1)), 16, 2, None)
     assert len(stopped) == 1
 
 
@@ -258,11 +255,11 @@ FLAT, HOLE = np.full((12, 12), 0.5), np.eye(12, dtype=bool)
         (lambda: denoise(FLAT, 25), "25 / 255"),
         (lambda: denoise(FLAT, -0.1), "from 0 to 1"),
         (lambda: denoise(FLAT, np.nan), "from 0 to 1"),
-        (lambda: denoise(FLAT * 255), "divide by 255"),
+        (lambda: denoise(FLAT * 255, -1), "in the picture's units"),
         (lambda: denoise(FLAT.astype(int)), "white level is unknown"),
         (lambda: denoise(FLAT[:7]), "smaller than the prior's patch"),
         (lambda: denoise(FLAT[0]), "has shape"),
-        (lambda: denoise(np.zeros((3, 12, 12))), "up to 4 channels"),
+        (lambda: denoise(np.zeros((3, 12, 12, 5))), "up to 4 channels"),
         (lambda: denoise(np.where(HOLE, np.nan, FLAT)), "with inpaint"),
         (lambda: denoise(np.ma.array(FLAT, mask=HOLE)), "with inpaint"),
         (lambda: denoise(FLAT, n_jobs=0), "n_jobs"),

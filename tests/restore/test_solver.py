@@ -16,6 +16,7 @@ from deepmix.patches.internal import Geometry
 from deepmix.restore import _eigenbases, _tiles
 from deepmix.restore._adapt import adapted_components, signal_variances
 from deepmix.restore._eigenbases import Eigenbases
+from deepmix.restore._noise import Spectrum
 from deepmix.restore._prior import Prior, prepare
 from deepmix.restore._problems import Blurred, Noisy
 from deepmix.restore._search import FlatTail, Tree, augmented
@@ -195,7 +196,7 @@ def test_the_tiles_weights_sum_to_one(side, margin):
 def test_the_step_of_deblurring_solves_its_least_squares(shape):
     rng = np.random.default_rng(0)
     kernel, observed = rng.dirichlet(np.ones(np.prod(shape))).reshape(shape), rng.random((9, 11))
-    problem = Blurred(observed[:, :, None].astype(np.float32), kernel, 0.02, 0.1)
+    problem = Blurred(observed[:, :, None].astype(np.float32), kernel, Spectrum(0.02), 0.1)
     estimate = rng.random(problem.scene.shape, np.float32)
     units = np.eye(estimate.size).reshape(-1, *estimate.shape[:2])
     A = np.array([convolve2d(unit, kernel, "valid").ravel() for unit in units]).T / 0.02

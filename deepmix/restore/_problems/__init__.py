@@ -2,6 +2,6 @@
 
 from deepmix.restore._problems.blurred import Blurred
 from deepmix.restore._problems.masked import Masked, fill_smoothly
-from deepmix.restore._problems.noisy import Noisy
+from deepmix.restore._problems.noisy import Noisy, Smeared
 
-__all__ = ["Blurred", "Masked", "Noisy", "fill_smoothly"]
+__all__ = ["Blurred", "Masked", "Noisy", "Smeared", "fill_smoothly"]

@@ -1,8 +1,9 @@
 """Deblurring as a problem for the solver."""
 
 import numpy as np
-from scipy.fft import irfft2, next_fast_len, rfft2
+from scipy.fft import fftfreq, irfft2, next_fast_len, rfft2, rfftfreq
 
+from deepmix.restore._noise import Spectrum
 from deepmix.restore._sweep import Step, Sweeper
 
 _FIRST_NOISE = 1.0  # times the contrast of the prior
@@ -22,9 +23,9 @@ class Blurred:
     """
 
     def __init__(
-        self, observed: np.ndarray, kernel: np.ndarray, noise: float, contrast: float
+        self, observed: np.ndarray, kernel: np.ndarray, noise: Spectrum, contrast: float
     ) -> None:
-        self.noise = max(noise, _LEAST_NOISE * contrast)
+        self.noise = max(noise.level, _LEAST_NOISE * contrast)
         # As in scipy.ndimage.convolve, the kernel's centre is its entry [rows // 2, columns // 2].
         pads = [(taps - 1 - taps // 2, taps // 2) for taps in kernel.shape]
         self.scene = np.pad(observed, [*pads, (0, 0)], mode="edge")
@@ -32,7 +33,9 @@ class Blurred:
         self.picture = np.s_[top : top + observed.shape[0], left : left + observed.shape[1]]
         self.shape = tuple(next_fast_len(side, real=True) for side in self.scene.shape[:2])
         self.seen = tuple(map(slice, np.array(kernel.shape) - 1, self.scene.shape[:2]))
-        self.response = self._spectrum(kernel[:, :, None].astype(np.float32))
+        self.response = self._transform(kernel[:, :, None].astype(np.float32))
+        frequencies = np.hypot.outer(fftfreq(self.shape[0]), rfftfreq(self.shape[1]))
+        self.noise_power = (self.noise / noise.whitening(frequencies)[:, :, None]) ** 2
         self.observed = observed
         last = _LAST_NOISE * self.noise
         levels = np.geomspace(max(_FIRST_NOISE * contrast, 2 * last), last, _N_STEPS).tolist()
@@ -47,11 +50,12 @@ class Blurred:
         return self._correct(estimate, self.steps[self.steps.index(step) + 1].slack)
 
     def _correct(self, estimate: np.ndarray, slack: float) -> np.ndarray:
-        """``estimate + K' u``, where ``(K K' + (noise / slack)**2) u = observed - K estimate``.
+        """``estimate + K' u``, where ``(K K' + N / slack**2) u = observed - K estimate``.
 
-        Conjugate gradients find ``u``, preconditioned by the periodic problem.
+        ``N`` is the noise's covariance. Conjugate gradients find ``u``, preconditioned by the
+        periodic problem.
         """
-        power = np.abs(self.response) ** 2 + np.float32((self.noise / slack) ** 2)
+        power = np.abs(self.response) ** 2 + self.noise_power / np.float32(slack**2)
         blurred = self._filter(estimate, self.response)[self.seen]
         height, width, _ = self.observed.shape
 
@@ -78,8 +82,8 @@ class Blurred:
         correction = self._filter(placed, self.response.conj())
         return estimate + correction[: estimate.shape[0], : estimate.shape[1]]
 
-    def _spectrum(self, values: np.ndarray) -> np.ndarray:
+    def _transform(self, values: np.ndarray) -> np.ndarray:
         return rfft2(values, self.shape, axes=(0, 1))
 
     def _filter(self, values: np.ndarray, response: np.ndarray) -> np.ndarray:
-        return irfft2(self._spectrum(values) * response, self.shape, axes=(0, 1))
+        return irfft2(self._transform(values) * response, self.shape, axes=(0, 1))
