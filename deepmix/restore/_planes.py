@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deepmix.restore._noise import Blocks, Growth, Noise, Spectrum, principal_axes, unclip
-from deepmix.restore._prior import Prior
+from deepmix.restore._prior import FAINTEST, Prior
 
 _LEAST_GAIN = 4.0  # A picture with so many times less contrast than the prior is amplified.
-_FAINTEST = 0.1  # times the contrast of the prior, which knows no detail that is much finer
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def _gain(patches: np.ndarray, noise: float, prior_contrast: float, bounded: boo
     contrast = float(np.sqrt(patches.var(axis=(1, 2)).mean())) if len(patches) else 0.0
     ratio = prior_contrast / contrast if contrast else 1.0
     gain = 1.0 if bounded and ratio <= _LEAST_GAIN else ratio
-    return max(gain, _FAINTEST * prior_contrast / noise) if noise else gain
+    return max(gain, FAINTEST * prior_contrast / noise) if noise else gain
 
 
 def _scaled(spectrum: Spectrum, factor: float) -> Spectrum:

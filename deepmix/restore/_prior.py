@@ -14,6 +14,10 @@ from deepmix.patches.internal import Geometry
 from deepmix.restore._eigenbases import Eigenbases
 from deepmix.restore._search import Tree
 
+# Times the contrast of a prior, which knows no detail that is much finer. A picture is amplified
+# until its noise is at least so strong.
+FAINTEST = 0.1
+
 
 def natural_prior() -> PatchDensity:
     """The density of 8 x 8 grey patches of photographs that restoring uses by default.

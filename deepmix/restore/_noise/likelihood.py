@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from deepmix.restore._eigenbases import Eigenbases
-from deepmix.restore._prior import prepare
+from deepmix.restore._prior import FAINTEST, prepare
 from deepmix.restore._search import augmented
 
 _MOST_PATCHES = 1000
@@ -25,6 +25,7 @@ def likeliest_white(blocks: np.ndarray, most: float) -> float:
     corners = blocks.reshape(-1, 2, size, 2, size).swapaxes(2, 3).reshape(-1, 4, size**2)
     variances = corners.var(axis=2)
     gain = _CONTRAST * prior.bases.contrast / np.sqrt(blocks.var(axis=(1, 2)).mean())
+    gain = max(gain, FAINTEST * prior.bases.contrast / most)
     around = variances[:, [1, 0, 0, 1]] + variances[:, [2, 3, 3, 2]]
     quiet = np.argsort(around, axis=None)[: around.size // 4 + 1]
     values = corners.reshape(-1, size**2)[quiet[:: len(quiet) // _MOST_PATCHES + 1]]
