@@ -95,6 +95,30 @@ def test_the_report_is_one_page_with_the_worst_first(run, monkeypatch):
     assert "&amp; &#x27;" in page and "AUROC 1.000" in page and "broken.png" in page
 
 
+def test_each_threshold_in_the_table_gives_its_row(run):
+    shutil.copy("test/good/a.png", "test/spot/none.png")
+    _, *rows = run("inspect model.npz test -q")[2].splitlines()
+    assert len(rows) == 3 and sum("in use" in row for row in rows) == 1
+    for row in rows:
+        threshold, false_alarms, *_ = row.split()
+        out = run(f"inspect model.npz test -q --threshold {threshold}")[1]
+        assert f"{false_alarms} false alarm(s)" in out and f"{row.split()[5]} missed" in out
+
+
+@pytest.mark.filterwarnings("default:The picture .* nearest training picture")
+def test_the_report_names_suspects_and_leads_to_the_errors(run):
+    write("train/<odd>.png", 50, flaw=100)
+    assert "<odd>.png scores" in run("fit --defects train -o new.npz -q")[2]
+    shutil.copy("test/good/a.png", "test/spot/none.png")
+    Image.open("test/good/a.png").crop((0, 0, 40, 40)).save("test/good/small.png")
+    assert "<odd>.png" in run("inspect new.npz test -q --report out")[2]
+    page = Path("out/index.html").read_text(encoding="utf-8")
+    assert "&lt;odd&gt;.png scores" in page and "takes 99 sound" in page and "40 x 40" in page
+    assert re.search(r"Inspected on \d{4}-\d\d-\d\d", page) and "Missed (1)" in page
+    (missed,) = re.findall(r'<div id="(p\d+)" class="sound missed">.*none.png', page)
+    assert re.search(rf'<a href="#{missed}"><circle[^>]*><title>[^<]*none.png', page)
+
+
 def test_a_mask_hides_a_margin(run):
     write("margin.png", 20, margin=255)
     Image.fromarray(np.indices((64, 80))[1] >= 10).save("mask.png")

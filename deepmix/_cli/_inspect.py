@@ -9,10 +9,19 @@ from typing import Any
 
 from tqdm import tqdm
 
-from deepmix._cli._shell import add_mask, check_outputs, load_model, pictures, printable, report
+from deepmix._cli._evaluation import GOOD, Result, choices, describe, evaluate, labels_of
+from deepmix._cli._shell import (
+    add_mask,
+    check_outputs,
+    load_model,
+    pictures,
+    positive,
+    printable,
+    report,
+    say,
+)
 
 DEFECTIVE = 3
-_GOOD = "good"  # the folder of sound pictures, as in MVTec AD
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,27 +34,37 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="picture files, or folders of them. With a folder `good` beside folders of defects, "
         "the AUROC and the errors are given too",
     )
+    add(
+        "--threshold",
+        type=positive,
+        metavar="T",
+        help="the score above which a picture is defective (default: the model's own)",
+    )
     add("--report", type=Path, metavar="DIR", help="write DIR/index.html, worst picture first")
     add("--json", action="store_true", help="print one JSON object instead of lines")
     add_mask(parser)
 
 
 def main(options: Namespace) -> int:
-    from deepmix._cli._report import Report, describe
+    from deepmix._cli._report import Report
     from deepmix._pictures import Picture, read_mask
     from deepmix._threads import thread_map
     from deepmix.patches import DefectDetector
-    from deepmix.patches.internal import regions
+    from deepmix.patches.internal import notes_of, regions
 
     detector = load_model(options.model, DefectDetector, "deepmix fit --defects")
     paths = pictures(_with_classes(options.images))
     mask = None if options.mask is None else read_mask(options.mask)
-    threshold, labels = detector.threshold_, _labels(paths)
+    threshold = options.threshold or detector.threshold_
+    labels, notes = labels_of(paths), notes_of(detector)
     page = Report(threshold) if options.report else None
     if page:
         options.report.mkdir(parents=True, exist_ok=True)
         check_outputs([options.model, *paths], [options.report / "index.html"])
     detector.set_params(n_jobs=1 if len(paths) > 1 else None)  # Whole pictures share cores best.
+
+    if notes.suspect_names:
+        say(f"left out of training, as unlike the rest: {', '.join(notes.suspect_names)}")
 
     def look(path: Any) -> Any:
         try:
@@ -54,7 +73,7 @@ def main(options: Namespace) -> int:
         except (ValueError, OSError) as error:
             return error
 
-    results, errors = [], []
+    results, errors, odd_sizes = [], [], []
     bar = tqdm(paths, unit="image", delay=1.0, disable=options.quiet)
     for path, seen in zip(bar, thread_map(look, paths, None), strict=True):
         if isinstance(seen, Exception):
@@ -62,6 +81,7 @@ def main(options: Namespace) -> int:
                 errors.append(report(seen))
             continue
         picture, values = seen
+        odd_sizes.append(notes.odd_size(picture))
         score = float(values.max())
         verdict = "sound" if score <= threshold else "defective"
         result = {"image": str(path), "score": score, "verdict": verdict, "label": labels.get(path)}
@@ -72,14 +92,18 @@ def main(options: Namespace) -> int:
             page.add(result, picture, values)
         if not options.json:
             tqdm.write(f"{score:.2f}\t{verdict}\t{printable(path)}", sys.stdout)
-    evaluation = _evaluate(results)
+    evaluation = evaluate(results)
     if options.json:
         whole = {"threshold": threshold, "images": results, "evaluation": evaluation}
         print(json.dumps(whole, indent=2))
     elif evaluation:
         print(f"# {describe(evaluation, threshold)}")
+    if evaluation:
+        sys.stdout.flush()
+        _tell_choices(results, threshold)
     if page:
-        page.write(options.report / "index.html", options.model, evaluation, errors)
+        troubles = [f"Not inspected: {error}" for error in errors] + _briefly(odd_sizes)
+        page.write(options.report / "index.html", options.model, notes, evaluation, troubles)
     if errors:
         return 1
     return DEFECTIVE if any(result["verdict"] != "sound" for result in results) else 0
@@ -92,7 +116,7 @@ def _with_classes(arguments: list[str]) -> list[str]:
     expanded = []
     for text in arguments:
         folders = []
-        if Path(text, _GOOD).is_dir():
+        if Path(text, GOOD).is_dir():
             inner = [each for each in Path(text).iterdir() if each.is_dir() and each.name[0] != "."]
             folders = [
                 each for each in [Path(text), *sorted(inner, key=name_order)] if pictures_in(each)
@@ -101,25 +125,14 @@ def _with_classes(arguments: list[str]) -> list[str]:
     return expanded
 
 
-def _labels(paths: list[Any]) -> dict[Any, str]:
-    """The name of each picture's folder, where that is `good` or lies beside it."""
-    folders = {path: Path(path).absolute().parent for path in paths}
-    homes = {folder.parent for folder in folders.values() if folder.name == _GOOD}
-    return {path: folder.name for path, folder in folders.items() if folder.parent in homes}
+def _briefly(odd_sizes: list[str | None]) -> list[str]:
+    found = [each for each in odd_sizes if each]
+    return found[:1] + [f"So too for {len(found) - 1} more picture(s)."] * (len(found) > 1)
 
 
-def _evaluate(results: list[dict[str, Any]]) -> dict[str, Any] | None:
-    from sklearn.metrics import roc_auc_score
-
-    sound = [result for result in results if result["label"] == _GOOD]
-    flawed = [result for result in results if result["label"] not in (_GOOD, None)]
-    if not (sound and flawed):
-        return None
-    truth = [False] * len(sound) + [True] * len(flawed)
-    return {
-        "auroc": float(roc_auc_score(truth, [result["score"] for result in sound + flawed])),
-        "n_sound": len(sound),
-        "false_alarms": sum(result["verdict"] != "sound" for result in sound),
-        "n_defective": len(flawed),
-        "missed": sum(result["verdict"] == "sound" for result in flawed),
-    }
+def _tell_choices(results: list[Result], in_use: float) -> None:
+    lines = [f"{'--threshold':>11}  {'false alarms':>18}  {'missed':>18}"]
+    for threshold, false_alarms, missed in choices(results, in_use):
+        mark = "  (in use)" if threshold == in_use else ""
+        lines.append(f"{threshold:11.2f}  {false_alarms:>18}  {missed:>18}{mark}")
+    print(*lines, sep="\n", file=sys.stderr)

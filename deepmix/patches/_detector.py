@@ -1,6 +1,8 @@
 """A detector of defects on surfaces, which learns from sound pictures alone."""
 
+import os
 import warnings
+from dataclasses import asdict
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -15,10 +17,11 @@ from deepmix._pictures import Picture, list_images, masks_for
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix._threads import thread_map
 from deepmix.mixture import GaussianMixture
+from deepmix.patches._defects.notes import Notes, assumption, suspicion
 from deepmix.patches._defects.scoring import N_BANDS, combine, loss_map
 from deepmix.patches._defects.surface import Surface, quarters
-from deepmix.patches._defects.training import FOLDS, Fit, Source, Training
-from deepmix.patches._defects.verdict import Region, pictures_needed, regions, threshold
+from deepmix.patches._defects.training import FOLDS, Source, Training
+from deepmix.patches._defects.verdict import Region, pictures_needed, regions, robust_threshold
 from deepmix.patches._defects.views import VIEWS
 from deepmix.patches._sampling import generator
 
@@ -51,6 +54,9 @@ class DefectDetector(Saveable, BaseEstimator):
     threshold_ : float
         The score above which a picture is defective. It comes from scoring each sound picture by
         mixtures that were fitted without it.
+    suspects_ : list of int
+        The places, in the list of training pictures, of those that look unlike the rest. They
+        neither set the threshold nor teach the densities, and `fit` warns of them by name.
 
     References
     ----------
@@ -74,7 +80,14 @@ class DefectDetector(Saveable, BaseEstimator):
     _densities: dict[str, GaussianMixture]
     _baselines: np.ndarray
     threshold_: float
-    _saved = {"densities": "_densities", "baselines": "_baselines", "threshold": "threshold_"}
+    _notes: Fields
+    _saved = {
+        "densities": "_densities",
+        "baselines": "_baselines",
+        "threshold": "threshold_",
+        "notes": "_notes",
+    }
+    _optional = ("notes",)
 
     def __init__(
         self,
@@ -116,18 +129,31 @@ class DefectDetector(Saveable, BaseEstimator):
         if self.max_time is not None:
             check_amount("max_time", self.max_time)
         training = Training(generator(self.random_state), self.max_time, self.n_jobs, self.verbose)
-        sources = _sources(images, mask)
+        listed = list_images(images)
+        sources = _sources(listed, mask)
         split = len(sources) < FOLDS  # No whole picture could be held out.
         if split:
-            sources = [part for source in sources for part in quarters(source())]
+            wholes = [source() for source in sources]
+            sources = [part for whole in wholes for part in quarters(whole)]
             rate /= 4
-        fit = training.run(sources)
-        if split or len(fit.held_out) < pictures_needed(rate):
-            warnings.warn(_assumption(self.false_alarm_rate, fit, split), stacklevel=2)
-        self.threshold_ = threshold(fit.held_out, rate)
+        fit = training.run(sources, find_suspects=not split)
+        names = [_name_of(listed[index], index) for index in fit.suspects]
+        doubts = [suspicion(fit, names)] if names else []
+        if split or len(fit.held_out) + len(names) < pictures_needed(rate):
+            doubts.insert(0, assumption(self.false_alarm_rate, fit, split))
+        if doubts:
+            warnings.warn(" ".join(doubts), stacklevel=2)
+        sizes = {whole.shape for whole in wholes} if split else fit.sizes
+        self.threshold_ = robust_threshold(fit.held_out, rate)
         self._densities = fit.densities
         self._baselines = fit.baselines
+        self._notes = asdict(Notes(list(fit.suspects), names, doubts, sorted(map(list, sizes))))
         return self
+
+    @property
+    def suspects_(self) -> list[int]:
+        check_is_fitted(self)
+        return list(notes_of(self).suspects)
 
     def anomaly_scores(self, images: Any, mask: Any = None) -> np.ndarray:
         """How strange each picture is: the peak of its `anomaly_map`.
@@ -144,7 +170,7 @@ class DefectDetector(Saveable, BaseEstimator):
             From 0 up. Higher is stranger.
         """
         check_is_fitted(self)
-        sources = _sources(images, mask)
+        sources = _sources(list_images(images), mask, self._keeps_fill)
         inner = self.n_jobs if len(sources) == 1 else 1
         peaks = thread_map(lambda source: self._cells(source(), inner).max(), sources, self.n_jobs)
         bar = tqdm(peaks, total=len(sources), unit="image", delay=1.0, disable=not self.verbose)
@@ -199,7 +225,7 @@ class DefectDetector(Saveable, BaseEstimator):
             From 0 up, and 0 off the mask. Higher is stranger.
         """
         check_is_fitted(self)
-        surface = Surface(Picture.of(image), masks_for(mask, 1)[0])
+        surface = Surface(Picture.of(image), masks_for(mask, 1)[0], self._keeps_fill)
         return surface.upsampled(self._cells(surface, self.n_jobs))
 
     def find(self, image: Any, mask: Any = None) -> list[Region]:
@@ -218,7 +244,14 @@ class DefectDetector(Saveable, BaseEstimator):
         """
         return regions(self.anomaly_map(image, mask), self.threshold_)
 
+    @property
+    def _keeps_fill(self) -> bool:
+        """A detector from before format 3 was fitted with black slivers, and scores as it did."""
+        return not hasattr(self, "_notes")
+
     def _cells(self, surface: Surface, n_jobs: int | None) -> np.ndarray:
+        if doubt := notes_of(self).odd_size(surface.picture):
+            warnings.warn(doubt, stacklevel=3)
         views = [VIEWS[name] for name in self._densities]
         pairs = zip(views, self._densities.values(), strict=True)
         losses = list(thread_map(lambda pair: loss_map(*pair, surface), pairs, n_jobs))
@@ -240,25 +273,23 @@ class DefectDetector(Saveable, BaseEstimator):
         check_floats(fields["baselines"], "baselines", shape, most=1e15)
         require((fields["baselines"][:, 1] > 1e-6).all(), "Its deviations must be positive")
         check_amount("threshold", fields["threshold"])
+        if "notes" in fields:
+            Notes.of(fields["notes"])
 
 
-def _assumption(rate: float, fit: Fit, split: bool) -> str:
-    scored = "quarters, taken to vary as whole pictures do" if split else "pictures"
-    *_, second, highest = np.sort(fit.held_out)
-    doubt = f" {fit.strangest} scores {highest:.1f}, and no other over {second:.1f}: is it sound?"
-    return (
-        f"A false_alarm_rate of {rate:g} takes {max(pictures_needed(rate), FOLDS)} sound pictures "
-        f"to measure, and the threshold rests on {len(fit.held_out)} {scored}. It assumes that "
-        "high scores thin out exponentially. Give more pictures, or ask for a higher rate."
-    ) + (doubt if highest > 2 * second else "")
+def notes_of(detector: DefectDetector) -> Notes:
+    return Notes(**getattr(detector, "_notes", {}))
 
 
-def _sources(images: Any, mask: Any) -> list[Source]:
+def _name_of(image: Any, index: int) -> str:
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else f"Image {index}"
+
+
+def _sources(listed: list[Any], mask: Any, keep_fill: bool = False) -> list[Source]:
     """For each picture, a call that reads it."""
-    listed = list_images(images)
     masks = masks_for(mask, len(listed))
 
     def read(index: int) -> Surface:
-        return Surface(Picture.of(listed[index], index), masks[index])
+        return Surface(Picture.of(listed[index], index), masks[index], keep_fill)
 
     return [partial(read, index) for index in range(len(listed))]

@@ -7,7 +7,7 @@ from matplotlib.patches import Rectangle
 
 from deepmix._pictures import Picture
 from deepmix.patches import DefectDetector
-from deepmix.patches.internal import regions, severity, tint
+from deepmix.patches.internal import regions, tint
 from deepmix.plot._axes import axes_or_new
 from deepmix.plot._images import photograph
 
@@ -42,7 +42,7 @@ def defects(
     values, threshold = detector.anomaly_map(picture, mask), detector.threshold_
     found, ax = regions(values, threshold), axes_or_new(ax)
     photograph(ax, picture, color=True)
-    ax.imshow(tint(severity(values, threshold)), origin="upper")
+    ax.imshow(tint(values, threshold), origin="upper")
     backing = {"facecolor": "cyan", "edgecolor": "none", "pad": 1}
     for rank, region in enumerate(found):
         top, left, bottom, right = region.box

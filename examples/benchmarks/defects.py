@@ -1,14 +1,18 @@
 """How well `DefectDetector` finds real defects, how often it cries wolf, and how long it takes.
 
 FOLDER holds one folder for each surface, laid out as in MVTec AD: train/good, test/good,
-test/KIND and ground_truth/KIND/NAME_mask.png. The times in ms are for a megapixel.
+test/KIND and, if there are masks, ground_truth/KIND/NAME_mask.png. Settings were chosen on the
+even-numbered test pictures. With --spoil, the training set has one picture half black, or 5% of
+defective ones, which are taken from the test pictures and then not judged.
 """
 
 import argparse
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
+from common import Table
 from sklearn.metrics import roc_auc_score
 
 from deepmix.patches import DefectDetector, read_image
@@ -16,32 +20,9 @@ from deepmix.patches import DefectDetector, read_image
 PIXEL_STEP = 23  # The pixel AUROC takes one pixel in so many.
 
 
-def read(folder):
-    """The training pictures, the test pictures, and each test picture's true mask."""
-    train = [levels(path) for path in sorted(folder.glob("train/good/*"))]
-    paths = sorted(folder.glob("test/*/*"))
-    test, truths = [levels(path) for path in paths], []
-    for path, image in zip(paths, test, strict=True):
-        mask = folder / "ground_truth" / path.parent.name / f"{path.stem}_mask.png"
-        sound = path.parent.name == "good"
-        truths.append(np.zeros(image.shape[:2], bool) if sound else read_image(mask) > 0.5)
-    return train, test, truths, np.array([path.parent.name != "good" for path in paths])
-
-
 def levels(path):
     image = np.rint(255 * read_image(path, color=True)).astype(np.uint8)
     return image if np.ptp(image, axis=2).any() else image[:, :, 0].copy()
-
-
-def exposed(images, gain):
-    return [np.rint(np.minimum(gain * image, 255)).astype(np.uint8) for image in images]
-
-
-def standard_error(flawed, scores):
-    """Of the AUROC, by resampling the pictures."""
-    rng, (sound, broken) = np.random.default_rng(0), (scores[~flawed], scores[flawed])
-    draws = [(rng.choice(sound, len(sound)), rng.choice(broken, len(broken))) for _ in range(500)]
-    return np.std([np.mean(b[:, None] > s) for s, b in draws])
 
 
 def timed(job, *arguments):
@@ -49,52 +30,79 @@ def timed(job, *arguments):
     return job(*arguments), time.perf_counter() - began
 
 
-def measure(folder, seed, exposures):
-    train, test, truths, flawed = read(folder)
-    detector, fit_time = timed(DefectDetector(false_alarm_rate=0.1, random_state=seed).fit, train)
+def fit(train, seed):
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of few or odd pictures
+        return timed(DefectDetector(random_state=seed).fit, train)
+
+
+def pixel_auroc(folder, paths, pixels):
+    if not (folder / "ground_truth").is_dir():
+        return "none"
+    truths = []
+    for path, values in zip(paths, pixels, strict=True):
+        mask = folder / "ground_truth" / path.parent.name / f"{path.stem}_mask.png"
+        sound = path.parent.name == "good"
+        truths.append(0 * values if sound else read_image(mask).ravel()[::PIXEL_STEP] > 0.5)
+    return f"{100 * roc_auc_score(np.concatenate(truths), np.concatenate(pixels)):.1f}"
+
+
+def by_halves(measure, *columns):
+    """Of all the pictures, of the even-numbered ones and of the others."""
+    parts = slice(None), slice(0, None, 2), slice(1, None, 2)
+    return np.array([measure(*(column[part] for column in columns)) for part in parts])
+
+
+def spoiled(train, test, flawed, seed):
+    """For each way to spoil the training set: the pictures, and which test pictures remain."""
+    rng = np.random.default_rng(seed)
+    dark = train[0].copy()
+    dark[:, dark.shape[1] // 2 :] = 0
+    yield [dark, *train[1:]], np.ones(len(test), bool)
+    taken = rng.choice(np.flatnonzero(flawed), round(len(train) / 19), replace=False)
+    yield train + [test[index] for index in taken], ~np.isin(np.arange(len(test)), taken)
+
+
+def measure(folder, seed, spoil):
+    train = [levels(path) for path in sorted(folder.glob("train/good/*"))]
+    paths = sorted(folder.glob("test/*/*"))
+    test, flawed = list(map(levels, paths)), np.array([p.parent.name != "good" for p in paths])
+    detector, fit_time = fit(train, seed)
     peaks, pixels, map_time = [], [], 0
     for image in test:
         values, seconds = timed(detector.anomaly_map, image)
         peaks.append(values.max())
         pixels.append(values.ravel()[::PIXEL_STEP].copy())
         map_time += seconds
-    megapixels = sum(truth.size for truth in truths) / 1e6
-    scores, truth = np.array(peaks), np.concatenate([t.ravel()[::PIXEL_STEP] for t in truths])
+    scores = np.array(peaks)
     alarms = scores > detector.threshold_
-    row = {
-        "pictures": 100 * roc_auc_score(flawed, scores),
-        "+-": 100 * standard_error(flawed, scores),
-        "pixels": 100 * roc_auc_score(truth, np.concatenate(pixels)),
-        "sound": np.sum(~flawed),
-        "alarms": np.sum(alarms[~flawed]),
-        "flawed": np.sum(flawed),
-        "found": np.sum(alarms[flawed]),
-        "fit s": fit_time,
-        "map ms": 1000 * map_time / megapixels,
-    }
-    for gain in exposures:
-        scores, seconds = timed(detector.anomaly_scores, exposed(test, gain))
-        row |= {
-            "score ms": 1000 * seconds / megapixels,
-            f"x{gain}": 100 * roc_auc_score(flawed, scores),
-        }
-    return row
+    cells = [
+        len(detector.suspects_),
+        "{:.1f} ({:.1f}, {:.1f})".format(*100 * by_halves(roc_auc_score, flawed, scores)),
+        pixel_auroc(folder, paths, pixels),
+    ]
+    for kind in (flawed, ~flawed):
+        cells.append("{} ({}, {}) of {}".format(*by_halves(sum, alarms & kind), kind.sum()))
+    megapixels = sum(image.shape[0] * image.shape[1] for image in test) / 1e6
+    cells += [f"{fit_time:.0f}", f"{map_time / megapixels:.2f}"]
+    for pictures, judged in spoiled(train, test, flawed, seed) if spoil else ():
+        found = fit(pictures, seed)[0].predict([test[i] for i in np.flatnonzero(flawed & judged)])
+        cells.append(f"{np.sum(found == -1)} for {alarms[flawed & judged].sum()}")
+    return cells
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--exposures", type=float, nargs="*", default=[0.8, 1.25])
+    parser.add_argument("--spoil", action="store_true")
     options = parser.parse_args()
-    rows, folders = [], sorted(path.parents[1] for path in options.folder.glob("*/train/good"))
-    for folder in folders:
-        row = measure(folder, options.seed, options.exposures)
-        if not rows:
-            print(" " * 12 + "".join(f"{name:>9}" for name in row))
-        rows.append(list(row.values()))
-        print(f"{folder.name:12}" + "".join(f"{value:9.1f}" for value in rows[-1]), flush=True)
-    print(f"{'mean':12}" + "".join(f"{value:9.1f}" for value in np.mean(rows, axis=0)))
+    table = Table(
+        *("Surface", "Suspects", "AUROC (even, odd)", "Of pixels", "Found", "False alarms"),
+        *("Fit, s", "Map, s a megapixel"),
+        *(("Found, one half black", "Found, 5% defective") if options.spoil else ()),
+    )
+    for folder in sorted(path.parents[1] for path in options.folder.glob("*/train/good")):
+        table.add(folder.name, *measure(folder, options.seed, options.spoil))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,14 @@ from deepmix._pictures import Picture
 from deepmix.patches._defects import filters
 from deepmix.patches._defects.scoring import N_BANDS, baseline, combine, log_densities, loss_map
 from deepmix.patches._defects.surface import Surface
-from deepmix.patches._defects.verdict import Region, regions, threshold
+from deepmix.patches._defects.verdict import (
+    Region,
+    regions,
+    robust_threshold,
+    suspects_among,
+    threshold,
+    tint,
+)
 from deepmix.patches._defects.views import VIEWS
 
 IMAGE = np.random.default_rng(0).random((45, 70, 3))
@@ -135,6 +142,30 @@ def test_the_threshold_gives_the_rate_on_average(n, rate):
     law = stats.gumbel_r(6, 0.7)
     rates = law.sf([threshold(scores, rate) for scores in law.rvs((2000, n), random_state=0)])
     assert 0.5 * rate < rates.mean() < (1.1 if rate * (n + 1) >= 1 else 1.6) * rate
+
+
+@pytest.mark.parametrize("n", [10, 30, 150])
+def test_sound_scores_seldom_hold_a_suspect_and_keep_their_rate(n):
+    law = stats.gumbel_r(6, 0.7)
+    samples = law.rvs((300, n), random_state=0)
+    odd = [suspects_among(scores) for scores in samples]
+    limits = [robust_threshold(x[~left], 0.01) for x, left in zip(samples, odd, strict=True)]
+    assert np.mean(np.any(odd, axis=1)) < 0.08 and 0.005 < law.sf(limits).mean() < 0.016
+
+
+def test_faint_flaws_among_the_scores_lift_the_threshold_little():
+    sound = stats.gumbel_r(6, 0.7).ppf(np.arange(1, 191) / 191)
+    scores = np.append(sound, np.linspace(10.5, 12.5, 10))
+    assert not suspects_among(scores).any()
+    assert robust_threshold(scores, 0.01) < 11 < 12 < threshold(scores, 0.01)
+
+
+def test_the_worst_place_is_plain_to_see_whether_or_not_it_passes():
+    values = np.ones((9, 9))
+    values[4, 4] = 3
+    (red, _, blue, opacity), clear = tint(values, 20)[4, 4], tint(values, 20)[0, 0]
+    assert blue > red and opacity > 100 and not clear[3]
+    assert_array_equal(tint(values, 1.5)[4, 4], [255, 0, 0, 125])
 
 
 def test_a_glaring_peak_sheds_its_halo_but_hides_no_distant_defect():

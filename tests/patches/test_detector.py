@@ -87,6 +87,7 @@ def test_sound_pictures_raise_about_the_false_alarms_asked_for(detector):
     assert 0.01 <= np.mean(verdicts == -1) <= 0.2
 
 
+@pytest.mark.filterwarnings("ignore:.* the nearest training picture")  # The next test has it.
 def test_the_methods_agree(detector, scratched):
     images = [texture(98), scratched, texture(97, (51, 203)), texture(96, (16, 17))]
     scores = detector.anomaly_scores(images)
@@ -96,6 +97,12 @@ def test_the_methods_agree(detector, scratched):
     assert_array_equal(detector.score_samples(images), -scores)
     assert_array_equal(detector.predict(images), [-1 if detector.find(i) else 1 for i in images])
     assert sum(r.area for r in detector.find(scratched)) == np.sum(maps[1] > detector.threshold_)
+
+
+def test_a_picture_of_another_size_is_warned_of(detector):
+    detector.predict(texture(0, (80, 170)))
+    with pytest.warns(UserWarning, match="Image 1 is 192 x 256 .* nearest .* 96 x 128"):
+        detector.predict([texture(0), texture(0, (192, 256))])
 
 
 @given(st.floats(0.2, 1.25))
@@ -141,7 +148,9 @@ def test_a_rim_that_varies_is_not_taken_for_a_defect(scratched):
         image[:, : 1 + seed % 5] *= np.random.default_rng(seed).random()
         return image
 
-    assert_found(fitted(rimmed, n=30), rimmed(99, scratched), 40, 70)
+    with pytest.warns(UserWarning, match="Image 3 scores"):  # Its rim is both wide and black.
+        detector = fitted(rimmed, n=30)
+    assert_found(detector, rimmed(99, scratched), 40, 70)
 
 
 DISC = np.hypot(*np.ogrid[-48:48, -64:64]) < 46
@@ -222,6 +231,29 @@ def test_a_map_is_the_same_without_kernels(detector, scratched, both_ways):
 def test_a_flawed_picture_among_few_sound_ones_is_named(scratched):
     with pytest.warns(UserWarning, match="Image 4 scores .* is it sound"):
         fitted(lambda seed: scratched if seed == 4 else texture(seed), n=6)
+
+
+def test_odd_training_pictures_neither_set_the_threshold_nor_teach(detector, scratched, tmp_path):
+    half_black = texture(3)
+    half_black[:, 64:] = 0
+    odd = {3: half_black, 17: scratched}
+    with pytest.warns(UserWarning, match="2 training .* Image 3 scores .* Image 17 scores"):
+        spoiled = fitted(lambda seed: odd.get(seed, texture(seed)), n=30)
+    assert (spoiled.suspects_, detector.suspects_) == ([3, 17], [])
+    assert spoiled.threshold_ == pytest.approx(detector.threshold_, rel=0.15)
+    assert spoiled.anomaly_scores(half_black) > 0.5 * detector.anomaly_scores(half_black)
+    assert_found(spoiled, scratched, 40, 70)
+    save(spoiled, tmp_path / "a.npz")
+    assert load(tmp_path / "a.npz").suspects_ == [3, 17]
+
+
+def test_a_sliver_of_black_fill_along_an_edge_is_no_defect(detector):
+    image = texture(98)
+    image[0, 30:], image[1, 90:] = 0, 0
+    assert detector.anomaly_scores(image) < 1.5 * detector.threshold_
+    old = pickle.loads(pickle.dumps(detector))
+    del old._notes
+    assert old.anomaly_scores(image) > 5 * detector.threshold_ and old.suspects_ == []
 
 
 def test_a_time_limit_leaves_pictures_unread(monkeypatch):

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy.ndimage import maximum_filter1d
 
 from deepmix._pictures import LUMA, Picture, read_mask
 
 CELL = 4  # pixels a side, of the grid on which scores are added up
 MIN_SIDE = 16
+_SLIVER, _BLACK = 3, 0.25  # the deepest fill, in pixels, and its brightness beside the surface
 _DARK = 0.08  # of the mean brightness. Added before the log, it keeps dark noise from swelling.
 _HIGHLIGHT = 0.85  # of the way from the mean to the brightest. A cell past it may be clipped.
 _CLIPPED = 0.01  # the share of pixels below which clipping is not worth learning
@@ -26,11 +28,13 @@ class Surface:
     averages lie wholly in the mask; ``inside`` is None where all do.
     """
 
-    def __init__(self, picture: Picture, mask: Any = None) -> None:
+    def __init__(self, picture: Picture, mask: Any = None, keep_fill: bool = False) -> None:
         picture.check_size(MIN_SIDE, "")
         self.shape: tuple[int, int] = picture.pixels.shape[:2]
         self.box, inside = _crop(mask, picture)
         self.pixels = picture.pixels[self.box]
+        if inside is None and not keep_fill:
+            self.pixels = _without_fill(self.pixels)
         grey = self.pixels.astype(np.float32, order="C")
         if grey.ndim == 3:
             grey = grey @ LUMA.astype(np.float32)
@@ -136,6 +140,21 @@ def quarters(surface: Surface) -> list[Callable[[], Surface]]:
         )
         for part in product(*halves)
     ]
+
+
+def _without_fill(pixels: np.ndarray) -> np.ndarray:
+    """Straightening a picture leaves slivers of black along its edges. The surface is mirrored
+    over them, since they are no part of it.
+    """
+    for turns in range(4):
+        lines = np.atleast_3d(np.rot90(pixels, turns))[[0, _SLIVER]].mean(axis=2)
+        filled = lines[0] < _BLACK * lines[1]
+        if filled.sum() >= MIN_SIDE and not lines[0].min():
+            pixels = pixels.copy()
+            turned = np.rot90(pixels, turns)
+            near = maximum_filter1d(filled, MIN_SIDE)
+            turned[:_SLIVER, near] = turned[2 * _SLIVER : _SLIVER : -1, near]
+    return pixels
 
 
 def _pyramid(values: np.ndarray) -> list[np.ndarray]:

@@ -3,12 +3,13 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from tqdm.auto import tqdm
 
@@ -16,11 +17,13 @@ from deepmix._threads import count_threads, thread_map
 from deepmix.mixture import GaussianMixture
 from deepmix.patches._defects.scoring import baseline, combine, loss_map
 from deepmix.patches._defects.surface import Surface
-from deepmix.patches._defects.views import VIEWS, View
+from deepmix.patches._defects.verdict import suspects_among
+from deepmix.patches._defects.views import TRAINED, VIEWS, View
 
 FOLDS = 3
-_COMPONENTS = 8
-_ROWS = 12_000  # of each view
+_GLARING = 5  # times the highest sound score
+_COMPONENTS = 16
+_ROWS = 30_000  # of each view
 _ROWS_A_SECOND = 1000  # of each view, that one core fits in every fold
 _ROWS_A_COLUMN, _PLACES_A_COLUMN = 30, 60  # that a component needs. Neighbouring places overlap.
 _FLOOR = 1e-3  # of a typical row's variance, added to every component's
@@ -39,15 +42,16 @@ class _Pass(NamedTuple):
 
 
 _SAMPLING = _Pass("reading", 32e6, 2 * FOLDS, 0.25)
-_CALIBRATING = _Pass("calibrating", 200e6, 20, 0.9)
+_CALIBRATING = _Pass("calibrating", 200e6, 20, 0.8)
 
 
 @dataclass(frozen=True)
 class Fit:
     densities: dict[str, GaussianMixture]  # by the name of the view
     baselines: np.ndarray
-    held_out: np.ndarray  # the scores of sound pictures
-    strangest: str  # the name of the one that scored highest
+    held_out: np.ndarray  # the scores of the pictures that are taken as sound
+    suspects: dict[int, float]  # the scores of the others, by their places among the sources
+    sizes: set[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -63,13 +67,14 @@ class _HeldOut:
     losses: list[np.ndarray]
     cells: np.ndarray
     n_pixels: int
-    name: str
+    size: tuple[int, int]
 
 
 class Training:
     """Pictures are dealt at random into folds, and each is scored by the other folds' densities.
 
-    They are read as they are needed, so memory does not hold them all.
+    A picture that scores far above the rest is a suspect, and the final densities do not see it.
+    Pictures are read as they are needed, so memory does not hold them all.
     """
 
     def __init__(
@@ -80,32 +85,56 @@ class Training:
         self.n_rows = _ROWS
         if max_time is not None:
             rows = max_time * count_threads(n_jobs) * _ROWS_A_SECOND
-            self.n_rows = int(np.clip(rows, _ROWS / 16, 4 * _ROWS))
+            self.n_rows = int(np.clip(rows, _ROWS / 40, 2 * _ROWS))
 
-    def run(self, sources: Sequence[Source]) -> Fit:
-        sources = [sources[i] for i in self.rng.permutation(len(sources))]
-        folds = self._fit_densities(self._sample(sources))
-        views = [VIEWS[name] for name in folds]
+    def run(self, sources: Sequence[Source], find_suspects: bool) -> Fit:
+        order = self.rng.permutation(len(sources))
+        sources = [sources[i] for i in order]
+        samples = self._sample(sources)
+        glaring = np.zeros(len(sources), bool)
+        folds = self._fit_folds(samples, glaring)
+        held = self._hold_out(sources, folds)
+        scores = self._scores(folds, held, glaring)
+        odd = suspects_among(scores) & find_suspects
+        glaring = odd & (scores > _GLARING * scores[~odd].max())
+        # A glaring flaw widens the baselines and teaches two folds, so it may hide fainter ones.
+        if glaring.any():
+            if self.max_time is None:
+                folds = self._fit_folds(samples, glaring)
+                held = self._hold_out(sources, folds)
+            scores = self._scores(folds, held, glaring)
+            odd = glaring | suspects_among(scores)
+        kept = [each for each, is_odd in zip(samples, odd, strict=False) if not is_odd]
+        rows = [np.vstack([each.rows[name] for each in kept]) for name in folds]
+        final = self._fit([clone(of_view[0]) for of_view in folds.values()], rows)
+        return Fit(
+            densities=dict(zip(folds, final, strict=True)),
+            baselines=_baselines([held[i] for i in np.flatnonzero(~glaring)]),
+            held_out=scores[~odd],
+            suspects=dict(sorted((int(order[i]), float(scores[i])) for i in np.flatnonzero(odd))),
+            sizes={held[i].size for i in np.flatnonzero(~odd)},
+        )
 
+    def _hold_out(
+        self, sources: Sequence[Source], folds: dict[str, list[GaussianMixture]]
+    ) -> list[_HeldOut]:
         def hold_out(index: int) -> _HeldOut:
             surface = sources[index]()
-            fold = index % FOLDS
-            losses = [loss_map(VIEWS[name], folds[name][fold], surface) for name in folds]
-            return _HeldOut(losses, surface.cells, surface.grey[0].size, surface.picture.name)
+            losses = [loss_map(VIEWS[name], folds[name][index % FOLDS], surface) for name in folds]
+            return _HeldOut(losses, surface.cells, surface.grey[0].size, surface.shape)
 
-        held = list(self._read(hold_out, len(sources), _CALIBRATING))
+        return list(self._read(hold_out, len(sources), _CALIBRATING))
 
-        def baselines(without: int) -> np.ndarray:
-            kept = [each.losses for i, each in enumerate(held) if i % FOLDS != without]
-            return np.stack([baseline(of_view) for of_view in zip(*kept, strict=True)])
+    def _scores(self, names: Iterable[str], held: list[_HeldOut], odd: np.ndarray) -> np.ndarray:
+        """Each picture's score, against the baselines of the other folds' sound pictures."""
 
-        *of_folds, of_all = thread_map(baselines, range(FOLDS + 1), self.n_jobs)
-        scores = [
-            combine(views, each.losses, of_folds[i % FOLDS], each.cells).max()
-            for i, each in enumerate(held)
-        ]
-        densities = {name: folds[name][FOLDS] for name in folds}
-        return Fit(densities, of_all, np.array(scores, float), held[np.argmax(scores)].name)
+        def without(fold: int) -> np.ndarray:
+            return _baselines([x for i, x in enumerate(held) if i % FOLDS != fold and not odd[i]])
+
+        views = [VIEWS[name] for name in names]
+        baselines = list(thread_map(without, range(FOLDS), self.n_jobs))
+        maps = (combine(views, x.losses, baselines[i % FOLDS], x.cells) for i, x in enumerate(held))
+        return np.array([each.max() for each in maps], float)
 
     def _sample(self, sources: Sequence[Source]) -> list[_Sample]:
         seeds = self.rng.integers(2**31, size=len(sources))
@@ -122,40 +151,46 @@ class Training:
                 parts.append((brighter, wanted * _BRIGHTER))
             rows = {
                 name: np.vstack([_draw(view, part, math.ceil(n), rng) for part, n in parts])
-                for name, view in VIEWS.items()
+                for name, view in TRAINED.items()
             }
-            places = {name: _interior_places(view, surface) for name, view in VIEWS.items()}
+            places = {name: _interior_places(view, surface) for name, view in TRAINED.items()}
             surface.check_seen(any(map(len, rows.values())))
             return _Sample(rows, places, n_pixels, surface.pixels.ndim == 3)
 
         return list(self._read(sample, len(sources), _SAMPLING))
 
-    def _fit_densities(self, samples: list[_Sample]) -> dict[str, list[GaussianMixture]]:
-        """For each view that the pictures can fill: one without each fold, and last one of all."""
+    def _fit_folds(
+        self, samples: list[_Sample], odd: np.ndarray
+    ) -> dict[str, list[GaussianMixture]]:
+        """For each view that the pictures can fill, a density without each fold."""
         colour = any(sample.in_colour for sample in samples)
-        jobs = []
-        for name, view in VIEWS.items():
-            parts = [
-                np.vstack([each.rows[name] for i, each in enumerate(samples) if i % FOLDS != fold])
+        dealt = [(i % FOLDS, each) for i, each in enumerate(samples) if not odd[i]]
+        names, mixtures, tables = [], [], []
+        for name, view in TRAINED.items():
+            *parts, whole = (
+                np.vstack([each.rows[name] for own, each in dealt if own != fold])
                 for fold in range(FOLDS + 1)
-            ]
+            )
             places = sum(each.n_places[name] for each in samples) * (1 - 1 / FOLDS)
-            room = min(places / _PLACES_A_COLUMN, len(parts[-1]) / _ROWS_A_COLUMN) / view.width
+            room = min(places / _PLACES_A_COLUMN, len(whole) / _ROWS_A_COLUMN) / view.width
             enough = places > 8 * view.width and min(map(len, parts)) > 2 * view.width
             if enough and (colour or not view.color):
-                size = int(np.clip(room, 1, _COMPONENTS))
-                jobs += [(name, _mixture(size, parts[-1], self.rng), rows) for rows in parts]
-        if not jobs:
+                size = int(np.clip(room, 1, min(_COMPONENTS, 2 * view.width)))
+                names.append(name)
+                mixtures += [_mixture(size, whole, self.rng) for _ in parts]
+                tables += parts
+        if not names:
             raise ValueError("The pictures are too small to learn from. Give more, or larger ones.")
-        fitted = thread_map(lambda job: job[1].fit(job[2]), jobs, self.n_jobs)
-        folds: dict[str, list[GaussianMixture]] = {}
+        fitted = self._fit(mixtures, tables)
+        return {name: fitted[FOLDS * i : FOLDS * (i + 1)] for i, name in enumerate(names)}
+
+    def _fit(self, mixtures: list[GaussianMixture], tables: list[np.ndarray]) -> list[Any]:
+        fitted = thread_map(lambda i: mixtures[i].fit(tables[i]), range(len(tables)), self.n_jobs)
         with warnings.catch_warnings():
             # A component for a rare or flat patch rests on the floor, which is there for that.
             # The held-out baseline measures the result, and the advice is not for a user to take.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            for job, density in zip(jobs, self._bar(fitted, len(jobs), "fitting"), strict=True):
-                folds.setdefault(job[0], []).append(density)
-        return folds
+            return list(self._bar(fitted, len(tables), "fitting"))
 
     def _read(self, job: Callable[[int], Any], n: int, limits: _Pass) -> Iterator[Any]:
         """The job's result for each picture, within the limits."""
@@ -174,6 +209,10 @@ class Training:
 
     def _bar(self, items: Any, total: int, title: str) -> Any:
         return tqdm(items, desc=title, total=total, disable=not self.verbose)
+
+
+def _baselines(held: list[_HeldOut]) -> np.ndarray:
+    return np.stack([baseline(of_view) for of_view in zip(*(x.losses for x in held), strict=True)])
 
 
 def _draw(view: View, surface: Surface, n: int, rng: np.random.Generator) -> np.ndarray:

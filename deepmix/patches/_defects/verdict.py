@@ -5,8 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from scipy.stats import gumbel_r
 
 _HALO, _REACH = 0.25, 64  # the share of a peak that may spill around it, and for how many pixels
+_SUSPECT_RATE = 0.02  # at which a whole set of sound pictures would hold a suspect
+_UNTRUSTED = 0.15  # the share of the highest scores that may belong to flawed pictures
+_CAUTION = 1 / 3  # times the rate, in the limit on a threshold: a fitted tail has its own error
+_LEAST_SCALE = 0.08  # of a tail, times the median score, since a few scores can agree by chance
+_LEAST_TO_COMPARE, _LEAST_TO_LIMIT = 4, 20  # pictures
 
 
 @dataclass(frozen=True)
@@ -89,14 +95,52 @@ def threshold(scores: np.ndarray, rate: float) -> float:
     return float(max(ranked[half] + scale * (depth + depth**2 / (2 * max(half, 10))), ranked[0]))
 
 
-def tint(severities: np.ndarray) -> np.ndarray:
-    """RGBA to lay over a picture: clear, then yellow towards a `severity` of 1, and red past it.
+def suspects_among(scores: np.ndarray) -> np.ndarray:
+    """Which scores lie far past the tail that the others show. At most a quarter do."""
+    if len(scores) < _LEAST_TO_COMPARE:
+        return np.zeros(len(scores), bool)
+    least = np.sort(scores)[-(len(scores) // 4) - 1]
+    odd = np.zeros(len(scores), bool)
+    for _ in range(5):
+        odd = scores > max(_extrapolated(scores[~odd], _SUSPECT_RATE / len(scores)), least)
+    return odd
 
-    The red thins out again, so that the defect itself can be seen.
+
+def robust_threshold(scores: np.ndarray, rate: float) -> float:
+    """`threshold`, unless faint flaws among the highest scores have lifted it past all reason."""
+    plain = threshold(scores, rate)
+    if len(scores) < _LEAST_TO_LIMIT:
+        return plain
+    return min(plain, _extrapolated(scores, _CAUTION * rate))
+
+
+def _extrapolated(scores: np.ndarray, rate: float) -> float:
+    """The score passed at this rate, under a Gumbel law that is fitted without the highest ones.
+
+    That is the law of a maximum, as a picture's score is. The fit is a line in its quantile plot.
     """
-    stops = [0.7, 1.0, 1.2, 1.8]
-    colours = np.zeros((*severities.shape, 4), np.uint8)
+    ranked = np.sort(scores)[::-1]
+    count = len(ranked)
+    used = slice(max(int(_UNTRUSTED * count), 1), max(3 * count // 4, 3))
+    quantiles = gumbel_r.isf(np.arange(1, count + 1) / (count + 1))[used]
+    scale = max(np.polyfit(quantiles, ranked[used], 1)[0], _LEAST_SCALE * np.median(ranked))
+    return float(ranked[used].mean() + scale * (gumbel_r.isf(rate) - quantiles.mean()))
+
+
+def tint(values: np.ndarray, threshold: float) -> np.ndarray:
+    """RGBA to lay over a picture: yellow towards a `severity` of 1, and red past it.
+
+    A picture that passes has blue over its own highest scores, however low those are.
+    """
+    severities, stops = severity(values, threshold), [0.7, 0.85, 1.0, 1.05]
+    colours = np.zeros((*values.shape, 4), np.uint8)
     colours[:, :, 0] = 255
-    colours[:, :, 1] = np.interp(severities, stops, [230, 170, 0, 0])
-    colours[:, :, 3] = np.interp(severities, stops, [0, 90, 120, 15])
+    colours[:, :, 1] = np.interp(severities, stops, [230, 220, 170, 0])
+    colours[:, :, 3] = np.interp(severities, stops, [0, 90, 110, 125])
+    usual, peak = np.median(values[values > 0]) if values.any() else 0, values.max()
+    if usual < peak <= threshold:
+        blue = np.interp((values - usual) / (peak - usual), [0.4, 0.9], [0, 120])
+        cool = (severities < stops[1]) & (blue > colours[:, :, 3])
+        colours[cool, :3] = 0, 90, 255
+        colours[cool, 3] = blue[cool]
     return colours

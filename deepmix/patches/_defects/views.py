@@ -11,7 +11,7 @@ from deepmix.patches._defects.surface import CELL, Surface, block_means
 from deepmix.patches._geometry import Geometry
 
 _OCTAVES = 4
-_POOL_FLOOR, _CELL_FLOOR = 0.02, 0.002  # added to energies, as shares of the picture's mean
+_POOL_FLOOR = 0.02  # added to energies, as a share of the picture's mean
 
 
 @dataclass(frozen=True)
@@ -145,16 +145,20 @@ class Lines(Texture):
         return FeatureMap(valid, lambda i, j: logs[i, j])
 
 
+@dataclass(frozen=True)
 class Roughness:
     """The log energy of the finest detail in each cell alone, which a small blank spot lacks.
 
     It levels off above the picture's mean, since what is too rough is for the other views.
     """
 
-    step = CELL
-    width = 2
-    color = False
-    pooled = True
+    floor: float  # added to the energy, as a share of the picture's mean
+    # At an edge, so few pixels count that they can be flat by chance. This takes the rest as usual.
+    fills_edges: bool
+    step: ClassVar[int] = CELL
+    width: ClassVar[int] = 2
+    color: ClassVar[bool] = False
+    pooled: ClassVar[bool] = True
 
     def features(self, surface: Surface) -> FeatureMap:
         valid = surface.cells
@@ -165,8 +169,10 @@ class Roughness:
             energy = (across + down + mixed) / np.maximum(count, 1)
             valid = valid & (count > 0)
             usual = float(energy.sum(where=valid)) / max(int(valid.sum()), 1) + 1e-11
+            if self.fills_edges:
+                energy += (1 - count / (CELL >> level) ** 2) * (usual - energy)
             energy[surface.grey[2] > surface.highlight] = usual  # Clipping blanks are no flaw.
-            logs.append(np.log(energy * usual / (energy + usual) + _CELL_FLOOR * usual))
+            logs.append(np.log(energy * usual / (energy + usual) + self.floor * usual))
         table = np.dstack(logs).reshape(-1, self.width)
         return FeatureMap(valid, lambda i, j: table.take(i * valid.shape[1] + j, axis=0))
 
@@ -180,7 +186,7 @@ def _energy_sums(surface: Surface, level: int, grid: int, lines: bool) -> np.nda
 View = Patches | Grain | Lines | Roughness
 
 # Saved detectors hold these names. A view whose rows change needs a new one.
-VIEWS: dict[str, View] = {
+TRAINED: dict[str, View] = {
     "patches_1": Patches(0, Geometry(6)),
     "patches_4": Patches(2, Geometry(5)),
     "patches_16": Patches(4, Geometry(5)),
@@ -189,6 +195,7 @@ VIEWS: dict[str, View] = {
     "grain_1": Grain(0),
     "grain_2": Grain(1),
     "grain_4": Grain(2),
-    "roughness": Roughness(),
+    "roughness_2": Roughness(0.3, fills_edges=True),
     "lines_2": Lines(1),
 }
+VIEWS = TRAINED | {"roughness": Roughness(0.002, fills_edges=False)}  # as in format 2
