@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from deepmix.selection import MixtureClassifier, MixtureOutlierDetector, MixtureSearch
     from deepmix.tables import CategoryDistribution, TableMixture
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BayesianGaussianMixture",
     "BootstrapResult",

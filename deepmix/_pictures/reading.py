@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
@@ -10,7 +11,7 @@ from typing import Any, BinaryIO
 import imagecodecs
 import numpy as np
 import tifffile
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin
 
 from deepmix._pictures.depths import filled
 from deepmix._pictures.tiffs import alpha_band, page_values, plain_tiff, upright
@@ -91,7 +92,28 @@ def _decode(file: BinaryIO) -> np.ndarray:
             file.seek(header.end())
             values = np.frombuffer(file.read(6 * picture.width * picture.height), ">u2")
             return filled(values.reshape(picture.height, picture.width, 3), int(header[1]))
-        return pillow_pixels(picture)
+        values = pillow_pixels(picture)
+        if values.dtype == np.uint8 and (bits := _stated_bits(picture, start)) > 8:
+            if picture.format == "JPEG2000":  # Pillow would also turn its whites to black.
+                file.seek(0)
+                return filled(imagecodecs.jpeg2k_decode(file.read()), 2**bits - 1)
+            warnings.warn(
+                f"{file.name} has {bits} bits a value, and is read at 8. Convert it to an RGB TIFF "
+                "or PNG to keep its depth.",
+                stacklevel=2,
+            )
+        return values
+
+
+def _stated_bits(picture: Image.Image, start: bytes) -> int:
+    """The depth in the header of those formats whose colour Pillow reads at 8 bits."""
+    if isinstance(picture, TiffImagePlugin.TiffImageFile):
+        return int(np.max(picture.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 8)))
+    if picture.format == "AVIF" and (box := re.search(rb"pixi.{5}(.)", start, re.S)):
+        return box[1][0]
+    if picture.format == "JPEG2000" and (box := re.search(rb"ihdr.{10}(.)", start, re.S)):
+        return (box[1][0] & 0x7F) + 1
+    return 8
 
 
 def _orientation(picture: Image.Image) -> Any:

@@ -246,7 +246,7 @@ class DefectDetector(Saveable, BaseEstimator):
 
     @property
     def _keeps_fill(self) -> bool:
-        """A detector from before format 3 was fitted with black slivers, and scores as it did."""
+        """An older detector was fitted with black slivers, and scores as it did."""
         return not hasattr(self, "_notes")
 
     def _cells(self, surface: Surface, n_jobs: int | None) -> np.ndarray:

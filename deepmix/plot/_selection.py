@@ -1,6 +1,7 @@
 """The course of a search, and the clusters that it found."""
 
 import textwrap
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -112,6 +113,12 @@ def pairs(
     check_is_fitted(model)
     gaussians = gaussians_of(model)
     step = max(1, -(-len(X) // _MAX_POINTS))
+    if step > 1:
+        warnings.warn(
+            f"pairs draws one row in {step} of these {len(X):,}. Give at most {_MAX_POINTS:,} rows "
+            "to choose them yourself.",
+            stacklevel=2,
+        )
     X = X.iloc[::step] if hasattr(X, "iloc") else X[::step]
     mixture, grouped = mixture_in(model), hasattr(model, "component_labels_")
     posteriors = (model if grouped else mixture).predict_proba(X)

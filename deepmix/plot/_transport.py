@@ -1,5 +1,6 @@
 """Transport plans, between points and between the components of mixtures."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -138,8 +139,11 @@ def _draw_moves(
     ax: Axes, masses: sparse.coo_array, x: np.ndarray, y: np.ndarray, widest: float
 ) -> None:
     top = masses.data.max(initial=0)
-    heaviest = np.argsort(masses.data)[-_MAX_LINES:]
-    heaviest = heaviest[masses.data[heaviest] > 1e-3 * top]
+    visible = np.flatnonzero(masses.data > 1e-3 * top)
+    if len(visible) > _MAX_LINES:
+        message = f"Only the {_MAX_LINES:,} heaviest of {len(visible):,} moves are drawn."
+        warnings.warn(message, stacklevel=3)
+    heaviest = visible[np.argsort(masses.data[visible])[-_MAX_LINES:]]
     ends = list(np.stack([x[masses.row[heaviest]], y[masses.col[heaviest]]], axis=1))
     widths = widest * masses.data[heaviest] / top
     ax.add_collection(LineCollection(ends, linewidths=widths, colors="0.25", alpha=0.7))

@@ -1,5 +1,6 @@
 """A prior's Gaussians over the pixels of a patch, diagonalised so that noise is cheap to add."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +44,13 @@ class Eigenbases:
 
         max_paths = max(1, MAX_VALUES // (len(maps) * trained.n_values**2))
         paths = np.sort(np.argsort(-gaussians.weights, kind="stable")[:max_paths])
+        if len(paths) < len(gaussians.weights):
+            warnings.warn(
+                f"The prior has {len(gaussians.weights):,} Gaussians, and only the heaviest "
+                f"{max_paths:,} are used, with {gaussians.weights[paths].sum():.0%} of its weight. "
+                "A smaller prior would restore as well.",
+                stacklevel=2,
+            )
         covariances = gaussians.covariances(paths, slice(None))
         if gaussians.diagonal:
             covariances = covariances[:, :, None] * np.eye(trained.width)

@@ -4,6 +4,7 @@ import struct
 
 import imagecodecs
 import numpy as np
+import PIL
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
@@ -99,6 +100,20 @@ def test_newer_formats(suffix, tmp_path):
     assert_allclose(read_image(path), GREY, atol=0.03)
 
 
+def test_a_deep_jpeg_2000(tmp_path):
+    data = imagecodecs.jpeg2k_encode(bits(RGB, 10), bitspersample=10, codecformat="jp2")
+    (path := tmp_path / "a.jp2").write_bytes(data)
+    assert_allclose(read_image(path, color=True), bits(RGB, 10) / 1023, atol=1e-5)
+
+
+def test_deep_colour_that_is_read_at_8_bits_is_warned_of(tmp_path):
+    data = imagecodecs.avif_encode(bits(RGB, 10), bitspersample=10)
+    (path := tmp_path / "a.avif").write_bytes(data)
+    with pytest.warns(UserWarning, match="10 bits a value, and is read at 8"):
+        assert_allclose(read_image(path, color=True), RGB, atol=0.02)
+
+
+@pytest.mark.skipif(int(PIL.__version__.split(".")[0]) < 13, reason="Pillow mended it in 13")
 def test_a_run_length_bmp_with_an_odd_run(tmp_path):
     palette = b"".join(bytes([17 * i, 17 * i, 17 * i, 0]) for i in range(16))
     data = bytes([0, 3, 0x12, 0x30, 2, 0x45, 0, 0, 0, 1])  # 3 given pixels, and a run of 2

@@ -89,7 +89,8 @@ def test_a_student_prior_keeps_its_tails():
 def test_a_prior_past_the_limit_keeps_its_heaviest_paths(monkeypatch):
     monkeypatch.setattr(_eigenbases, "MAX_VALUES", 2 * 8 * 81)
     gaussians = mixture(GREY, GREY.symmetries(), k=5)
-    kept = Eigenbases.of(gaussians, GREY).weights.sum(axis=1)
+    with pytest.warns(UserWarning, match="only the heaviest 2 are used"):
+        kept = Eigenbases.of(gaussians, GREY).weights.sum(axis=1)
     np.testing.assert_allclose(np.sort(kept), np.sort(gaussians.weights)[-2:])
 
 

@@ -14,7 +14,7 @@ _FAR = 1.5  # times a side of the nearest training picture
 
 @dataclass(frozen=True)
 class Notes:
-    """A detector from before format 3 has none of them."""
+    """An older detector has none of them."""
 
     suspects: list[int] = field(default_factory=list)  # places in the training list
     suspect_names: list[str] = field(default_factory=list)

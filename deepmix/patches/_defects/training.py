@@ -22,8 +22,8 @@ from deepmix.patches._defects.views import TRAINED, VIEWS, View
 
 FOLDS = 3
 _GLARING = 5  # times the highest sound score
-_COMPONENTS = 16
-_ROWS = 30_000  # of each view
+_COMPONENTS = 24
+_ROWS = 45_000  # of each view
 _ROWS_A_SECOND = 1000  # of each view, that one core fits in every fold
 _ROWS_A_COLUMN, _PLACES_A_COLUMN = 30, 60  # that a component needs. Neighbouring places overlap.
 _FLOOR = 1e-3  # of a typical row's variance, added to every component's
@@ -85,7 +85,7 @@ class Training:
         self.n_rows = _ROWS
         if max_time is not None:
             rows = max_time * count_threads(n_jobs) * _ROWS_A_SECOND
-            self.n_rows = int(np.clip(rows, _ROWS / 40, 2 * _ROWS))
+            self.n_rows = int(np.clip(rows, _ROWS / 60, _ROWS))
 
     def run(self, sources: Sequence[Source], find_suspects: bool) -> Fit:
         order = self.rng.permutation(len(sources))

@@ -10,7 +10,7 @@ from scipy.stats import gumbel_r
 _HALO, _REACH = 0.25, 64  # the share of a peak that may spill around it, and for how many pixels
 _SUSPECT_RATE = 0.02  # at which a whole set of sound pictures would hold a suspect
 _UNTRUSTED = 0.15  # the share of the highest scores that may belong to flawed pictures
-_CAUTION = 1 / 3  # times the rate, in the limit on a threshold: a fitted tail has its own error
+_CAUTION = 0.6  # times the rate, in the limit on a threshold: a fitted tail has its own error
 _LEAST_SCALE = 0.08  # of a tail, times the median score, since a few scores can agree by chance
 _LEAST_TO_COMPARE, _LEAST_TO_LIMIT = 4, 20  # pictures
 
@@ -96,10 +96,13 @@ def threshold(scores: np.ndarray, rate: float) -> float:
 
 
 def suspects_among(scores: np.ndarray) -> np.ndarray:
-    """Which scores lie far past the tail that the others show. At most a quarter do."""
+    """Which scores lie far past the tail that the others show, and at twice the median.
+
+    At most a quarter do.
+    """
     if len(scores) < _LEAST_TO_COMPARE:
         return np.zeros(len(scores), bool)
-    least = np.sort(scores)[-(len(scores) // 4) - 1]
+    least = max(np.sort(scores)[-(len(scores) // 4) - 1], 2 * np.median(scores))
     odd = np.zeros(len(scores), bool)
     for _ in range(5):
         odd = scores > max(_extrapolated(scores[~odd], _SUSPECT_RATE / len(scores)), least)
