@@ -80,3 +80,4 @@ def streamed(model, images, *, seconds=1e6, n_patches=None):
 def warm_up(images):
     """Compile and load the kernels, so that no timing includes that."""
     streamed(deep_model((4, 2), scales=True, symmetries=True), images[:2], n_patches=20_000)
+    streamed(None, images[:2], n_patches=150_000)  # The default model has diagonals.

@@ -42,7 +42,10 @@ def beam_for_maps(model: Layers) -> Beam | None:
     if model.weights.size * len(model.diagonals) <= 64 or n_top * len(model.symmetries) < 48:
         return None
     size = int(np.clip(0.72 * n_top**0.5, 8, _MAX_SIZE))  # More nodes put more near the best.
-    return Beam(size, min(size / 2, _MAX_WIDTH), reused=True)
+    width = min(size / 2, _MAX_WIDTH)
+    if len(model.diagonals) > 1:
+        width += 2  # One summary stands for all of a node's diagonals, so it is further off.
+    return Beam(size, width, reused=True)
 
 
 class Shortlist:
