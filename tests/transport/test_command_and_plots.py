@@ -143,7 +143,8 @@ def test_matching_finds_columns_by_name(ax):
 def test_a_large_plan_is_drawn_without_its_matrix(ax):
     x = np.random.default_rng(0).random((70_000, 2))
     result = emd_points(x[:, 0], x[:, 1])
-    plot.transport_plan(result, x, x + 1, ax=ax)
+    with pytest.warns(UserWarning, match="5,000 heaviest of 70,000 moves"):
+        plot.transport_plan(result, x, x + 1, ax=ax)
     assert len(ax.collections[0].get_segments()) == 5000
     with pytest.raises(ValueError, match="Pass x and y"):
         plot.transport_plan(result, ax=ax)
