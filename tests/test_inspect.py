@@ -116,6 +116,7 @@ def test_the_report_names_suspects_and_leads_to_the_errors(run):
     assert "&lt;odd&gt;.png scores" in page and "takes 99 sound" in page and "40 x 40" in page
     assert re.search(r"Inspected on \d{4}-\d\d-\d\d", page) and "Missed (1)" in page
     (missed,) = re.findall(r'<div id="(p\d+)" class="sound missed">.*none.png', page)
+    assert "pictures are in test/<" in page and "</b>spot/none.png<" in page
     assert re.search(rf'<a href="#{missed}"><circle[^>]*><title>[^<]*none.png', page)
 
 

@@ -4,6 +4,7 @@ import base64
 import heapq
 import html
 import io
+import os
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
@@ -34,7 +35,7 @@ svg { flex: 1 1 500px; max-width: 900px; font-size: 13px }
 circle { opacity: .55 } circle:hover { opacity: 1; stroke: #000 }
 table { border-collapse: collapse } td, th { padding: .1em .7em; text-align: right }
 .used { background: #eee; font-weight: bold }
-input { margin: 0 .3em 0 0 } label { margin-right: 1.4em }
+input { margin: 0 .3em 0 0 } label { margin-right: 1.4em; white-space: nowrap }
 main { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(320px, 100%), 1fr));
        gap: .7em; margin-top: .7em }
 main > div { border: 1px solid #ddd; border-radius: 4px; padding: .5em; font-size: 13px }
@@ -79,8 +80,10 @@ class Report:
         count = sum(result["verdict"] != "sound" for result in results)
         title = f"{count} of {len(results)} pictures are defective"
         date = datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z")
+        folder = _shared_folder([result["image"] for result in results])
         facts = [
             f"Inspected on {date}, with the model {model} and a threshold of {self.threshold:.2f}.",
+            *([f"The pictures are in {folder}"] if folder else []),
             *([describe(evaluation, self.threshold)] if evaluation else []),
             *([f"Only {MAX_SHOWN} are shown as pictures."] if len(results) > MAX_SHOWN else []),
         ]
@@ -95,7 +98,7 @@ class Report:
             f"<p>{_LEGEND}</p>",
             self._filters(),
             "<main>",
-            *(_card(index, results[index], pairs.get(index, "")) for index in order),
+            *(_card(index, results[index], pairs.get(index, ""), folder) for index in order),
             "</main></html>\n",
         ]
         with replacing(path) as file:
@@ -203,7 +206,13 @@ def _aside(title: str, lines: list[str]) -> str:
     return f"<aside><h2>{title}</h2><ul>{items}</ul></aside>" if lines else ""
 
 
-def _card(index: int, result: Result, pair: str) -> str:
+def _shared_folder(paths: list[str]) -> str:
+    """The start of every path, up to a separator."""
+    start = os.path.commonprefix(paths)
+    return start[: start.rfind(os.sep) + 1]
+
+
+def _card(index: int, result: Result, pair: str, folder: str) -> str:
     verdict, regions = result["verdict"], result["regions"]
     facts = [f"Score {result['score']:.2f}."]
     if error := error_of(result):
@@ -216,7 +225,8 @@ def _card(index: int, result: Result, pair: str) -> str:
         )
     if len(regions) > _LISTED:
         facts.append(f"And {len(regions) - _LISTED} more.")
-    heading = f'<h2><b class="{verdict}">{verdict}</b>{_text(result["image"])}</h2>'
+    name = _text(result["image"].removeprefix(folder))
+    heading = f'<h2><b class="{verdict}">{verdict}</b>{name}</h2>'
     return (
         f'<div id="p{index}" class="{" ".join(_kinds(result))}"><section>{heading}'
         f'<a href="#p{index}">{pair}</a><p>{" ".join(facts)}</p></section></div>'

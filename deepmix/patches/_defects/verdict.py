@@ -142,8 +142,8 @@ def tint(values: np.ndarray, threshold: float) -> np.ndarray:
     colours[:, :, 3] = np.interp(severities, stops, [0, 90, 110, 125])
     usual, peak = np.median(values[values > 0]) if values.any() else 0, values.max()
     if usual < peak <= threshold:
-        blue = np.interp((values - usual) / (peak - usual), [0.4, 0.9], [0, 120])
+        blue = np.interp((values - usual) / (peak - usual), [0.25, 0.7], [0, 150])
         cool = (severities < stops[1]) & (blue > colours[:, :, 3])
-        colours[cool, :3] = 0, 90, 255
+        colours[cool, :3] = 0, 110, 255
         colours[cool, 3] = blue[cool]
     return colours
