@@ -8,23 +8,14 @@ With two models, it prints their bounds. Fit them to different pictures, for exa
 
 import argparse
 import resource
-import time
 from functools import partial
 
 import numpy as np
+from common import timed
 
 import deepmix
 from deepmix import GaussianMixture
 from deepmix.transport import compare_mixtures, mixture_barycenter, reduce_mixture
-
-
-def timed(function, repeats=1):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = function()
-        times.append(time.perf_counter() - start)
-    return min(times), result
 
 
 def mixture(seed, k, d):

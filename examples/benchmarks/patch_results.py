@@ -48,7 +48,9 @@ class Bench:
         name = f"{name} {getattr(model, 'layer_sizes', '')}".strip()
         if self.arguments.save:
             save(model, Path(self.arguments.save) / f"{name}.npz")
-        means = np.bincount(self.owners, model.score_samples(self.X)) / np.bincount(self.owners)
+        options = {"shortlist": self.arguments.shortlist} if self.arguments.shortlist else {}
+        scores = model.score_samples(self.X, **options)
+        means = np.bincount(self.owners, scores) / np.bincount(self.owners)
         error = means.std(ddof=1) / np.sqrt(len(means))
         cells = [f"{model._n_parameters():,}", f"{seconds:.0f}", f"{means.mean():.2f}"]
         self.table.add(name, *cells, f"{error:.2f}")
@@ -120,6 +122,7 @@ if __name__ == "__main__":
     parser.add_argument("seconds", nargs="*", type=float, default=[60])
     parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--save", metavar="FOLDER", help="keep the models there")
+    parser.add_argument("--shortlist", type=int, help="a quick lower bound on a deep model's score")
     arguments = parser.parse_args()
     if arguments.part == "sampler":
         sampler(arguments.data)

@@ -4,7 +4,7 @@ cost of the factor and Bayesian mixtures.
     python examples/benchmarks/tables.py DATA PART [TABLE ...]
 
 DATA/tables holds CSV files whose last column is the class. Every part runs on one thread, and its
-times are CPU times. The part "mclust" needs R with the package mclust.
+times are CPU times. The parts "mclust" and "restarts" need R with the package mclust.
 """
 
 import argparse
@@ -40,6 +40,15 @@ spent <- system.time(all <- mclustBIC(X, 1:max(9, k + 1), names, verbose = FALSE
 told <- summary(all, X, G = k); free <- summary(all, X)
 cat(adjustedRandIndex(y, told$classification), adjustedRandIndex(y, free$classification),
     spent[["user.self"]] + spent[["sys.self"]])
+"""
+MCLUST_FAMILIES = """
+suppressMessages(library(mclust))
+table <- read.csv(commandArgs(TRUE)[1])
+X <- as.matrix(table[, -ncol(table)]); k <- length(unique(table[, ncol(table)]))
+for (name in mclust.options("emModelNames")) {
+    fit <- Mclust(X, k, name, verbose = FALSE)
+    if (!is.null(fit)) cat(name, fit$loglik, "")
+}
 """
 
 
@@ -92,15 +101,32 @@ def search(paths):
     report(["ARI, told", "ARI, not told", "seconds", "told", "not told"], rows, total=[2])
 
 
+def run_r(script, path):
+    command = ["Rscript", "-e", script.strip(), str(path)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+
+
 def mclust(paths):
     def row(path):
-        command = ["Rscript", "-e", MCLUST.strip(), str(path)]
-        theirs = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+        theirs = run_r(MCLUST, path)
         return path.stem, [*searched(path, seeds=1)[0], *map(float, theirs)]
 
     warm_up(paths[-3:])
     names = ["ARI, told", "ARI, not told", "seconds"]
     report([*names, *(f"mclust: {name}" for name in names)], map(row, paths), total=[2, 5])
+
+
+def restarts(paths):
+    """Each family's log-likelihood from ten starts and with no prior, less mclust's from one."""
+
+    def row(path):
+        (X, y), words = read(path), run_r(MCLUST_FAMILIES, path)
+        model = deepmix.GaussianMixture(y.max() + 1, n_init=10, prior_strength=0, random_state=0)
+        ours = [len(X) * model.set_params(covariance_type=f).fit(X).score(X) for f in words[::2]]
+        leads = ours - np.array(words[1::2], float)
+        return path.stem, [len(leads), (leads > 1).sum(), (leads < -1).sum(), leads.min()]
+
+    report(["families", "ahead", "behind", "least lead"], map(row, paths), total=[0, 1, 2])
 
 
 def told(paths):
@@ -169,7 +195,7 @@ def bayesian(paths):
         )
 
 
-PARTS = {search: SMALL, mclust: SMALL, told: LARGE, classifier: SMALL + LARGE}
+PARTS = {search: SMALL, mclust: SMALL, restarts: SMALL, told: LARGE, classifier: SMALL + LARGE}
 PARTS |= {factor: [], bayesian: []}
 
 if __name__ == "__main__":
