@@ -2,7 +2,7 @@
 
 import math
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,19 +11,31 @@ from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
 from deepmix.mixture.internal import Budget, check_paths, path_limit
 from deepmix.patches._geometry import Geometry
 
-# The default model for a budget: (core-seconds up to, patches up to, top nodes, diagonals). On
-# held-out photographs, diagonals gain more in a given time than a lower layer does.
+
+class _Rung(NamedTuple):
+    """The default model for budgets of up to so many core-seconds, or so many patches."""
+
+    seconds: float
+    patches: float
+    layer_sizes: tuple[int, ...]
+    n_diagonals: int
+    n_scales: int
+
+
+# Chosen on held-out photographs. Diagonals take over much of the work of scales, and in a short
+# time they gain more than a lower layer does. Among hundreds of top nodes, most of the time goes to
+# ranking those, so a lower layer costs little, and it overfits less than more diagonals would.
 _LADDER = [
-    (1, 3e4, 4, 1),
-    (3, 1e5, 4, 4),
-    (8, 4e5, 8, 8),
-    (20, 1.5e6, 16, 16),
-    (70, 5e6, 32, 32),
-    (180, 1.4e7, 64, 32),
-    (320, 2e7, 96, 48),
-    (1000, 5e7, 160, 48),
-    (2400, 1e8, 288, 64),
-    (math.inf, math.inf, 512, 64),
+    _Rung(1, 3e4, (4,), 1, 12),
+    _Rung(3, 1e5, (4,), 4, 12),
+    _Rung(8, 4e5, (8,), 8, 4),
+    _Rung(20, 1.5e6, (16,), 16, 4),
+    _Rung(70, 5e6, (32,), 32, 4),
+    _Rung(180, 1.4e7, (64,), 32, 4),
+    _Rung(320, 2e7, (96,), 48, 4),
+    _Rung(1000, 5e7, (160,), 32, 8),
+    _Rung(2400, 1e8, (224, 4), 24, 6),
+    _Rung(math.inf, math.inf, (384, 8), 24, 6),
 ]
 _VISITS_A_SECOND = 1e7  # of a patch to a node, on one core
 
@@ -34,21 +46,21 @@ def default_estimator(
     effort = _effort(geometry)
     seconds = budget.seconds * count_threads(n_jobs) / max(effort, 1)
     patches = budget.n_rows / max(effort, 1)
-    rung = next(rung for rung in _LADDER if seconds <= rung[0] or patches <= rung[1])
-    n_top, n_diagonals = rung[2:]
-    return patch_model((min(n_top, path_limit(geometry.width, 8)),), geometry, n_diagonals)
+    rung = next(rung for rung in _LADDER if seconds <= rung.seconds or patches <= rung.patches)
+    n_top, *lower = rung.layer_sizes
+    n_top = min(n_top, path_limit(geometry.width, 8) // math.prod(lower))
+    model = patch_model((n_top, *lower), geometry)
+    model.set_params(n_diagonals=rung.n_diagonals, n_scales=rung.n_scales)
+    return model
 
 
-def patch_model(
-    layer_sizes: tuple[int, ...], geometry: Geometry, n_diagonals: int = 1
-) -> DeepGaussianMixture:
+def patch_model(layer_sizes: tuple[int, ...], geometry: Geometry) -> DeepGaussianMixture:
     """A deep model with the settings that suit patches."""
     return DeepGaussianMixture(
         layer_sizes,
         assignment="soft",
         shortlist=4,
-        n_diagonals=n_diagonals,
-        n_scales=12 if n_diagonals <= 4 else 4,  # Diagonals take over much of their work.
+        n_scales=12,
         symmetries=geometry.symmetries(),
         prior_strength=40.0,
         m_step_max_iter=3,

@@ -299,5 +299,6 @@ def _unset(model: Any, setting: str) -> list[str]:
 def _compile_kernels() -> None:
     """Train a toy, so that compiling on first use does not eat a time budget."""
     rows = np.random.default_rng(0).standard_normal((2000, 15), dtype=np.float32)
-    for model in patch_model((8, 2), Geometry(4)), patch_model((8,), Geometry(4), 4):
-        model.set_params(random_state=0).partial_fit(rows)
+    for n_diagonals in (1, 4):
+        model = patch_model((8, 2), Geometry(4))
+        model.set_params(n_diagonals=n_diagonals, random_state=0).partial_fit(rows)

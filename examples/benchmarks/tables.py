@@ -45,7 +45,7 @@ MCLUST_FAMILIES = """
 suppressMessages(library(mclust))
 table <- read.csv(commandArgs(TRUE)[1])
 X <- as.matrix(table[, -ncol(table)]); k <- length(unique(table[, ncol(table)]))
-for (name in mclust.options("emModelNames")) {
+for (name in setdiff(mclust.options("emModelNames"), if (ncol(X) > 20) c("EVE", "VVE"))) {
     fit <- Mclust(X, k, name, verbose = FALSE)
     if (!is.null(fit)) cat(name, fit$loglik, "")
 }
