@@ -158,10 +158,13 @@ class FactorJob(Scorer):
             missing, (k, _, q) = np.isnan(X), model.loadings.shape
             seen = 1.0 - missing
             np.copyto(residuals, 0.0, where=missing)
-            roots, log_dets = _posterior_roots((seen @ self._information).reshape(k, -1, q, q))
-            spreads = roots @ roots.mT
+            firsts, patterns = _patterns(missing)
+            information = (seen[firsts] @ self._information).reshape(k, -1, q, q)
+            roots, log_dets = _posterior_roots(information)
+            spreads = (roots @ roots.mT)[:, patterns]
+            roots = roots[:, patterns]
             factors = ((residuals @ self.pulls)[:, :, None] @ roots @ roots.mT)[:, :, 0]
-            energies = log_dets + self.logs @ seen.T
+            energies = log_dets[:, patterns] + self.logs @ seen.T
         errors = factors @ model.loadings.mT
         if not complete:
             np.copyto(residuals, errors, where=missing)
@@ -177,6 +180,13 @@ class FactorJob(Scorer):
         """What each column tells of the factors, ``(k, d, q * q)``."""
         products = self.pulls[..., None] * self.model.loadings[:, :, None]
         return products.reshape(*self.model.noise.shape, -1)
+
+
+def _patterns(missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row with each pattern of NaN, and the pattern of each row."""
+    packed = np.packbits(missing, axis=1)
+    _, firsts, patterns = np.unique(packed, return_index=True, return_inverse=True, axis=0)
+    return firsts, patterns.ravel()
 
 
 def _posterior_roots(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -45,17 +45,24 @@ class StudentJob(GaussianJob):
     model: StudentModel
 
     def _energies(self, rows: Complete | Incomplete) -> tuple[np.ndarray, Any]:
-        dof, d = self.model.dof[:, None], rows.n_observed
-        energies = (dof + d) * np.log1p(rows.distances / dof)
-        energies += d * np.log(dof * np.pi) + 2 * (gammaln(dof / 2) - gammaln((dof + d) / 2))
+        dof, (d, places) = self.model.dof[:, None], _distinct_widths(rows)
+        constants = d * np.log(dof * np.pi) + 2 * (gammaln(dof / 2) - gammaln((dof + d) / 2))
+        energies = (dof + rows.n_observed) * np.log1p(rows.distances / dof)
+        energies += constants[:, places]
         return rows.marginal(energies), 0.0
 
     def _sums(self, rows: Complete | Incomplete, weights: np.ndarray, total: float) -> Statistics:
-        dof = self.model.dof[:, None]
+        dof, (d, places) = self.model.dof[:, None], _distinct_widths(rows)
         shapes, rates = (dof + rows.n_observed) / 2, (dof + np.maximum(rows.distances, 0)) / 2
-        logs = np.einsum("kn,kn->k", weights, digamma(shapes) - np.log(rates))
+        logs = np.einsum("kn,kn->k", weights, digamma((dof + d) / 2)[:, places] - np.log(rates))
         moments = rows.moments(weights, shapes / rates)
         return StudentStatistics(moments, weights.sum(axis=1), total, logs)
+
+
+def _distinct_widths(rows: Complete | Incomplete) -> tuple[np.ndarray, np.ndarray]:
+    """The few numbers of observed values, so that gamma functions are taken of those alone; and
+    each row's place among them."""
+    return np.unique(np.atleast_1d(rows.n_observed), return_inverse=True)
 
 
 class StudentCoordinates(GaussianCoordinates):
