@@ -42,7 +42,8 @@ def defects(
     values, threshold = detector.anomaly_map(picture, mask), detector.threshold_
     found, ax = regions(values, threshold), axes_or_new(ax)
     photograph(ax, picture, color=True)
-    ax.imshow(tint(values, threshold), origin="upper")
+    colours = tint(values, threshold, mark_sound=False)
+    ax.imshow(colours, origin="upper", alpha=0.6)  # The flaw must show through.
     backing = {"facecolor": "cyan", "edgecolor": "none", "pad": 1}
     for rank, region in enumerate(found):
         top, left, bottom, right = region.box

@@ -165,6 +165,7 @@ def test_the_worst_place_is_plain_to_see_whether_or_not_it_passes():
     values[4, 4] = 3
     (red, _, blue, opacity), clear = tint(values, 20)[4, 4], tint(values, 20)[0, 0]
     assert blue > red and opacity > 100 and not clear[3]
+    assert not tint(values, 20, mark_sound=False)[:, :, 3].any()
     assert_array_equal(tint(values, 1.5)[4, 4], [255, 0, 0, 125])
 
 

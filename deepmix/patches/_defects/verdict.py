@@ -130,10 +130,10 @@ def _extrapolated(scores: np.ndarray, rate: float) -> float:
     return float(ranked[used].mean() + scale * (gumbel_r.isf(rate) - quantiles.mean()))
 
 
-def tint(values: np.ndarray, threshold: float) -> np.ndarray:
+def tint(values: np.ndarray, threshold: float, mark_sound: bool = True) -> np.ndarray:
     """RGBA to lay over a picture: yellow towards a `severity` of 1, and red past it.
 
-    A picture that passes has blue over its own highest scores, however low those are.
+    With ``mark_sound``, a picture that passes has blue over its own highest scores, however low.
     """
     severities, stops = severity(values, threshold), [0.7, 0.85, 1.0, 1.05]
     colours = np.zeros((*values.shape, 4), np.uint8)
@@ -141,7 +141,7 @@ def tint(values: np.ndarray, threshold: float) -> np.ndarray:
     colours[:, :, 1] = np.interp(severities, stops, [230, 220, 170, 0])
     colours[:, :, 3] = np.interp(severities, stops, [0, 90, 110, 125])
     usual, peak = np.median(values[values > 0]) if values.any() else 0, values.max()
-    if usual < peak <= threshold:
+    if mark_sound and usual < peak <= threshold:
         blue = np.interp((values - usual) / (peak - usual), [0.25, 0.7], [0, 150])
         cool = (severities < stops[1]) & (blue > colours[:, :, 3])
         colours[cool, :3] = 0, 110, 255
