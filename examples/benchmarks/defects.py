@@ -7,12 +7,12 @@ defective ones, which are taken from the test pictures and then not judged.
 """
 
 import argparse
-import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import Table
+from common import Table, timed
 from sklearn.metrics import roc_auc_score
 
 from deepmix.patches import DefectDetector, read_image
@@ -25,14 +25,9 @@ def levels(path):
     return image if np.ptp(image, axis=2).any() else image[:, :, 0].copy()
 
 
-def timed(job, *arguments):
-    began = time.perf_counter()
-    return job(*arguments), time.perf_counter() - began
-
-
 def fit(train, seed):
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of few or odd pictures
-        return timed(DefectDetector(random_state=seed).fit, train)
+        return timed(partial(DefectDetector(random_state=seed).fit, train))
 
 
 def pixel_auroc(folder, paths, pixels):
@@ -66,10 +61,10 @@ def measure(folder, seed, spoil):
     train = [levels(path) for path in sorted(folder.glob("train/good/*"))]
     paths = sorted(folder.glob("test/*/*"))
     test, flawed = list(map(levels, paths)), np.array([p.parent.name != "good" for p in paths])
-    detector, fit_time = fit(train, seed)
+    fit_time, detector = fit(train, seed)
     peaks, pixels, map_time = [], [], 0
     for image in test:
-        values, seconds = timed(detector.anomaly_map, image)
+        seconds, values = timed(partial(detector.anomaly_map, image))
         peaks.append(values.max())
         pixels.append(values.ravel()[::PIXEL_STEP].copy())
         map_time += seconds
@@ -85,7 +80,7 @@ def measure(folder, seed, spoil):
     megapixels = sum(image.shape[0] * image.shape[1] for image in test) / 1e6
     cells += [f"{fit_time:.0f}", f"{map_time / megapixels:.2f}"]
     for pictures, judged in spoiled(train, test, flawed, seed) if spoil else ():
-        found = fit(pictures, seed)[0].predict([test[i] for i in np.flatnonzero(flawed & judged)])
+        found = fit(pictures, seed)[1].predict([test[i] for i in np.flatnonzero(flawed & judged)])
         cells.append(f"{np.sum(found == -1)} for {alarms[flawed & judged].sum()}")
     return cells
 
