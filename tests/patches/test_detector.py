@@ -101,6 +101,7 @@ def test_the_methods_agree(detector, scratched):
 
 def test_a_picture_of_another_size_is_warned_of(detector):
     detector.predict(texture(0, (80, 170)))
+    detector.predict(texture(0, (64, 192)))  # Each side is just 1.5 times off.
     with pytest.warns(UserWarning, match="Image 1 is 192 x 256 .* nearest .* 96 x 128"):
         detector.predict([texture(0), texture(0, (192, 256))])
 

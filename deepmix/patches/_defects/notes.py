@@ -44,10 +44,12 @@ class Notes:
         if not self.sizes:
             return None
         height, width = picture.pixels.shape[:2]
-        distances = np.abs(np.log(np.divide(self.sizes, [height, width]))).max(axis=1)
-        if distances.min() <= np.log(_FAR):
+        longer = np.maximum(self.sizes, [height, width])
+        shorter = np.minimum(self.sizes, [height, width])
+        ratios = (longer / shorter).max(axis=1)
+        if ratios.min() <= _FAR:
             return None
-        nearest = self.sizes[distances.argmin()]
+        nearest = self.sizes[ratios.argmin()]
         return (
             f"{picture.name} is {height} x {width} pixels, and the nearest training picture was "
             f"{nearest[0]} x {nearest[1]}. The threshold may not hold for it: check its "
