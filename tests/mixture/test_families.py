@@ -175,3 +175,21 @@ def test_a_singular_fit_is_refused(clusters, name):
     X = np.insert(clusters[0], 1, 0, axis=1)
     with pytest.raises(ValueError, match="singular"):
         GaussianMixture(3, covariance_type=name, reg_covar=0, random_state=0).fit(X)
+
+
+@pytest.mark.parametrize("name", ["EVE", "VVE", "EEV"])
+def test_turning_the_axes_does_not_hide_a_constant_column(name):
+    for seed in range(40):  # What rounding leaves of the zero varies from table to table.
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 3))
+        X += 8 * rng.normal(size=(3, 3))[np.arange(300) % 3]
+        model = GaussianMixture(3, covariance_type=name, reg_covar=0, random_state=0)
+        with pytest.raises(ValueError, match="singular"):
+            model.fit(np.insert(X, seed % 4, 0, axis=1))
+
+
+@pytest.mark.parametrize("name", ["EVE", "VVE"])
+def test_a_variance_too_small_to_invert_is_singular(name):
+    free = np.array([np.diag([1.0, 1e-310]), np.diag([2.0, 1.0])])
+    with pytest.raises(ValueError, match="singular"):
+        constrained(name, free, np.ones(2))

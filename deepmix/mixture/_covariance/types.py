@@ -208,8 +208,10 @@ class Family(CovarianceType):
     def constrain(
         self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
     ) -> np.ndarray:
+        if not diagonals(covariances).any(axis=0).all():  # New axes would blur its 0 by rounding.
+            raise ValueError(SINGULAR)
         try:
-            with np.errstate(divide="raise", invalid="raise"):
+            with np.errstate(divide="raise", over="raise", invalid="raise"):
                 return self.rule(covariances, weights / weights.sum(), previous)
         except (FloatingPointError, np.linalg.LinAlgError):
             raise ValueError(SINGULAR) from None
