@@ -175,7 +175,12 @@ def test_a_tiff_comes_back_as_it_went_in(kind, recwarn):
     truth -= 2000 * (dtype == "i2")
     values = (truth + rng.normal(0, 50, shape)).astype(dtype)
     maker = [(271, 2, 0, "A maker", False)]
-    tifffile.imwrite("a.tif", values, resolution=(3.5, 7), extratags=maker, **settings)
+    stored = {"data": values}
+    if kind == "12 bits":  # Older releases of imagecodecs can unpack bits, but not pack them.
+        bits = np.unpackbits(values.astype(">u2").view("u1")).reshape(-1, 16)[:, 4:]
+        stored = {"data": iter([np.packbits(bits).tobytes()]), "shape": shape, "dtype": dtype}
+    tifffile.imwrite("a.tif", resolution=(3.5, 7), extratags=maker, **stored, **settings)
+    assert np.array_equal(tifffile.imread("a.tif"), values)
     assert main(["denoise", "a.tif", "-q"]) == 0
     with tifffile.TiffFile("a.tif") as before, tifffile.TiffFile("a.denoised.tif") as after:
         result = after.asarray()
