@@ -64,12 +64,12 @@ def _demonstrate(options: Namespace) -> int:
     models = {
         "one Gaussian": GaussianMixture().fit(sample_patches(train, 100_000, random_state=0)),
         f"GMM, {sum(sizes)} components": flat.fit(train).estimator_,
-        f"Deep GMM, layers {sizes}": deep.estimator_,
+        f"Deep GMM, layers {sizes}, {deep.estimator_.n_diagonals} diagonals": deep.estimator_,
     }
     rows = sample_patches(test, min(n_patches, 50_000), random_state=1)
     print(f"Log-density of {len(rows):,} patches of 8 x 8 from {split} (higher is better):")
     for name, model in models.items():
-        print(f"  {name:<28}{model.score(rows):7.1f} nats", flush=True)
+        print(f"  {name:<40}{model.score(rows):7.1f} nats", flush=True)
 
     stride = math.ceil(math.sqrt(photographs[0].size / (1.1 * n_patches)))
     values = deep.score_map(photographs[0], stride)
@@ -100,7 +100,7 @@ def _inspect_cloth(output: Path) -> None:
     print(f"Scores of four new pieces (defective above {detector.threshold_:.1f}):")
     figure = Figure((12, 2.9), dpi=90, layout="constrained")
     for ax, (name, piece) in zip(figure.subplots(1, 4), pieces.items(), strict=True):
-        print(f"  {name:<28}{detector.anomaly_scores(piece)[0]:7.1f}")
+        print(f"  {name:<40}{detector.anomaly_scores(piece)[0]:7.1f}")
         plot.defects(detector, piece, ax=ax)
         ax.set_title(f"{name.capitalize()}\n{ax.get_title()}", size="medium")
     figure.savefig(output)
