@@ -20,6 +20,7 @@ class _Rung(NamedTuple):
     layer_sizes: tuple[int, ...]
     n_diagonals: int
     n_scales: int
+    shortlist: int = 4
 
 
 # Chosen on held-out photographs. Diagonals take over much of the work of scales, and in a short
@@ -35,7 +36,7 @@ _LADDER = [
     _Rung(320, 2e7, (96,), 48, 4),
     _Rung(1000, 5e7, (160,), 32, 8),
     _Rung(2400, 1e8, (224, 4), 24, 6),
-    _Rung(math.inf, math.inf, (384, 8), 24, 6),
+    _Rung(math.inf, math.inf, (384, 8), 24, 6, shortlist=8),  # So many nodes overlap more.
 ]
 _VISITS_A_SECOND = 1e7  # of a patch to a node, on one core
 
@@ -50,7 +51,7 @@ def default_estimator(
     n_top, *lower = rung.layer_sizes
     n_top = min(n_top, path_limit(geometry.width, 8) // math.prod(lower))
     model = patch_model((n_top, *lower), geometry)
-    model.set_params(n_diagonals=rung.n_diagonals, n_scales=rung.n_scales)
+    model.set_params(n_diagonals=rung.n_diagonals, n_scales=rung.n_scales, shortlist=rung.shortlist)
     return model
 
 

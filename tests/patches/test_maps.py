@@ -1,4 +1,4 @@
-"""The beam search of maps, beside exact scores."""
+"""The beam search of maps and of a stream, beside exact scores."""
 
 import copy
 
@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_sample_image
 
 from deepmix import GaussianMixture, load, save
-from deepmix.patches import PatchDensity, _maps
+from deepmix.mixture._deep.e_step import paths_of
+from deepmix.mixture._deep.searches import beam
+from deepmix.patches import PatchDensity, _maps, sample_patches
 from deepmix.patches._calibration import anomaly_scores
 from deepmix.patches.internal import Geometry, patch_model
 
@@ -18,7 +20,7 @@ FLOWER = load_sample_image("flower.jpg")[100:260, 200:400]
 
 @pytest.fixture(scope="module")
 def wide():
-    """Wide enough for Gaussian selection, both in training and in maps."""
+    """Wide enough for Gaussian selection in maps."""
     model = patch_model((96, 2), Geometry(4))
     settings = {"patch_size": 4, "n_patches": 250_000, "max_time": 1e6, "random_state": 0}
     return PatchDensity(model, **settings).fit(CHINA)
@@ -88,3 +90,41 @@ def test_a_bad_shortlist_is_refused(wide, shortlist):
     for method in (wide.score_map, wide.anomaly_map):
         with pytest.raises(ValueError, match='"auto" or None'):
             method(FLOWER, shortlist=shortlist)
+
+
+def test_a_large_batch_ranks_fewer_nodes_and_learns_as_much(wide, monkeypatch):
+    X = sample_patches(FLOWER, 165_000, patch_size=4, random_state=0).astype(np.float32)
+    batch, held_out = X[:160_000], X[160_000:]
+    rank, visits = beam.Summaries.rank, []
+
+    def counted(summaries, X, size, width=np.inf, nodes=None):
+        visits.append(len(X) * (96 if nodes is None else len(nodes)))
+        return rank(summaries, X, size, width, nodes)
+
+    def learn(many_nodes):
+        monkeypatch.setattr(beam, "_MANY_NODES_TO_TRAIN", many_nodes)
+        model = copy.deepcopy(wide.estimator_)
+        visits.clear()
+        model._learn_paced(batch, 1.0, inertia=150)
+        return sum(visits), model.score(held_out) - wide.estimator_.score(held_out)
+
+    monkeypatch.setattr(beam.Summaries, "rank", counted)
+    (all_visits, full_gain), (few_visits, gain) = learn(97), learn(96)
+    assert all_visits == 96 * len(batch)
+    assert few_visits < 0.8 * all_visits
+    assert gain > 0.9 * full_gain > 0
+
+
+@pytest.mark.parametrize(
+    ("shortlist", "n_rows", "pays"),
+    [(16, 160_000, True), (17, 160_000, False), (None, 160_000, False), (4, 100_000, False)],
+)
+def test_selection_needs_a_short_list_and_a_large_batch(wide, monkeypatch, shortlist, n_rows, pays):
+    monkeypatch.setattr(beam, "_MANY_NODES_TO_TRAIN", 96)
+    assert beam.selection_pays(wide.estimator_._layers(), shortlist, n_rows) == pays
+
+
+def test_the_selection_does_not_depend_on_the_threads(wide):
+    summaries = beam.Summaries(paths_of(wide.estimator_._layers(), True))
+    one, three = (beam.GaussianSelection(summaries, n_jobs) for n_jobs in (1, 3))
+    assert list(map(list, one.nodes)) == list(map(list, three.nodes))

@@ -43,6 +43,7 @@ class Search(NamedTuple):
     n_restarts: int
     shortlist: int | None
     floor: float | None = None  # of the posteriors that soft assignment keeps, if not the usual one
+    selection: bool = False  # Whether the shortlist is drawn up by Gaussian selection.
 
     def for_model(self, model: Layers) -> "Search":
         """What "auto" means at this stage of a model's growth: as many paths as a fixed amount of
@@ -82,6 +83,12 @@ def _search_rows(paths: Paths, size: int) -> int:
     return int(np.clip(min(2**20 // width, 2**22 // copies), 16, 16_384))
 
 
+def _cell_rows(paths: Paths, size: int) -> int:
+    """The same with Gaussian selection: enough to fill the panels of each cell."""
+    rows = max(_search_rows(paths, size), 2**20 // paths.model.n_features)
+    return min(rows, 15_360)  # Arrays of 32 MB would get fresh pages.
+
+
 class _PathJob:
     paths: Paths
 
@@ -104,7 +111,14 @@ class _PathJob:
 class Expectation(_PathJob):
     """The E-step. Coordinate ascent carries each row's component to the next pass."""
 
-    def __init__(self, model: Layers, noise: np.ndarray, search: Search, in_float32: bool) -> None:
+    def __init__(
+        self,
+        model: Layers,
+        noise: np.ndarray,
+        search: Search,
+        in_float32: bool,
+        n_jobs: int | None = 1,
+    ) -> None:
         search = search.for_model(model)
         self.paths, self.search = paths_of(model, in_float32, noise), search
         self.ascent, self.shortlist = None, None
@@ -116,6 +130,9 @@ class Expectation(_PathJob):
         elif search.shortlist is not None:
             self.shortlist = Shortlist(self.paths, Beam(search.shortlist))
             self.piece_rows = _search_rows(self.paths, search.shortlist)
+            if search.selection:
+                self.shortlist.select(n_jobs)
+                self.piece_rows = _cell_rows(self.paths, search.shortlist)
         self.block_rows = max(8192, 16 * self.paths.count)
         self.max_entries = np.clip(self.paths.count * model.n_features**2, *_ENTRIES)
 
@@ -223,8 +240,7 @@ class Scoring(_PathJob, Scorer):
             self.shortlist = Shortlist(self.paths, beam)
             self.block_rows = _search_rows(self.paths, beam.size)
         if beam is not None and beam.reused:
-            # Enough to fill the panels of each cell. Arrays of 32 MB would get fresh pages.
-            self.block_rows = min(15_360, max(self.block_rows, 2**20 // model.n_features))
+            self.block_rows = _cell_rows(self.paths, beam.size)
 
     def joint(self, block: Block) -> np.ndarray:
         joint = self._component_joint(block, np.inf).astype(np.float64, copy=False)

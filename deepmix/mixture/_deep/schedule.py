@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from deepmix.mixture._deep.e_step import PathStatistics
 from deepmix.mixture._deep.layers import Layers
 from deepmix.mixture._deep.m_step import maximise
 from deepmix.mixture._deep.prior import Prior
+from deepmix.mixture._deep.searches.beam import selection_pays
 from deepmix.mixture._deep.steps import DeepSteps
-from deepmix.mixture._engine.driver import Sizes
+from deepmix.mixture._engine.driver import Expected, Sizes
 
 _BIAS_STEP = 0.3  # A batch gives each diagonal few rows, so its biases go only part of the way.
 _MAX_CHANGE = 0.9  # of a matrix, relative to itself. Below 1, it stays invertible.
@@ -28,6 +30,12 @@ class PacedSteps(DeepSteps):
     inertia: float = 0.0  # further rows of its own that each top node remembers
     momentum: float = 0.0  # the share of the last batch's move that is made again
     earlier: Layers | None = None  # the model before that move
+
+    def expect(self, model: Layers, carried: Any = None) -> Expected:
+        shortlist = self.search.for_model(model).shortlist
+        pays = selection_pays(model, shortlist, self.rows.n_rows)
+        self.search = self.search._replace(selection=pays)
+        return super().expect(model, carried)
 
     def maximise(self, model: Layers, statistics: PathStatistics, step_size: float) -> Layers:
         moved, _ = maximise(statistics, model, self.prior, self.effort, step_size, self.inertia)

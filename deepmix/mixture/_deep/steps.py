@@ -41,8 +41,9 @@ class DeepSteps(Steps[Layers]):
 
     def expect(self, model: Layers, carried: Any = None) -> Expected:
         noise = self.prior.noise_of(model)
-        make_job = partial(Expectation, model, noise, self.search, self.rows.in_float32)
-        statistics, carried = self.rows.total(make_job, carried)
+        rows = self.rows
+        make_job = partial(Expectation, model, noise, self.search, rows.in_float32, rows.n_jobs)
+        statistics, carried = rows.total(make_job, carried)
         total = statistics.objective - self.prior.penalty(model)
         if not np.isfinite(total):
             raise ValueError("Some rows have zero density on every path. Rescale X, or refit.")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deepmix._kernels.switch import use_kernels
+from deepmix._threads import thread_map
 from deepmix.mixture._covariance.triangles import inverse_lower
 from deepmix.mixture._deep.diagonals.layer import Diagonals
 from deepmix.mixture._deep.layers import Layers, chunks
@@ -23,8 +24,10 @@ _SIZES = 16  # scales of the summaries of a model with diagonals
 _MAX_SIZE = 16  # of the beam for maps
 _MAX_WIDTH = 5.0  # likewise
 _MANY_NODES = 48  # Gaussian selection saves time from so many top nodes.
+_MANY_NODES_TO_TRAIN = 192  # The same in training, where each batch must build its own.
 _PIVOTS = 12
 _CELLS = 32
+_PIECES = 16  # of the samples, for the threads
 _GROUP = 6  # nodes that the kernel scores in the time of one
 
 
@@ -48,15 +51,30 @@ def beam_for_maps(model: Layers) -> Beam | None:
     return Beam(size, width, reused=True)
 
 
+def selection_pays(model: Layers, shortlist: int | None, n_rows: int) -> bool:
+    """Whether one pass over so many rows saves more by `GaussianSelection` than building it costs.
+
+    To build it is to rank all nodes for its samples, and a cell keeps up to half of the nodes.
+    """
+    if shortlist is None or shortlist > _MAX_SIZE:
+        return False
+    return model.sizes[0] >= _MANY_NODES_TO_TRAIN and n_rows >= 4 * _count_samples(model)
+
+
 class Shortlist:
     """Rows with one clear winner get a short list, and doubtful ones a long one."""
 
     def __init__(self, paths: Paths, beam: Beam) -> None:
         self.paths, self.beam = paths, beam
         paths.triangular = beam.reused and len(paths.model.diagonals) == 1  # They need the axes.
-        self.ranking: Summaries | GaussianSelection = Summaries(paths)
+        self.summaries = Summaries(paths)
+        self.ranking: Summaries | GaussianSelection = self.summaries
         if beam.reused and paths.model.sizes[0] >= _MANY_NODES:
-            self.ranking = GaussianSelection(self.ranking)
+            self.select(n_jobs=1)
+
+    def select(self, n_jobs: int | None) -> None:
+        """From now on, rank only the nodes that `GaussianSelection` leaves for a row."""
+        self.ranking = GaussianSelection(self.summaries, n_jobs)
 
     def __call__(self, X: np.ndarray) -> Candidates:
         paths, n = self.paths, len(X)
@@ -179,16 +197,17 @@ class GaussianSelection:
     model's own samples in that cell are ranked for it, so no row's score depends on another.
     """
 
-    def __init__(self, summaries: Summaries) -> None:
+    def __init__(self, summaries: Summaries, n_jobs: int | None) -> None:
         self.summaries, model = summaries, summaries.paths.model
-        n_samples = min(max(40_000, 150 * model.sizes[0]), 2**23 // model.n_features)
-        X = model.sample(n_samples, np.random.RandomState(0))[0]
+        X = model.sample(_count_samples(model), np.random.RandomState(0))[0]
         self.pivots = _pivots(self._log_distances(X[:2000], slice(None)))
         features = self._features(X)
         labels = k_means(features, np.ones(len(X)), _CELLS, np.random.default_rng(0), 1)
         cells = [labels == label for label in np.unique(labels)]
         self.centres = np.array([features[cell].mean(axis=0) for cell in cells])
-        firsts, values = summaries.rank(X, _MAX_SIZE)
+        pieces = np.array_split(X, _PIECES)
+        ranked = thread_map(lambda piece: summaries.rank(piece, _MAX_SIZE), pieces, n_jobs)
+        firsts, values = map(np.hstack, zip(*ranked, strict=True))
         tops = summaries.paths.tops[firsts]
         worth = _worth(tops, values)
         self.nodes = [_worthy(tops[:, cell], worth[:, cell], model.sizes[0]) for cell in cells]
@@ -215,6 +234,11 @@ class GaussianSelection:
         """To each node under its best symmetry, so that a turned row stays in its cell."""
         distances = self.summaries.distances(X, nodes).min(axis=0)
         return np.log1p(distances.clip(0), dtype=np.float64)
+
+
+def _count_samples(model: Layers) -> int:
+    """The samples that `GaussianSelection` learns from."""
+    return min(max(40_000, 150 * model.sizes[0]), 2**23 // model.n_features)
 
 
 def _pivots(log_distances: np.ndarray) -> np.ndarray:
