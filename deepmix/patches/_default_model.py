@@ -26,6 +26,7 @@ class _Rung(NamedTuple):
 # Chosen on held-out photographs. Diagonals take over much of the work of scales, and in a short
 # time they gain more than a lower layer does. Among hundreds of top nodes, most of the time goes to
 # ranking those, so a lower layer costs little, and it overfits less than more diagonals would.
+# The last shortlist alone was chosen on training patches.
 _LADDER = [
     _Rung(1, 3e4, (4,), 1, 12),
     _Rung(3, 1e5, (4,), 4, 12),
