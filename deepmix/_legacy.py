@@ -8,6 +8,7 @@ from typing import Any
 
 # For each module that a pickle names: its names, and where each is now, all under "deepmix.".
 _REMOVED_MODULES = {
+    "mixture._deep": {"DeepGaussianMixture": "mixture:DeepGaussianMixture"},
     "transport._bags": {"Bags": "transport._words.bags:Bags"},
     "transport._mixtures.components": {"Source": "transport._mixtures.factorisation:Source"},
     "transport._neighbors": {"WMDNeighbors": "transport:WMDNeighbors"},
@@ -15,7 +16,6 @@ _REMOVED_MODULES = {
 }
 # Each of these modules still exists, and ends with ``__getattr__ = moved_names(__name__)``.
 _MOVED_NAMES = {
-    "mixture._deep": {"DeepGaussianMixture": "mixture:DeepGaussianMixture"},
     "transport._mixtures": {"MixtureComparison": "transport:MixtureComparison"},
 }
 

@@ -88,9 +88,9 @@ def test_the_functions_that_the_docs_name_exist():
         (ROOT.parent / "docs" / f"{page}.md").read_text("utf-8")
         for page in ("model", "contributing")
     )
-    cited = set(re.findall(r"`(_[\w/]+)\.py:([\w.]+)`", text))
+    cited = set(re.findall(r"`([\w/]+)\.py:([\w.]+)`", text))
     assert len(cited) > 20
     for module, name in cited:
-        value = importlib.import_module("deepmix.mixture." + module.replace("/", "."))
+        value = importlib.import_module("deepmix." + module.replace("/", "."))
         for part in name.split("."):
             value = getattr(value, part)

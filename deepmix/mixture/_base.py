@@ -12,19 +12,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_amount, check_integer
-from deepmix._state import Saveable
-from deepmix._threads import single_threaded_blas
-from deepmix.mixture._covariance.collapse import Collapse, warn_of
-from deepmix.mixture._covariance.regularise import (
+from deepmix._engine import driver
+from deepmix._engine.driver import Limits, Run, Steps
+from deepmix._engine.progress import Progress
+from deepmix._engine.rows import Rows
+from deepmix._models.covariance.collapse import Collapse, warn_of
+from deepmix._models.covariance.regularise import (
     NAMED_AMOUNTS,
     rescale_constant_columns,
     resolution_of,
 )
+from deepmix._state import Saveable
+from deepmix._threads import single_threaded_blas
 from deepmix.mixture._density import Density
-from deepmix.mixture._engine import driver
-from deepmix.mixture._engine.driver import Limits, Run, Steps
-from deepmix.mixture._engine.progress import Progress
-from deepmix.mixture._engine.rows import Rows
 from deepmix.mixture._input import check_enough, read_rows
 from deepmix.mixture._summary import Summary, profiles_of, summarise
 

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 import joblib
 import numpy as np
 
+from deepmix._engine.rows import Job, Rows
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture._deep_gaussian import DeepGaussianMixture
 from deepmix.mixture._density import Density
-from deepmix.mixture._engine.rows import Job, Rows
 
 # Each model's beam search, beside a digest of the parameters that it was built from.
 _BEAM_JOBS: WeakKeyDictionary[Any, tuple[str, Job]] = WeakKeyDictionary()
@@ -23,7 +23,7 @@ class BatchScorer(NamedTuple):
 
 def is_approximated(model: Any) -> bool:
     """Whether ``shortlist="auto"`` gives anything but exact scores."""
-    from deepmix.mixture._deep.searches.beam import beam_for_maps
+    from deepmix._models.deep.searches.beam import beam_for_maps
 
     return _scores_as(DeepGaussianMixture, model) and beam_for_maps(model._layers()) is not None
 
@@ -49,8 +49,8 @@ def _scores_as(kind: Any, model: Any) -> bool:
 
 
 def _beam_job(model: DeepGaussianMixture) -> Job:
-    from deepmix.mixture._deep.e_step import Scoring
-    from deepmix.mixture._deep.searches.beam import beam_for_maps
+    from deepmix._models.deep.e_step import Scoring
+    from deepmix._models.deep.searches.beam import beam_for_maps
 
     layers = model._layers()
     digest = joblib.hash(layers)

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from deepmix._checks import check_choice
+from deepmix._engine.driver import Run
+from deepmix._engine.rows import Rows
+from deepmix._models.covariance.parameters import check_definite, check_shaped
+from deepmix._models.covariance.types import COVARIANCE_TYPES, CovarianceType
+from deepmix._models.flat.model import FlatModel, free_type
+from deepmix._models.flat.steps import GaussianSteps
+from deepmix._models.flat.variational import Posterior, Priors, VariationalSteps
+from deepmix._models.missing.conditioning import Known
 from deepmix._state import Fields, check_floats, require
-from deepmix.mixture._covariance.parameters import check_definite, check_shaped
-from deepmix.mixture._covariance.types import COVARIANCE_TYPES, CovarianceType
-from deepmix.mixture._engine.driver import Run
-from deepmix.mixture._engine.rows import Rows
-from deepmix.mixture._flat.model import FlatModel, free_type
-from deepmix.mixture._flat.steps import GaussianSteps
-from deepmix.mixture._flat.variational import Posterior, Priors, VariationalSteps
 from deepmix.mixture._flat_mixture import FlatMixture
 from deepmix.mixture._gaussian import GaussianMixture
-from deepmix.mixture._missing.conditioning import Known
 from deepmix.mixture._saved import MAX_LENGTH, check_flat
 
 # For each covariance type, the type whose shape its prior has.

@@ -9,16 +9,19 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_amount, check_choice, check_integer
+from deepmix._engine import driver
+from deepmix._engine.driver import Limits, Run, Steps
+from deepmix._engine.progress import Bar, Progress
+from deepmix._engine.rows import JobFactory, Rows
+from deepmix._engine.symmetry import Symmetries
 from deepmix._gaussians import Gaussians
-from deepmix._state import Fields
-from deepmix.mixture._base import STREAM_HISTORY, Mixture
-from deepmix.mixture._covariance.collapse import Collapse, find_collapse
-from deepmix.mixture._covariance.prior import rounding_share
-from deepmix.mixture._covariance.regularise import RELATIVE, Regulariser
-from deepmix.mixture._deep.diagonals.layer import Diagonals
-from deepmix.mixture._deep.layers import Layers, count_parameters
-from deepmix.mixture._deep.prior import Prior, auto_strengths
-from deepmix.mixture._deep.settings import (
+from deepmix._models.covariance.collapse import Collapse, find_collapse
+from deepmix._models.covariance.prior import rounding_share
+from deepmix._models.covariance.regularise import RELATIVE, Regulariser
+from deepmix._models.deep.diagonals.layer import Diagonals
+from deepmix._models.deep.layers import Layers, count_parameters
+from deepmix._models.deep.prior import Prior, auto_strengths
+from deepmix._models.deep.settings import (
     MAX_SCALES,
     MAX_VALUES,
     check_diagonals,
@@ -26,15 +29,12 @@ from deepmix.mixture._deep.settings import (
     check_paths,
     check_symmetries,
 )
-from deepmix.mixture._deep.start import Starter
-from deepmix.mixture._deep.summary import above_the_top, lower_nodes, top_nodes
-from deepmix.mixture._engine import driver
-from deepmix.mixture._engine.driver import Limits, Run, Steps
-from deepmix.mixture._engine.progress import Bar, Progress
-from deepmix.mixture._engine.rows import JobFactory, Rows
-from deepmix.mixture._engine.symmetry import Symmetries
+from deepmix._models.deep.start import Starter
+from deepmix._models.deep.summary import above_the_top, lower_nodes, top_nodes
+from deepmix._models.missing.conditioning import Known, condition
+from deepmix._state import Fields
+from deepmix.mixture._base import STREAM_HISTORY, Mixture
 from deepmix.mixture._gaussian import GaussianMixture
-from deepmix.mixture._missing.conditioning import Known, condition
 from deepmix.mixture._saved import DEEP_FIELDS, DIAGONAL_FIELDS, check_deep
 from deepmix.mixture._summary import Summary, aligned, profiles_of, summarise
 
@@ -325,7 +325,7 @@ class DeepGaussianMixture(Mixture):
     ) -> Layers | None:
         """`partial_fit` with `PacedSteps`. Returns the ``earlier`` of the next batch: the model
         that this one began from, or None if it added or replaced nodes."""
-        from deepmix.mixture._deep.schedule import PacedSteps
+        from deepmix._models.deep.schedule import PacedSteps
 
         before = self._layers() if self.__sklearn_is_fitted__() else None
         pace = {"inertia": inertia, "momentum": momentum, "earlier": earlier}
@@ -336,9 +336,9 @@ class DeepGaussianMixture(Mixture):
         return check_layer_sizes(self.layer_sizes)
 
     def _em_steps(self, rows: Rows, resumed: Layers | None) -> Steps:
-        from deepmix.mixture._deep.e_step import Search
-        from deepmix.mixture._deep.m_step import Effort
-        from deepmix.mixture._deep.steps import DeepSteps
+        from deepmix._models.deep.e_step import Search
+        from deepmix._models.deep.m_step import Effort
+        from deepmix._models.deep.steps import DeepSteps
 
         d, sizes, prior = rows.n_features, self._sizes(), None
         check_paths(sizes, d)
@@ -462,8 +462,8 @@ class DeepGaussianMixture(Mixture):
         )
 
     def _job(self, rows: Rows, output: str, shortlist: int | None = None) -> JobFactory:
-        from deepmix.mixture._deep.e_step import Scoring
-        from deepmix.mixture._deep.searches.beam import Beam
+        from deepmix._models.deep.e_step import Scoring
+        from deepmix._models.deep.searches.beam import Beam
 
         layer = self._label_layer(self.weights_.ndim)
         beam = None if shortlist is None else Beam(int(shortlist))

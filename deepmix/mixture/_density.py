@@ -15,15 +15,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
+from deepmix._engine.rows import JobFactory, Rows, Summed, load_block
 from deepmix._frames import with_column
 from deepmix._gaussians import Gaussians
+from deepmix._models.missing.conditioning import Known, position_of, read_known
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture._engine.rows import JobFactory, Rows, Summed, load_block
 from deepmix.mixture._input import check_enough, labelled_like, read_rows
-from deepmix.mixture._missing.conditioning import Known, position_of, read_known
 
 if TYPE_CHECKING:
-    from deepmix.mixture._mixed.prediction import ColumnDistribution
+    from deepmix._models.mixed.prediction import ColumnDistribution
 
 MAX_SAMPLE_VALUES = 2**30
 
@@ -230,7 +230,7 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         check_is_fitted(self)
         if not sample:
             return labelled_like(X, self._map(X, "imputed", (self._n_columns(),), np.float64))
-        from deepmix.mixture._mixed.prediction import ColumnDistribution, batches, conditionals
+        from deepmix._models.mixed.prediction import ColumnDistribution, batches, conditionals
 
         X = X.compute() if hasattr(X, "__dask_graph__") else X
         values, gaussians = self._in_memory(X), self.__deepmix_gaussians__()
@@ -255,7 +255,7 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         -------
         ColumnDistribution
         """
-        from deepmix.mixture._mixed.prediction import ColumnDistribution, conditionals
+        from deepmix._models.mixed.prediction import ColumnDistribution, conditionals
 
         check_is_fitted(self)
         names = list(getattr(self, "feature_names_in_", ()))

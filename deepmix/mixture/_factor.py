@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 from deepmix._checks import check_choice, check_integer, check_unchanged
+from deepmix._engine import driver
+from deepmix._engine.driver import Limits, Run
+from deepmix._engine.progress import Progress
+from deepmix._engine.rows import Block, JobFactory, Rows
 from deepmix._gaussians import Gaussians
+from deepmix._models.covariance.collapse import Collapse, find_collapse
+from deepmix._models.covariance.parameters import MAX_COVARIANCE_VALUES
+from deepmix._models.covariance.regularise import Regulariser
+from deepmix._models.covariance.types import COVARIANCE_TYPES, CovarianceType
+from deepmix._models.flat.factor_steps import FactorSteps
+from deepmix._models.flat.factors import FactorJob, Factors
+from deepmix._models.missing.conditioning import Known
 from deepmix._state import Fields, check_floats, require
-from deepmix.mixture._covariance.collapse import Collapse, find_collapse
-from deepmix.mixture._covariance.parameters import MAX_COVARIANCE_VALUES
-from deepmix.mixture._covariance.regularise import Regulariser
-from deepmix.mixture._covariance.types import COVARIANCE_TYPES, CovarianceType
-from deepmix.mixture._engine import driver
-from deepmix.mixture._engine.driver import Limits, Run
-from deepmix.mixture._engine.progress import Progress
-from deepmix.mixture._engine.rows import Block, JobFactory, Rows
-from deepmix.mixture._flat.factor_steps import FactorSteps
-from deepmix.mixture._flat.factors import FactorJob, Factors
 from deepmix.mixture._flat_mixture import FlatMixture
-from deepmix.mixture._missing.conditioning import Known
 from deepmix.mixture._saved import MAX_LENGTH, check_flat
 
 _NOISES = ("diag", "spherical", "tied_diag", "tied_spherical")

@@ -8,23 +8,23 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from deepmix._checks import check_amount, check_choice, check_integer, check_unchanged
+from deepmix._engine.driver import Run
+from deepmix._engine.progress import Lines, Progress
+from deepmix._engine.rows import Block, JobFactory, Rows
 from deepmix._gaussians import Gaussians
+from deepmix._models.covariance.collapse import Collapse, find_collapse, rows_needed
+from deepmix._models.covariance.parameters import check_size
+from deepmix._models.covariance.prior import auto_strength, rounding_share
+from deepmix._models.covariance.regularise import Regulariser, column_resolution
+from deepmix._models.covariance.types import COVARIANCE_TYPES, CovarianceType
+from deepmix._models.flat.attributes import read_components
+from deepmix._models.flat.model import FlatModel
+from deepmix._models.flat.start import METHODS, Starter
+from deepmix._models.flat.steps import GaussianSteps, Given
+from deepmix._models.start.sample import Start, sample_size
 from deepmix._state import Fields
 from deepmix.mixture._base import STREAM_HISTORY, Mixture
-from deepmix.mixture._covariance.collapse import Collapse, find_collapse, rows_needed
-from deepmix.mixture._covariance.parameters import check_size
-from deepmix.mixture._covariance.prior import auto_strength, rounding_share
-from deepmix.mixture._covariance.regularise import Regulariser, column_resolution
-from deepmix.mixture._covariance.types import COVARIANCE_TYPES, CovarianceType
-from deepmix.mixture._engine.driver import Run
-from deepmix.mixture._engine.progress import Lines, Progress
-from deepmix.mixture._engine.rows import Block, JobFactory, Rows
-from deepmix.mixture._flat.attributes import read_components
-from deepmix.mixture._flat.model import FlatModel
-from deepmix.mixture._flat.start import METHODS, Starter
-from deepmix.mixture._flat.steps import GaussianSteps, Given
 from deepmix.mixture._saved import FLAT_FIELDS, check_flat
-from deepmix.mixture._start.sample import Start, sample_size
 
 
 class FlatMixture(Mixture):

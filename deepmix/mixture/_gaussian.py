@@ -8,11 +8,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_choice
 from deepmix._frames import column_names
-from deepmix.mixture._covariance.parameters import check_definite, check_shaped, check_weights
-from deepmix.mixture._flat.model import FlatModel, free_type
-from deepmix.mixture._flat.steps import Given
+from deepmix._models.covariance.parameters import check_definite, check_shaped, check_weights
+from deepmix._models.flat.model import FlatModel, free_type
+from deepmix._models.flat.steps import Given
+from deepmix._models.missing.conditioning import Known, condition
 from deepmix.mixture._flat_mixture import FlatMixture
-from deepmix.mixture._missing.conditioning import Known, condition
 
 _KEPT_BY_CONDITIONING = ("tied", "spherical", "tied_diag", "tied_spherical")
 _HELD_BY = {

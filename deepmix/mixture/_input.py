@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from deepmix._engine.rows import Rows
 from deepmix._frames import as_array, like, nan_for_missing
-from deepmix.mixture._engine.rows import Rows
 
 
 def read_rows(
@@ -22,7 +22,7 @@ def read_rows(
     """
     allow_nan = estimator.__sklearn_tags__().input_tags.allow_nan
     if _is_lazy(X, "dask.array", "Array") or _is_lazy(X, "dask.dataframe", "DataFrame"):
-        from deepmix.mixture._engine.dask_rows import DaskRows, as_table
+        from deepmix._engine.dask_rows import DaskRows, as_table
 
         table, header = as_table(X)
         validate_data(estimator, header, reset=reset, skip_check_array=True)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from deepmix._checks import check_amount, check_choice, check_integer
+from deepmix._models.covariance.parameters import check_definite
+from deepmix._models.covariance.regularise import NAMED_AMOUNTS
+from deepmix._models.covariance.types import COVARIANCE_TYPES
+from deepmix._models.deep.settings import check_diagonals, check_paths, check_symmetries
 from deepmix._state import Fields, check_floats, check_probabilities, is_list, require
-from deepmix.mixture._covariance.parameters import check_definite
-from deepmix.mixture._covariance.regularise import NAMED_AMOUNTS
-from deepmix.mixture._covariance.types import COVARIANCE_TYPES
-from deepmix.mixture._deep.settings import check_diagonals, check_paths, check_symmetries
 
 MIXTURE_FIELDS = {
     "n_features": "n_features_in_",

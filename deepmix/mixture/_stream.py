@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from deepmix._engine.driver import Sizes
 from deepmix.mixture._base import Mixture
 from deepmix.mixture._deep_gaussian import DeepGaussianMixture
-from deepmix.mixture._engine.driver import Sizes
 
 if TYPE_CHECKING:
-    from deepmix.mixture._deep.layers import Layers
+    from deepmix._models.deep.layers import Layers
 
 _BATCHES = 12  # in each stage of growth
 _LAST_STAGE = 4  # The full-sized model gets so many times the batches.
@@ -139,7 +139,7 @@ class _DeepLearner(_Learner):
         self.earlier: Layers | None = None
 
     def stages(self) -> list[Sizes]:
-        from deepmix.mixture._deep.schedule import stream_stages
+        from deepmix._models.deep.schedule import stream_stages
 
         return stream_stages(tuple(self.layer_sizes))
 

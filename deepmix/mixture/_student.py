@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from deepmix._gaussians import Gaussians
-from deepmix.mixture._flat.model import free_type
-from deepmix.mixture._flat.student import StudentModel, StudentSteps
+from deepmix._models.flat.model import free_type
+from deepmix._models.flat.student import StudentModel, StudentSteps
+from deepmix._models.missing.conditioning import Known, condition
 from deepmix.mixture._flat_mixture import FlatMixture
-from deepmix.mixture._missing.conditioning import Known, condition
 
 
 class StudentMixture(FlatMixture):

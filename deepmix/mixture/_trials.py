@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from deepmix._engine.driver import Limits, Run, fit
+from deepmix._engine.posteriors import softmax
+from deepmix._engine.progress import Progress
+from deepmix._engine.rows import Block, JobFactory, Rows
+from deepmix._models.covariance.regularise import column_resolution
+from deepmix._models.flat.model import FlatModel, free_type
+from deepmix._models.flat.student import StudentModel
+from deepmix._models.start.sample import Sample, Start, sample_size
+from deepmix._models.start.starts import Starts
 from deepmix.mixture._base import Mixture
-from deepmix.mixture._covariance.regularise import column_resolution
-from deepmix.mixture._engine.driver import Limits, Run, fit
-from deepmix.mixture._engine.posteriors import softmax
-from deepmix.mixture._engine.progress import Progress
-from deepmix.mixture._engine.rows import Block, JobFactory, Rows
-from deepmix.mixture._flat.model import FlatModel, free_type
-from deepmix.mixture._flat.student import StudentModel
 from deepmix.mixture._gaussian import GaussianMixture
 from deepmix.mixture._input import check_enough, read_rows
-from deepmix.mixture._start.sample import Sample, Start, sample_size
-from deepmix.mixture._start.starts import Starts
 from deepmix.mixture._student import StudentMixture
 
 

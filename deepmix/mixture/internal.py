@@ -1,20 +1,20 @@
 """What the other packages of deepmix may use of this one, beyond its estimators. Not public."""
 
+from deepmix._engine.driver import Expected, Limits, Steps, fit
+from deepmix._engine.progress import Progress
+from deepmix._models.covariance.types import COVARIANCE_TYPES
+from deepmix._models.deep.layers import Layers
+from deepmix._models.deep.settings import check_paths, path_limit
+from deepmix._models.missing.conditioning import Known, condition
+from deepmix._models.mixed.categories import Categories, CategoryPrior
+from deepmix._models.mixed.prediction import Conditionals, batches, conditionals, draw_places
+from deepmix._models.start.k_means import k_means
+from deepmix._models.start.moves import merges, split_merges, splits
+from deepmix._models.start.sample import Start, one_hot, standardise
 from deepmix.mixture._batches import BatchScorer, batch_scorer, is_approximated
-from deepmix.mixture._covariance.types import COVARIANCE_TYPES
-from deepmix.mixture._deep.layers import Layers
-from deepmix.mixture._deep.settings import check_paths, path_limit
+from deepmix.mixture._coded import CodedMixture, CodedTable, n_components_of
 from deepmix.mixture._deep_gaussian import layers_of
 from deepmix.mixture._density import MAX_SAMPLE_VALUES, Density
-from deepmix.mixture._engine.driver import Expected, Limits, Steps, fit
-from deepmix.mixture._engine.progress import Progress
-from deepmix.mixture._missing.conditioning import Known, condition
-from deepmix.mixture._mixed.categories import Categories, CategoryPrior
-from deepmix.mixture._mixed.coded import CodedMixture, CodedTable, n_components_of
-from deepmix.mixture._mixed.prediction import Conditionals, batches, conditionals, draw_places
-from deepmix.mixture._start.k_means import k_means
-from deepmix.mixture._start.moves import merges, split_merges, splits
-from deepmix.mixture._start.sample import Start, one_hot, standardise
 from deepmix.mixture._stream import Budget, train_on_stream
 from deepmix.mixture._summary import Profile, Summary, aligned, pooled, profiles_of, summarise
 from deepmix.mixture._trials import Table, Trial, collapse_of, fit_quietly, mixture_of, refit

@@ -10,11 +10,11 @@ import numpy as np
 from common import Table, photographs, split, timed
 
 from deepmix import DeepGaussianMixture
+from deepmix._engine.rows import Rows
+from deepmix._models.deep.e_step import Expectation, Search
+from deepmix._models.deep.layer_fit import LayerLoss, descend
+from deepmix._models.deep.prior import Prior
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture._deep.e_step import Expectation, Search
-from deepmix.mixture._deep.layer_fit import LayerLoss, descend
-from deepmix.mixture._deep.prior import Prior
-from deepmix.mixture._engine.rows import Rows
 from deepmix.patches import sample_patches
 
 

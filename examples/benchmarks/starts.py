@@ -73,7 +73,7 @@ def stages(first=432, last=648):
         ("no pursuit", "starts._PURSUED", 0),
         ("no k-means within", "starts.Starts._k_means_within", lambda self, _, labels, k: labels),
     ]:
-        with patch(f"deepmix.mixture._start.{target}", stand_in):
+        with patch(f"deepmix._models.start.{target}", stand_in):
             began, scores = time.process_time(), []
             for p in problems:
                 model = GaussianMixture(p.k, covariance_type=p.covariance_type, random_state=0)

@@ -8,8 +8,8 @@ from scipy.stats import multivariate_normal
 from sklearn import mixture
 
 from deepmix import GaussianMixture, StudentMixture
-from deepmix.mixture._flat.coordinates import GaussianCoordinates
-from deepmix.mixture._flat.steps import GaussianSteps
+from deepmix._models.flat.coordinates import GaussianCoordinates
+from deepmix._models.flat.steps import GaussianSteps
 
 
 @pytest.fixture(scope="module")

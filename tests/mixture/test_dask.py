@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
-from deepmix.mixture._engine.dask_rows import DaskRows
+from deepmix._engine.dask_rows import DaskRows
 
 MODELS = [
     GaussianMixture(3),

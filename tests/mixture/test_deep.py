@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, softmax
 
 from deepmix import DeepGaussianMixture, GaussianMixture, load, save
+from deepmix._engine import driver
+from deepmix._engine.rows import _with_bar
 from deepmix._gaussians import gaussians_of
-from deepmix.mixture._deep import m_step, steps
-from deepmix.mixture._engine import driver
-from deepmix.mixture._engine.rows import _with_bar
+from deepmix._models.deep import m_step, steps
 from deepmix.patches import patch_symmetries
 
 SKEWED = np.array([np.eye(3), [[2, 1, 0], [0, 1, 0], [0, 0.5, -1]], -np.eye(3)])

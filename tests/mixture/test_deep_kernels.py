@@ -10,10 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from deepmix import DeepGaussianMixture
+from deepmix._engine.rows import Rows
 from deepmix._kernels import vectors
-from deepmix.mixture._deep.e_step import Expectation, Scoring, Search
-from deepmix.mixture._deep.searches.beam import Beam
-from deepmix.mixture._engine.rows import Rows
+from deepmix._models.deep.e_step import Expectation, Scoring, Search
+from deepmix._models.deep.searches.beam import Beam
 
 pytestmark = pytest.mark.kernels
 STRUCTURES = {

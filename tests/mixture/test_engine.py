@@ -11,16 +11,16 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 from deepmix import DeepGaussianMixture
-from deepmix.mixture._deep.e_step import Expectation, Search
-from deepmix.mixture._deep.layer_fit import LayerLoss, descend
-from deepmix.mixture._deep.paths import Paths
-from deepmix.mixture._deep.prior import Prior
-from deepmix.mixture._deep.searches.ascent import CoordinateAscent
-from deepmix.mixture._engine.distances import Quadratics
-from deepmix.mixture._engine.moments import weighted_moments
-from deepmix.mixture._engine.posteriors import softmax
-from deepmix.mixture._engine.rows import Rows
-from deepmix.mixture._engine.symmetry import Symmetries
+from deepmix._engine.distances import Quadratics
+from deepmix._engine.moments import weighted_moments
+from deepmix._engine.posteriors import softmax
+from deepmix._engine.rows import Rows
+from deepmix._engine.symmetry import Symmetries
+from deepmix._models.deep.e_step import Expectation, Search
+from deepmix._models.deep.layer_fit import LayerLoss, descend
+from deepmix._models.deep.paths import Paths
+from deepmix._models.deep.prior import Prior
+from deepmix._models.deep.searches.ascent import CoordinateAscent
 from deepmix.patches import patch_symmetries
 
 seeds = st.integers(0, 2**16)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from deepmix import DeepGaussianMixture, FactorMixture, GaussianMixture, StudentMixture
-from deepmix.mixture._engine.rows import Evidence, Rows
+from deepmix._engine.rows import Evidence, Rows
 
 
 class RowsWithEvidence(Rows):

@@ -16,7 +16,7 @@ from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
 
 from deepmix import GaussianMixture, StudentMixture, load, save
-from deepmix.mixture._covariance.types import COVARIANCE_TYPES
+from deepmix._models.covariance.types import COVARIANCE_TYPES
 
 MCLUST = json.loads((Path(__file__).parent / "mclust_families.json").read_text())  # version 6.0.0
 FAMILIES = list(MCLUST)

@@ -11,7 +11,7 @@ from sklearn import mixture
 from sklearn.base import clone
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, load, save
-from deepmix.mixture._engine.rows import pieces_for_missing
+from deepmix._engine.rows import pieces_for_missing
 
 KINDS = ["full", "tied", "diag", "spherical"]
 MODELS = [GaussianMixture(3), StudentMixture(3), DeepGaussianMixture((3, 2))]

@@ -5,13 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
-from deepmix.mixture._covariance.types import COVARIANCE_TYPES
-from deepmix.mixture._engine.distances import Quadratics
-from deepmix.mixture._engine.moments import listed_moments, weighted_moments
-from deepmix.mixture._engine.posteriors import softmax
-from deepmix.mixture._engine.symmetry import Symmetries
-from deepmix.mixture._flat.model import FlatModel
-from deepmix.mixture._missing.incomplete import measure_incomplete
+from deepmix._engine.distances import Quadratics
+from deepmix._engine.moments import listed_moments, weighted_moments
+from deepmix._engine.posteriors import softmax
+from deepmix._engine.symmetry import Symmetries
+from deepmix._models.covariance.types import COVARIANCE_TYPES
+from deepmix._models.flat.model import FlatModel
+from deepmix._models.missing.incomplete import measure_incomplete
 from deepmix.patches import patch_symmetries
 
 pytestmark = pytest.mark.kernels

@@ -13,7 +13,7 @@ kinds = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 @pytest.fixture(autouse=True, params=["numpy", "kernels"])
 def in_numpy_and_in_kernels(request, monkeypatch):
     if request.param == "kernels":
-        monkeypatch.setattr("deepmix.mixture._missing.incomplete.use_kernels", lambda work: True)
+        monkeypatch.setattr("deepmix._models.missing.incomplete.use_kernels", lambda work: True)
 
 
 def punch(X, share=0.25):

@@ -107,7 +107,7 @@ def test_neither_it_nor_depth_merges_real_clusters(load, least):
 @pytest.mark.stops_early
 @pytest.mark.parametrize(("sizes", "same"), [((3, 2), "soft"), ((1, 17, 16), "coordinate")])
 def test_assignment_is_soft_where_the_paths_can_be_listed(overlapping, sizes, same, monkeypatch):
-    monkeypatch.setattr("deepmix.mixture._deep.e_step._AUTO_WORK", 0)
+    monkeypatch.setattr("deepmix._models.deep.e_step._AUTO_WORK", 0)
     X = overlapping(300, 2)
     first = DeepGaussianMixture(sizes, max_iter=2, random_state=0, warm_start=True).fit(X)
     auto, chosen = (deepcopy(first).set_params(assignment=name).fit(X) for name in ("auto", same))
@@ -117,7 +117,7 @@ def test_assignment_is_soft_where_the_paths_can_be_listed(overlapping, sizes, sa
 @pytest.mark.stops_early
 @pytest.mark.parametrize("work", [2**18, 2**9], ids=["all paths", "shortlist"])
 def test_many_paths_lose_little_to_the_method(overlapping, work, monkeypatch):
-    monkeypatch.setattr("deepmix.mixture._deep.e_step._AUTO_WORK", work)
+    monkeypatch.setattr("deepmix._models.deep.e_step._AUTO_WORK", work)
     X = overlapping(3000, 2)
     auto, soft, hard = (
         DeepGaussianMixture((33, 4), assignment=name, max_iter=12, random_state=0).fit(X).score(X)

@@ -15,11 +15,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
-from deepmix.mixture._start.classification import GaussianParts
-from deepmix.mixture._start.moves import _within
-from deepmix.mixture._start.pursuit import pursue
-from deepmix.mixture._start.sample import Sample, one_hot
-from deepmix.mixture._start.valleys import find_cuts
+from deepmix._models.start.classification import GaussianParts
+from deepmix._models.start.moves import _within
+from deepmix._models.start.pursuit import pursue
+from deepmix._models.start.sample import Sample, one_hot
+from deepmix._models.start.valleys import find_cuts
 from deepmix.mixture.internal import COVARIANCE_TYPES, Table, merges, split_merges, splits
 
 PROBLEMS = runpy.run_path(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from deepmix.mixture._covariance.triangles import inverse_lower, lower_roots, squared_norms
+from deepmix._models.covariance.triangles import inverse_lower, lower_roots, squared_norms
 
 
 @pytest.mark.parametrize("d", [1, 33, 193, 400])

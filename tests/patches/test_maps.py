@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_sample_image
 
 from deepmix import GaussianMixture, load, save
-from deepmix.mixture._deep.e_step import paths_of
-from deepmix.mixture._deep.searches import beam
+from deepmix._models.deep.e_step import paths_of
+from deepmix._models.deep.searches import beam
 from deepmix.patches import PatchDensity, _maps, sample_patches
 from deepmix.patches._calibration import anomaly_scores
 from deepmix.patches.internal import Geometry, patch_model

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from deepmix import GaussianMixture, MixtureSearch, load, save
-from deepmix.mixture._covariance.regularise import column_resolution
+from deepmix._models.covariance.regularise import column_resolution
 from deepmix.selection._race import race
 from deepmix.selection._redundancy import informative_columns
 

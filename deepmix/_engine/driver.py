@@ -1,0 +1,278 @@
+"""The one EM loop. It owns restarts, growth in stages, convergence, streams and progress.
+
+A model gives it a `Steps`: a start, an E-step and an M-step.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from deepmix._engine.acceleration import Coordinates, QuasiNewton
+from deepmix._engine.progress import Progress
+from deepmix._engine.rows import Rows
+
+Model = TypeVar("Model")
+Sizes = tuple[int, ...]
+
+_MAX_REVIVALS = 4  # in each stage of growth
+# EM is accelerated once a gain is over this share of the one before, and under so many nats a row.
+_SLOW, _NEAR = 0.2, 0.05
+# Accelerated gains are uneven, so several are judged together. A precise fit may be crossing a
+# plateau, so there a few must add up to a share of the tolerance, or many to all of it.
+_WINDOW, _CAUTION, _LONG_WINDOW = 3, 0.05, 15
+_NOTHING = 1e-3  # of the tolerance
+
+
+class Expected(NamedTuple):
+    """The result of an E-step."""
+
+    statistics: Any
+    objective: float  # in nats a row, less any penalty
+    carried: Any = None  # what the next E-step on the same rows may start from
+
+
+class Steps(ABC, Generic[Model]):
+    """How one kind of model learns from one set of rows. A ``Model`` is never changed in place."""
+
+    rows: Rows
+    settling = 0  # Iterations after a change of structure, whose first gains are small.
+
+    @abstractmethod
+    def start(self) -> Model:
+        """A first model, and another at each call."""
+
+    @abstractmethod
+    def expect(self, model: Model, carried: Any = None) -> Expected:
+        """The E-step."""
+
+    @abstractmethod
+    def maximise(self, model: Model, statistics: Any, step_size: float) -> Model:
+        """The M-step. Below 1, ``step_size`` is the batch's share against the model so far."""
+
+    def coordinates(self) -> Coordinates | None:
+        """What lets the driver accelerate EM, if this kind of model allows it."""
+        return None
+
+    def stages(self, model: Model) -> list[Sizes]:
+        """The sizes that a model grows through, from its own to its full ones."""
+        return [()]
+
+    def grow(self, model: Model, sizes: Sizes) -> Model | None:
+        """The model at these sizes, unless it has them."""
+        return None
+
+    def revive(self, model: Model, statistics: Any, batch: bool) -> Model | None:
+        """The model with its dead parts replaced, if it has any."""
+        return None
+
+    def retreat(self, model: Model, earlier: Model) -> Model | None:
+        """After an M-step from ``earlier`` that lost: the part of it that is sure to gain."""
+        return None
+
+    def escape(self, model: Model, expected: Expected) -> Model | None:
+        """For a fit that has stalled: a clearly better start, if there is one."""
+        return None
+
+
+class Limits(NamedTuple):
+    max_iter: int
+    tol: float
+    n_init: int = 1
+    deadline: float = np.inf  # by ``time.perf_counter``, past which each stage takes one iteration
+
+
+@dataclass
+class Iteration:
+    objective: float  # before its M-step
+    sizes: Sizes
+    event: str | None  # "grew", "revived" or "restarted"
+    seconds: float  # since the run began
+
+
+class _Revivals:
+    """When dead parts may be replaced. That takes ``settling`` iterations to pay, so it must come
+    neither sooner after the last change nor later before the end."""
+
+    def __init__(self, settling: int, budget: int, changed: bool) -> None:
+        self.settling = settling
+        self.settled_from = settling if changed else 0
+        self.latest = budget - settling
+        self.count = 0
+
+    def allowed(self, done: int) -> bool:
+        return self.count < _MAX_REVIVALS and self.settled_from - 1 <= done <= self.latest
+
+    def record(self, done: int) -> None:
+        self.count += 1
+        self.settled_from = done + self.settling
+
+    def settled(self, done: int) -> bool:
+        return done > self.settled_from
+
+
+@dataclass
+class Run(Generic[Model]):
+    """A model under EM from one start."""
+
+    steps: Steps[Model]
+    model: Model
+    objective: float = -np.inf  # of the last E-step
+    iterations: list[Iteration] = field(default_factory=list)
+    converged: bool = False
+    deadline: float = np.inf
+
+    def __post_init__(self) -> None:
+        self._began = time.perf_counter()
+        self._sizes: Sizes = ()
+        self._event: str | None = None  # what changed since the last iteration
+        self._earlier: Model | None = None  # the model before the last M-step
+        self._carried: Any = None
+        self._accelerator: QuasiNewton | None = None  # once EM has slowed down
+        self._proposal: Model | None = None  # what the next E-step tries first
+
+    def fit(self, max_iter: int, tol: float, progress: Progress) -> None:
+        """Grow to full size and converge. Growth takes at most half of the iterations."""
+        stages, max_iter = self.steps.stages(self.model), int(max_iter)
+        for sizes in stages[:-1]:
+            self._grow(sizes)
+            self._converge(max_iter // (2 * len(stages)), tol, progress)
+        self._grow(stages[-1])
+        self._converge(max_iter - len(self.iterations), tol, progress)
+
+    def learn_batch(self, step_size: float) -> None:
+        """One iteration of stepwise EM, at full size."""
+        self._grow(self.steps.stages(self.model)[-1])
+        statistics = self._iterate(step_size).statistics
+        if self._revive(statistics, batch=True):
+            self.iterations[-1].event = self.iterations[-1].event or "revived"
+
+    def _converge(self, budget: int, tol: float, progress: Progress) -> None:
+        """Iterate until EM stalls with no better start to escape to, or the budget is spent."""
+        self.converged = False
+        revivals = _Revivals(self.steps.settling, budget, changed=self._event is not None)
+        may_escape = True
+        gain = np.inf
+        for done in range(1, budget + 1):
+            before = -np.inf if self._event else self.objective
+            expected = self._iterate(1.0)
+            earlier_gain, gain = gain, abs(self.objective - before)
+            progress.iterated(self.objective, self.objective - before, self._sizes)
+            if revivals.allowed(done) and self._revive(expected.statistics, batch=False):
+                revivals.record(done)
+            self._accelerate(gain, earlier_gain, tol)
+            stalled = self._has_stalled(gain, earlier_gain, tol, last=done == budget)
+            if stalled and revivals.settled(done):
+                better = self.steps.escape(self.model, expected) if may_escape else None
+                self.converged = better is None
+                if self.converged or done == budget:
+                    return
+                self._adopt(better, "restarted")
+                may_escape = False
+            if time.perf_counter() > self.deadline:
+                return
+            del expected  # It is large, and the next pass is about to make another.
+
+    def _revive(self, statistics: Any, batch: bool) -> bool:
+        return self._adopt(self.steps.revive(self.model, statistics, batch), "revived")
+
+    def _accelerate(self, gain: float, earlier_gain: float, tol: float) -> None:
+        """Once EM has slowed down, propose a point for each next E-step."""
+        slow = _SLOW * earlier_gain < gain < _NEAR
+        if self._accelerator is None and slow and tol > 0:
+            coordinates = self.steps.coordinates()
+            if coordinates is not None:
+                self._accelerator = QuasiNewton(coordinates)
+        if self._accelerator is not None:
+            self._proposal = self._accelerator.propose(self._earlier, self.model)
+
+    def _has_stalled(self, gain: float, earlier_gain: float, tol: float, last: bool) -> bool:
+        if gain < _NOTHING * tol:
+            return True
+        # Small gains that still rise are those of a fit that is leaving a plateau.
+        small_and_falling = gain < tol and gain <= earlier_gain
+        if small_and_falling and last:
+            return True
+        if self._accelerator is None:
+            falls_fast = gain < tol / 100 or gain <= _SLOW * earlier_gain < np.inf
+            return small_and_falling and (falls_fast or not self._is_precise(tol))
+        to_gain = self._gain_over(_WINDOW) + self._accelerator.predicted_gain
+        if to_gain < tol and self._is_precise(tol):
+            long_enough = len(self.iterations) > _LONG_WINDOW
+            return to_gain < _CAUTION * tol or (long_enough and self._gain_over(_LONG_WINDOW) < tol)
+        return to_gain < tol
+
+    def _is_precise(self, tol: float) -> bool:
+        """Whether the rows are so many that small gains are more than those of overfitting."""
+        coordinates = self.steps.coordinates()
+        if coordinates is None or tol >= _NEAR:  # So loose a tolerance asks for speed.
+            return False
+        return len(coordinates.vector(self.model)) < 10 * tol * self.steps.rows.n_counted
+
+    def _gain_over(self, n_iter: int) -> float:
+        return abs(self.objective - self.iterations[-n_iter - 1 :][0].objective)
+
+    def _expect(self) -> Expected:
+        """The E-step: at the proposed point if that gains, and else at the last M-step's model."""
+        proposal, self._proposal = self._proposal, None
+        if self._accelerator is not None and proposal is not None:
+            expected = self.steps.expect(proposal, self._carried)
+            if expected.objective > self.objective:
+                self.model = proposal
+                return expected
+            self._accelerator.failed()
+        return self.steps.expect(self.model, self._carried)
+
+    def _iterate(self, step_size: float) -> Expected:
+        expected = self._expect()
+        if self._earlier is not None and expected.objective < self.objective:
+            safe = self.steps.retreat(self.model, self._earlier)
+            if safe is not None:
+                self.model, expected = safe, self.steps.expect(safe, self._carried)
+        self.objective = expected.objective
+        self._carried = expected.carried
+        self._earlier = self.model
+        self.model = self.steps.maximise(self.model, expected.statistics, step_size)
+        seconds = time.perf_counter() - self._began
+        self.iterations.append(Iteration(self.objective, self._sizes, self._event, seconds))
+        self._event = None
+        return expected
+
+    def _grow(self, sizes: Sizes) -> None:
+        self._sizes = sizes
+        self._adopt(self.steps.grow(self.model, sizes), "grew")
+
+    def _adopt(self, model: Model | None, event: str) -> bool:
+        """Go on from a model that no M-step gave, if there is one."""
+        if model is not None:
+            self.model = model
+            self._event = event
+            self._earlier = self._carried = None
+            self._accelerator = self._proposal = None
+        return model is not None
+
+
+def fit(
+    steps: Steps[Model], limits: Limits, progress: Progress, resumed: Run[Model] | None = None
+) -> Run[Model]:
+    """The best of ``n_init`` runs, or else the ``resumed`` one."""
+    best: Run[Model] | None = None
+    for index in range(1 if resumed else limits.n_init):
+        run = resumed or Run(steps, steps.start(), deadline=limits.deadline)
+        with progress.of_start(index, limits.max_iter):
+            run.fit(limits.max_iter, limits.tol, progress)
+        progress.ended(run.converged, run.objective)
+        if best is None or run.objective > best.objective:
+            best = run
+    assert best is not None
+    return best
+
+
+def default_step_size(batch: float, seen: float, window: float) -> float:
+    """The batch's share of the weight seen, to the power 0.6 (Liang and Klein, 2009).
+
+    However small the batches, the model averages over a ``window`` of rows.
+    """
+    return max(batch / seen, min((batch / seen) ** 0.6, batch / window))

@@ -1,0 +1,190 @@
+"""Statistics that add: the weight, mean and scatter of each component."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from deepmix._engine.distances import MAX_PRODUCTS
+from deepmix._engine.posteriors import cached_parts
+from deepmix._engine.products import product_pairs
+from deepmix._kernels.switch import use_kernels
+
+# A row with less than this share of a component's weight is left out, by the weights' bytes.
+_NEGLIGIBLE = {8: 1e-14, 4: 1e-9}
+_MAX_CANCELLATION = 1e5
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Scatter is held about the mean, so that adding never cancels."""
+
+    weights: np.ndarray  # (k,)
+    means: np.ndarray  # (k, d)
+    scatter: np.ndarray  # (k, d, d), or its diagonal (k, d)
+
+    @classmethod
+    def zeros(cls, k: int, d: int, diagonal: bool) -> "Moments":
+        return cls(np.zeros(k), np.zeros((k, d)), np.zeros((k, d) if diagonal else (k, d, d)))
+
+    @property
+    def diagonal(self) -> bool:
+        return self.scatter.ndim == 2
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weights = self.weights + other.weights
+        share = other.weights / np.where(weights > 0, weights, 1.0)
+        shift = other.means - self.means
+        means = np.where(
+            (share > 0.5)[:, None],  # Start from the heavier side: the lighter may be far off.
+            other.means - shift * (self.weights / np.where(weights > 0, weights, 1.0))[:, None],
+            self.means + shift * share[:, None],
+        )
+        shift *= np.sqrt(self.weights * share)[:, None]
+        scatter = np.empty_like(self.scatter)
+        at_once = max(1, 2**15 // self.scatter[0].size)
+        for start in range(0, len(weights), at_once):
+            part = slice(start, start + at_once)
+            np.add(self.scatter[part], other.scatter[part], out=scatter[part])
+            scatter[part] += outer(shift[part], self.diagonal)
+        return Moments(weights, means, scatter)
+
+    def about(self, centres: np.ndarray) -> np.ndarray:
+        """The scatter about other centres than the means."""
+        shift = (self.means - centres) * np.sqrt(self.weights)[:, None]
+        return self.scatter + outer(shift, self.diagonal)
+
+    def pooled(self) -> "Moments":
+        """The moments of all components as one."""
+        total = self.weights.sum(keepdims=True)
+        mean = (self.weights @ self.means / total)[None]
+        return Moments(total, mean, self.about(mean).sum(axis=0, keepdims=True))
+
+
+class Additive:
+    """A dataclass whose fields add one by one."""
+
+    def __add__(self, other: Self) -> Self:
+        names = [field.name for field in fields(self)]  # type: ignore[arg-type]
+        return type(self)(*(getattr(self, name) + getattr(other, name) for name in names))
+
+
+def outer(vectors: np.ndarray, diagonal: bool) -> np.ndarray:
+    return vectors**2 if diagonal else vectors[:, :, None] * vectors[:, None, :]
+
+
+def diagonals(matrices: np.ndarray) -> np.ndarray:
+    """A writable view ``(k, d)`` of the diagonals of ``(k, d, d)``; ``(k, d)`` is left as it is."""
+    return matrices if matrices.ndim == 2 else np.einsum("kii->ki", matrices)
+
+
+def per_component(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """``values (k,)`` shaped to broadcast against ``like``."""
+    return values.reshape((-1,) + (1,) * (like.ndim - 1))
+
+
+def weighted_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Moments:
+    """Moments of rows ``(n, d)`` under weights ``(k, n)``.
+
+    Components that most rows touch share one matrix product. The others, and any for which that
+    product cancels, gather their own rows.
+    """
+    (n, d), k = X.shape, len(weights)
+    if not use_kernels(n * k * d):
+        return _plain_moments(X, weights, diagonal)
+    from deepmix._engine import kernels
+    from deepmix._kernels import vectors
+
+    X, weights = np.ascontiguousarray(X), np.ascontiguousarray(weights)
+    cuts, counts = kernels.count_relevant(weights, _NEGLIGIBLE[weights.itemsize])
+    moments = Moments.zeros(k, d, diagonal)
+    # Costs in multiply-adds of a large matrix product.
+    n_products = 2 * d + 1 if diagonal else (d + 1) * (d + 2) // 2
+    width, lanes = vectors.padded(d, X.dtype), vectors.padded(1, X.dtype)
+    gathered = counts * (40 + 5 * width + (0 if diagonal else (d + 6) * (width + lanes) / 2))
+    gathered += (counts > 0) * (2 * n + 5000)  # To find a component's rows, and to start on them.
+    shared = np.flatnonzero(gathered > n * n_products)
+    cheaper = gathered[shared].sum() > n * n_products * (len(shared) + 10)
+    if cheaper and (diagonal or n_products <= MAX_PRODUCTS):
+        part = weights if len(shared) == k else weights[shared]
+        dense, accurate = _product_moments(X, part, diagonal)
+        moments.weights[shared] = dense.weights
+        moments.means[shared] = dense.means
+        moments.scatter[shared] = dense.scatter
+        counts[shared[accurate]] = 0
+    if counts.any():
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        rows, kept = kernels.list_relevant(weights, cuts, starts)
+        _fill(moments, X, rows, kept, starts)
+    return moments
+
+
+def listed_moments(
+    X: np.ndarray, rows: np.ndarray, components: np.ndarray, weights: np.ndarray, k: int
+) -> Moments:
+    """Full moments from a list in which row ``rows[i]`` gives ``weights[i]`` to a component."""
+    if not use_kernels(len(rows) * k * X.shape[1]):
+        return _plain_moments(X[rows], (components == np.arange(k)[:, None]) * weights, False)
+    moments = Moments.zeros(k, X.shape[1], diagonal=False)
+    order, starts = group_by(components, k)
+    _fill(moments, X, rows[order], weights[order], starts)
+    return moments
+
+
+def group_by(keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The order that sorts keys below ``k``, and where each key starts in it."""
+    order = np.argsort(keys.astype(np.min_scalar_type(k)), kind="stable")
+    return order, np.concatenate([[0], np.cumsum(np.bincount(keys, minlength=k))])
+
+
+def _fill(
+    moments: Moments, X: np.ndarray, rows: np.ndarray, weights: np.ndarray, starts: np.ndarray
+) -> None:
+    from deepmix._engine import kernels
+
+    scatter = moments.scatter.reshape(*moments.means.shape, -1)
+    kernels.grouped_moments(X, rows, weights, starts, moments.weights, moments.means, scatter)
+
+
+def _plain_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Moments:
+    moments = Moments.zeros(len(weights), X.shape[1], diagonal)
+    columns = np.ascontiguousarray(X.T)
+    totals = weights.sum(axis=1, out=moments.weights)
+    totals = np.where(totals > 0, totals, 1.0)
+    origins = X[weights.argmax(axis=1)]  # Any row but one of its own may be too far off.
+    for part in cached_parts(len(weights), X.size):
+        residuals = columns - origins[part, :, None]
+        shifts = residuals @ weights[part, :, None] / totals[part, None, None]
+        moments.means[part] = origins[part] + shifts[:, :, 0]
+        residuals -= shifts
+        pulls = residuals * weights[part, None]
+        moments.scatter[part] = (
+            np.einsum("kin,kin->ki", residuals, pulls) if diagonal else residuals @ pulls.mT
+        )
+    if not diagonal:
+        moments.scatter[...] = (moments.scatter + moments.scatter.mT) / 2
+    return moments
+
+
+def _product_moments(
+    X: np.ndarray, weights: np.ndarray, diagonal: bool
+) -> tuple[Moments, np.ndarray]:
+    """Moments from raw products about a central row, and the components they are accurate for."""
+    from deepmix._engine import kernels
+
+    (n, d), k = X.shape, len(weights)
+    some = np.sort(X[:: max(1, n // 32)], axis=0)
+    centre = some[len(some) // 2]
+    left, right = product_pairs(d, diagonal)
+    sums = kernels.product_sums(X, centre, left, right, weights)
+    totals, quadratic = sums[-1], right < d
+    means = sums[~quadratic][:d].T / totals[:, None]
+    if diagonal:
+        raw = sums[quadratic].T
+    else:
+        raw = np.empty((k, d, d))
+        i, j = left[quadratic], right[quadratic]
+        raw[:, i, j] = raw[:, j, i] = sums[quadratic].T
+    scatter = raw - outer(means * np.sqrt(totals)[:, None], diagonal)
+    accurate = (diagonals(raw) <= _MAX_CANCELLATION * diagonals(scatter)).all(axis=1)
+    return Moments(totals, means + centre, scatter), accurate

@@ -1,0 +1,1 @@
+"""Fitted models as values, and the steps that train them. It has no estimators."""

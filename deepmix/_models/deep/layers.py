@@ -1,0 +1,153 @@
+"""The parameters of a Deep GMM, in the data's own units."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from deepmix._engine.posteriors import log_of
+from deepmix._engine.symmetry import Symmetries
+from deepmix._gaussians import Gaussians, Index
+from deepmix._models.deep.diagonals.layer import Diagonals
+from deepmix._models.flat.model import apply_each
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Layer 0 is the top. A *lower path* is one node of each other layer, numbered in C order."""
+
+    matrices: list[np.ndarray]  # (N_l, d, d)
+    biases: list[np.ndarray]  # (N_l, d)
+    weights: np.ndarray  # of shape sizes
+    scales: np.ndarray  # (n_scales,)
+    scale_weights: np.ndarray  # (N_0, n_scales)
+    symmetries: Symmetries
+    symmetry_weights: np.ndarray  # (n_symmetries,)
+    diagonals: Diagonals  # If there is only one, it is the identity.
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.weights.shape
+
+    @property
+    def structure(self) -> tuple[int, ...]:
+        """What growth changes."""
+        return (len(self.diagonals), *self.sizes)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.biases[0].shape[1])
+
+    def node_weights(self, layer: int) -> np.ndarray:
+        return marginal(self.weights, layer)
+
+    def scale_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """At scale ``s``, a distance ``m`` has the term ``intercepts[node, s] + slopes[s] * m``."""
+        slopes = -0.5 / self.scales**2
+        intercepts = log_of(self.scale_weights) - self.n_features * np.log(self.scales)
+        return slopes, intercepts
+
+    def lower_maps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix and the bias of each lower path."""
+        d = self.n_features
+        matrices, biases = np.eye(d)[None], np.zeros((1, d))
+        for A, b in zip(self.matrices[1:], self.biases[1:], strict=True):
+            matrices = (A @ matrices[:, None]).reshape(-1, d, d)
+            biases = (np.einsum("nij,qj->qni", A, biases) + b).reshape(-1, d)
+        return matrices, biases
+
+    def path_means(self) -> np.ndarray:
+        """``(n_paths, d)``."""
+        matrices, biases = self.lower_maps()
+        means = (self.biases[0] @ matrices.mT).transpose(1, 0, 2) + biases
+        return means.reshape(-1, self.n_features)
+
+    def path_roots(self) -> np.ndarray:
+        """The product of each path's matrices, ``(n_paths, d, d)``."""
+        d = self.n_features
+        return (self.lower_maps()[0].reshape(-1, d) @ self.matrices[0]).reshape(-1, d, d)
+
+    def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> "Layers":
+        """The model of ``factors * x + shifts``, if there are no symmetries."""
+        top, *lower = (factors[:, None] * A for A in self.matrices)
+        matrices = [top, *(A / factors for A in lower)]
+        biases = [factors * b + shifts for b in self.biases]
+        biases[1:] = [b - A @ shifts for A, b in zip(matrices[1:], biases[1:], strict=True)]
+        return replace(self, matrices=matrices, biases=biases)
+
+    def standardised(self) -> "Layers":
+        """The same model, where each top node is the typical one of its Gaussians."""
+        diagonals, factors, shifts = self.diagonals.standardised()
+        A, b = self.matrices[0], self.biases[0]
+        matrices = [A * factors[:, None], *self.matrices[1:]]
+        biases = [b + (A @ shifts[:, :, None])[:, :, 0], *self.biases[1:]]
+        return replace(self, matrices=matrices, biases=biases, diagonals=diagonals)
+
+    def gaussians(self, names: tuple[str, ...]) -> Gaussians:
+        """One for each path and diagonal, in C order."""
+        lower, diagonals, d = self.lower_maps()[0], self.diagonals, self.n_features
+        shape = (self.sizes[0], len(lower), len(diagonals))
+        weights = self.weights.reshape(*shape[:2], 1) * diagonals.weights[:, None]
+        shifts = (diagonals.biases @ self.matrices[0].mT)[:, None] @ lower.mT
+        means = self.path_means().reshape(*shape[:2], 1, d) + shifts
+
+        def covariances(chosen: Index, columns: Index) -> np.ndarray:
+            tops, below, own = np.unravel_index(np.arange(weights.size)[chosen], shape)
+            roots = lower[:, columns][below] @ self.matrices[0][tops]
+            roots *= diagonals.deviations[tops, own, None]
+            return roots @ roots.mT
+
+        return Gaussians(
+            weights.ravel(),
+            means.reshape(-1, d),
+            covariances,
+            scales=self.scales,
+            scale_weights=np.repeat(self.scale_weights, len(lower) * len(diagonals), axis=0),
+            symmetries=None if self.symmetries.trivial else self.symmetries.matrices,
+            symmetry_weights=self.symmetry_weights,
+            names=names,
+        )
+
+    def sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        """Rows, and the number of each one's path."""
+        paths = rng.choice(self.weights.size, n, p=self.weights.ravel())
+        nodes = np.unravel_index(paths, self.sizes)
+        scales = self.scales[_draw(self.scale_weights, nodes[0], rng)]
+        X = rng.standard_normal((n, self.n_features)) * scales[:, None]
+        if len(self.diagonals) > 1:
+            own = nodes[0], _draw(self.diagonals.weights, nodes[0], rng)
+            X = self.diagonals.deviations[own] * X + self.diagonals.biases[own]
+        for A, b, chosen in zip(self.matrices, self.biases, nodes, strict=True):
+            X = apply_each(A, chosen, X) + b[chosen]
+        symmetry = rng.choice(len(self.symmetries), n, p=self.symmetry_weights)
+        return apply_each(self.symmetries.matrices, symmetry, X), paths
+
+
+def _draw(weights: np.ndarray, nodes: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """A choice for each of the ``nodes``, by its own row of ``weights``."""
+    draws = rng.uniform(size=len(nodes))
+    choices = np.zeros(len(nodes), np.intp)
+    for edges in np.cumsum(weights, axis=1).T[:-1]:
+        choices += draws > edges[nodes]
+    return choices
+
+
+def count_parameters(
+    sizes: tuple[int, ...], d: int, n_scales: int, n_symmetries: int, n_diagonals: int
+) -> int:
+    """With one diagonal, a top matrix counts as a covariance, since only its square matters."""
+    top, *lower = sizes
+    matrix = d * (d + 1) // 2 if n_diagonals == 1 else d * d
+    maps = top * (matrix + d + (n_diagonals - 1) * (2 * d + 1)) + sum(lower) * (d * d + d)
+    return maps + math.prod(sizes) - 1 + (top + 1) * (n_scales - 1) + n_symmetries - 1
+
+
+def marginal(values: np.ndarray, axis: int) -> np.ndarray:
+    """The sum over every other axis."""
+    return values.sum(axis=tuple(other for other in range(values.ndim) if other != axis))
+
+
+def chunks(count: int, values_each: int) -> list[slice]:
+    """Slices of a batch of small matrices that stay in cache."""
+    at_once = max(1, 2**16 // values_each)
+    return [slice(start, start + at_once) for start in range(0, count, at_once)]

@@ -1,0 +1,238 @@
+"""Tables that score rows under the paths of a Deep GMM.
+
+A *component* is a symmetry and a path, numbered ``symmetry * n_paths + path``. Scales are summed
+out.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from deepmix._engine.distances import Quadratics
+from deepmix._engine.moments import group_by, listed_moments
+from deepmix._engine.pairs import Groups, empty_maps, pair_distances
+from deepmix._engine.posteriors import log_of, softmax
+from deepmix._kernels.switch import use_kernels
+from deepmix._models.deep.layers import Layers, chunks
+
+_MAX_WHITE = 100  # How far from the centre a path may lie, in its deviations, for float32.
+
+
+class Candidates(NamedTuple):
+    """Some components for each row. All fields have the shape ``(n_candidates, n)``."""
+
+    components: np.ndarray
+    distances: np.ndarray
+    joint: np.ndarray  # log p(row, component)
+
+    def best(self) -> "Candidates":
+        best = self.joint.argmax(axis=0)[None]
+        return Candidates(*(np.take_along_axis(values, best, axis=0) for values in self))
+
+    def reshaped(self, *shape: int) -> "Candidates":
+        return Candidates(*(values.reshape(shape) for values in self))
+
+
+class Entries(NamedTuple):
+    """Posteriors as a list: row ``rows[i]`` gives ``weights[i]`` to ``components[i]``."""
+
+    rows: np.ndarray
+    components: np.ndarray
+    distances: np.ndarray
+    weights: np.ndarray
+
+
+class RowSums(NamedTuple):
+    """The fields of `PathStatistics` that the rows' values give."""
+
+    moments: Any
+    scale_counts: np.ndarray
+    scale_distances: np.ndarray
+
+
+class _Whitening(NamedTuple):
+    """What multiplies ``(row - centre, 1)``: first ``undo``, and then one of the ``maps``."""
+
+    centre: np.ndarray
+    undo: np.ndarray  # (n_symmetries, d + 1, d + 1), to the row before each symmetry
+    maps: np.ndarray  # to each path's white space, as in `empty_maps`
+
+
+class Paths:
+    """``noise`` is the variance that training adds to each column. Its expected cost is taken off
+    each path's score, which makes regularised EM an exact ascent.
+    """
+
+    triangular = False  # Whether to rotate the paths' maps, which is slow, so that sweeps are fast.
+
+    def __init__(self, model: Layers, in_float32: bool, noise: np.ndarray | None = None) -> None:
+        self.model, self.in_float32 = model, in_float32
+        self.count, d = model.weights.size, model.n_features
+        self.n_lower = self.count // model.sizes[0]
+        self.n_components = self.count * len(model.symmetries)
+        self.tops = np.arange(self.n_components) % self.count // self.n_lower
+        self.means = model.path_means()
+        lower = model.lower_maps()[0]
+        self.top_inverses = np.linalg.inv(model.matrices[0])
+        self.lower_inverses = np.linalg.inv(lower)
+        log_dets = np.linalg.slogdet(model.matrices[0])[1][:, None] + np.linalg.slogdet(lower)[1]
+        self.noise_costs = np.zeros(self.count) if noise is None else self._noise_costs(noise)
+        offsets = log_of(model.weights.ravel()) - log_dets.ravel() - d / 2 * np.log(2 * np.pi)
+        self.path_offsets = offsets - self.noise_costs
+        stretches = np.linalg.slogdet(model.symmetries.matrices)[1]
+        self.symmetry_offsets = log_of(model.symmetry_weights) - stretches
+        self.slopes, self.intercepts = model.scale_terms()
+
+    def all(self, X: np.ndarray, margin: float) -> Candidates:
+        """Every component. Values over ``margin`` below a row's best may be lower bounds."""
+        distances = self._quadratics(X).reshape(-1, len(X))
+        components = np.broadcast_to(np.arange(len(distances))[:, None], distances.shape)
+        offsets = (self.symmetry_offsets[:, None] + self.path_offsets).ravel()
+        if not use_kernels(distances.size * max(len(self.slopes), X.shape[1])):
+            totals = self.over_scales(distances.ravel(), self.tops.repeat(len(X)))[1]
+            return Candidates(components, distances, totals.reshape(-1, len(X)) + offsets[:, None])
+        from deepmix._models.deep.path_kernels import dense_joint
+
+        margin += np.log(len(self.slopes))
+        joint = dense_joint(distances, offsets, self.n_lower, self.slopes, self.intercepts, margin)
+        return Candidates(components, distances, joint)
+
+    def over_scales(self, distances: np.ndarray, tops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For distances under these top nodes: the scales' posteriors, and the log of their sum."""
+        terms = self.intercepts.T.take(tops, axis=1) + self.slopes[:, None] * distances
+        return (np.ones_like(terms), terms[0]) if len(terms) == 1 else softmax(terms, floor=-40.0)
+
+    def copies(self, X: np.ndarray, used: np.ndarray | None = None) -> np.ndarray:
+        """What `sweep` reads: the centred rows before each symmetry in turn, and a column of 1.
+
+        With ``used (n_symmetries, n)``, only those copies.
+        """
+        centre, undo, _ = self.whitening
+        Y = np.ones((len(X), X.shape[1] + 1), undo.dtype)
+        np.subtract(X, centre, out=Y[:, :-1])
+        if self.model.symmetries.trivial:
+            return Y
+        return (Y @ undo).reshape(-1, Y.shape[1]) if used is None else turn_rows(Y, undo, used)
+
+    def sweep(
+        self,
+        Y: np.ndarray,
+        places: np.ndarray,
+        firsts: np.ndarray,
+        stride: int,
+        count: int,
+        wanted: np.ndarray | bool = True,
+    ) -> Candidates:
+        """The components ``firsts + stride * range(count)``, for these ``places`` in the `copies`.
+
+        Those that are not ``wanted`` get a density of 0.
+        """
+        symmetries, paths = np.divmod(firsts, self.count)
+        order, starts = group_by(np.where(wanted, paths, self.count), self.count + 1)
+        order = order[: starts[self.count]]
+        distances, joint = self._score(Y, Groups(places[order], starts[:-1], stride, count))
+        ranks = np.zeros(len(firsts), np.intp)
+        ranks[order] = np.arange(len(order))
+        joint = joint.take(ranks, axis=1)
+        joint += np.where(wanted, self.symmetry_offsets[symmetries], -np.inf).astype(joint.dtype)
+        components = firsts + stride * np.arange(count)[:, None]
+        return Candidates(components, distances.take(ranks, axis=1), joint)
+
+    def sums(self, X: np.ndarray, entries: Entries) -> RowSums:
+        """A row at scale ``s`` is that much too far from its mean, so it weighs ``1 / s^2``."""
+        rows, components, distances, weights = entries
+        tops, symmetries = self.tops[components], self.model.symmetries
+        factors = np.empty(len(rows))
+        counts = np.zeros(self.intercepts.shape)
+        sums = np.zeros(len(self.slopes))
+        for part in chunks(len(rows), len(self.slopes)):
+            shares = self.over_scales(distances[part], tops[part])[0]
+            factors[part] = -2 * self.slopes @ shares
+            shares *= weights[part]
+            counts += np.column_stack([np.bincount(tops[part], row, len(counts)) for row in shares])
+            sums += shares @ distances[part]
+        symmetry, paths = np.divmod(components, self.count)
+        if not symmetries.trivial:  # Turn back only the rows that each symmetry explains.
+            used, rows = copies_needed(symmetry, rows, (len(symmetries), len(X)), slice(None))
+            X = turn_rows(X, symmetries.inverses.mT, used)
+        return RowSums(listed_moments(X, rows, paths, weights * factors, self.count), counts, sums)
+
+    def _score(self, Y: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
+        """The distances and the joint log-densities of rows and paths, with no symmetry's part."""
+        distances = pair_distances(Y, groups, self.whitening.maps, self.triangular)
+        if use_kernels(distances.size * max(len(self.slopes), Y.shape[1])):
+            from deepmix._models.deep.path_kernels import grouped_joint
+
+            tables = self.path_offsets, self.slopes, self.intercepts
+            return distances, grouped_joint(distances, groups.starts, groups.stride, *tables)
+        firsts = np.repeat(np.arange(self.count), np.diff(groups.starts))
+        paths = firsts + groups.stride * np.arange(groups.length)[:, None]
+        totals = self.over_scales(distances.ravel(), self.tops[paths].ravel())[1]
+        return distances, totals.reshape(paths.shape) + self.path_offsets[paths]
+
+    def _noise_costs(self, noise: np.ndarray) -> np.ndarray:
+        top, lower = self.top_inverses, self.lower_inverses
+        spreads = ((lower * noise) @ lower.mT).reshape(len(lower), -1)
+        precisions = (top.mT @ top).reshape(len(top), -1)
+        return 0.5 * (precisions @ spreads.T).ravel()
+
+    @cached_property
+    def _quadratics(self) -> Quadratics:
+        model, d = self.model, self.model.n_features
+        whiten = (self.top_inverses[:, None] @ self.lower_inverses).reshape(-1, d, d)
+        return Quadratics(self.means, whiten, model.path_roots, self.in_float32, model.symmetries)
+
+    @cached_property
+    def whitening(self) -> _Whitening:
+        top, lower = self.top_inverses, self.lower_inverses
+        symmetries, d = self.model.symmetries, self.model.n_features
+        centre = symmetries.matrices.mean(axis=0) @ np.median(self.means, axis=0)
+        undo = np.tile(np.eye(d + 1), (len(symmetries), 1, 1))
+        undo[:, :d, :d] = symmetries.inverses.mT
+        undo[:, d, :d] = symmetries.inverses @ centre - centre  # 0, if they are a group
+        residuals = (self.means - centre).reshape(len(top), len(lower), d, 1)
+        shifts = (top[:, None] @ (lower @ residuals))[..., 0]
+        sizes = np.abs(top).max(axis=2)
+        furthest = max(np.abs(shifts).max(), np.abs(top @ undo[:, d, :d].T).max())
+        fits = furthest < _MAX_WHITE and sizes.min() > 1e-12 and sizes.max() < 1e12
+        dtype = np.float32 if self.in_float32 and fits else np.float64
+        maps = empty_maps(self.count, d, dtype)
+        by_node = maps.reshape(len(top), len(lower), d + 1, -1)[..., :d]
+        np.matmul(lower.mT.astype(dtype), top.mT[:, None].astype(dtype), out=by_node[:, :, :d])
+        by_node[:, :, d] = -shifts
+        if self.triangular:
+            for node in range(len(top)):
+                affine = np.concatenate([top[node] @ lower, -shifts[node, ..., None]], axis=2)
+                by_node[node] = np.swapaxes(np.linalg.qr(affine, mode="r"), 1, 2)
+        return _Whitening(centre, undo.astype(dtype), maps)
+
+
+def copies_needed(
+    symmetries: np.ndarray, rows: np.ndarray, shape: tuple[int, int], wanted: np.ndarray | slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which pairs of a symmetry and a row are ``wanted``, as a mask of that ``shape``; and the
+    place of each pair among those."""
+    pairs = symmetries * shape[1] + rows
+    used = np.zeros(shape, bool)
+    used.ravel()[pairs[wanted]] = True
+    return used, np.cumsum(used)[pairs] - 1
+
+
+def turn_rows(X: np.ndarray, matrices: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """``X[used[s]] @ matrices[s]`` for each ``s`` in turn, in one array."""
+    ends = np.cumsum(used.sum(axis=1))
+    out = np.empty((ends[-1], X.shape[1]), X.dtype)
+    for mask, matrix, part in zip(used, matrices, np.split(out, ends[:-1]), strict=True):
+        np.matmul(X.compress(mask, axis=0), matrix, out=part)
+    return out
+
+
+def dense_rows(n_components: int) -> int:
+    """Rows to score against all components at once: whole vectors of them, in bounded memory."""
+    least = 256
+    if n_components > 2**15:
+        least = 128
+    if n_components > 2**17:
+        least = 64
+    return int(np.clip(2**18 // n_components // 64 * 64, least, 8192))

@@ -1,0 +1,91 @@
+"""EM for a Deep GMM."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from deepmix._engine.driver import Expected, Sizes, Steps
+from deepmix._engine.rows import Rows
+from deepmix._models.deep.e_step import Expectation, PathStatistics, Search
+from deepmix._models.deep.growth import grow, revive
+from deepmix._models.deep.layers import Layers, marginal
+from deepmix._models.deep.m_step import Effort, maximise
+from deepmix._models.deep.prior import Prior
+from deepmix._models.deep.start import Starter
+
+_REGAINED = 1.2  # Trust in the M-step grows by this factor at each, and halves after a loss.
+
+
+@dataclass
+class DeepSteps(Steps[Layers]):
+    rows: Rows
+    sizes: Sizes  # to grow to
+    n_diagonals: int  # likewise
+    search: Search
+    effort: Effort
+    starter: Starter
+    resumed_prior: Prior | None = None
+    sure: Layers | None = None  # the part of the last M-step that was sure to gain
+
+    settling = 5
+
+    @property
+    def prior(self) -> Prior:
+        return self.resumed_prior or self.starter.prior
+
+    def start(self) -> Layers:
+        self.effort = self.effort._replace(trust=1.0)
+        return self.starter.start(self.rows)
+
+    def expect(self, model: Layers, carried: Any = None) -> Expected:
+        noise = self.prior.noise_of(model)
+        rows = self.rows
+        make_job = partial(Expectation, model, noise, self.search, rows.in_float32, rows.n_jobs)
+        statistics, carried = rows.total(make_job, carried)
+        total = statistics.objective - self.prior.penalty(model)
+        if not np.isfinite(total):
+            raise ValueError("Some rows have zero density on every path. Rescale X, or refit.")
+        return Expected(statistics, float(total / statistics.counts.sum()), carried)
+
+    def maximise(self, model: Layers, statistics: PathStatistics, step_size: float) -> Layers:
+        moved, self.sure = maximise(statistics, model, self.prior, self.effort, step_size)
+        self.effort = self.effort._replace(trust=min(1.0, _REGAINED * self.effort.trust))
+        return moved
+
+    def stages(self, model: Layers) -> list[Sizes]:
+        """Double the top layer, then fill each lower one."""
+        start, sizes = model.sizes, self.sizes
+        stages = [start]
+        while stages[-1][0] < sizes[0]:
+            stages.append((min(2 * stages[-1][0], sizes[0]), *start[1:]))
+        for depth in range(2, len(sizes) + 1):
+            if (stage := (*sizes[:depth], *start[depth:])) != stages[-1]:
+                stages.append(stage)
+        return stages
+
+    def grow(self, model: Layers, sizes: Sizes) -> Layers | None:
+        if sizes == model.sizes and self.n_diagonals == len(model.diagonals):
+            return None
+        return grow(model, sizes, self.n_diagonals, self.prior, self.starter.rng)
+
+    def revive(self, model: Layers, statistics: PathStatistics, batch: bool) -> Layers | None:
+        """A node is dead if it holds under half a row, and under 1% of an even share.
+
+        In a stream, both a large batch and the model must neglect it.
+        """
+        counts, revived = statistics.counts.sum(axis=0).reshape(model.sizes), None
+        if batch:
+            if self.rows.n_rows < 100 * max(model.sizes):
+                return None
+            counts = np.maximum(counts, 0.02 * model.weights * counts.sum())
+        for layer, size in enumerate(model.sizes):
+            dead = np.flatnonzero(marginal(counts, layer) < min(0.5, 0.01 * counts.sum() / size))
+            if len(dead):
+                revived = revive(revived or model, layer, dead, self.prior, self.starter.rng)
+        return revived
+
+    def retreat(self, model: Layers, earlier: Layers) -> Layers | None:
+        self.effort = self.effort._replace(trust=self.effort.trust / 2)
+        return self.sure

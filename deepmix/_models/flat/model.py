@@ -1,0 +1,104 @@
+"""The parameters of a flat mixture of Gaussians."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from deepmix._engine.moments import diagonals, outer
+from deepmix._engine.posteriors import log_of
+from deepmix._models.covariance.types import COVARIANCE_TYPES, SINGULAR, CovarianceType
+
+
+@dataclass(frozen=True)
+class FlatModel:
+    kind: CovarianceType
+    weights: np.ndarray  # (k,)
+    means: np.ndarray  # (k, d)
+    covariances: np.ndarray  # this and the next in the shape of the kind
+    factors: np.ndarray  # upper Cholesky factors of the precisions
+
+    @classmethod
+    def of(
+        cls,
+        kind: CovarianceType,
+        weights: np.ndarray,
+        means: np.ndarray,
+        covariances: np.ndarray,
+        **others: Any,
+    ) -> Self:
+        roots = _roots(kind, covariances)
+        model = cls(kind, weights, means, covariances, kind.inverse_root(roots), **others)
+        vars(model)["roots"] = roots
+        return model
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        return _roots(self.kind, self.covariances)
+
+    def with_covariances(self, covariances: np.ndarray) -> Self:
+        factors = self.kind.inverse_root(_roots(self.kind, covariances))
+        return replace(self, covariances=covariances, factors=factors)
+
+    def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> Self:
+        """The model of ``factors * x + shifts``, as nearly as its type allows."""
+        free = self.each(self.covariances) * outer(factors[None], self.kind.diagonal)
+        if self.kind.n_parameters(1, len(factors)) == 1:  # One variance serves all columns.
+            free = self.each(self.covariances)
+        moved = replace(self, means=self.means * factors + shifts)
+        return moved.with_covariances(self.kind.constrain(free, self.weights))
+
+    def unconstrained(self) -> Self:
+        """The same density, of type "full" or "diag"."""
+        covariances, factors = self.each(self.covariances), self.each(self.factors)
+        kind = free_type(self.kind.diagonal)
+        return replace(self, kind=kind, covariances=covariances, factors=factors)
+
+    def each(self, stored: np.ndarray) -> np.ndarray:
+        return self.kind.each(stored, *self.means.shape)
+
+    def variances(self) -> np.ndarray:
+        return diagonals(self.each(self.covariances))
+
+    def whiten(self) -> np.ndarray:
+        factors = self.each(self.factors)
+        return factors if self.kind.diagonal else factors.mT
+
+    def offsets(self) -> np.ndarray:
+        """``log(weight) - log(det(covariance)) / 2`` of each component."""
+        return log_of(self.weights) + np.log(diagonals(self.each(self.factors))).sum(axis=1)
+
+    def n_parameters(self) -> int:
+        k, d = self.means.shape
+        return k - 1 + k * d + self.kind.n_parameters(k, d)
+
+    def sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        labels = rng.choice(len(self.weights), n, p=self.weights / self.weights.sum())
+        X, roots = self._standard_draws(labels, rng), self.each(self.roots)
+        X = X * roots[labels] if self.kind.diagonal else apply_each(roots, labels, X)
+        return X + self.means[labels], labels
+
+    def _standard_draws(self, labels: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+        return rng.standard_normal((len(labels), self.means.shape[1]))
+
+
+def free_type(diagonal: bool) -> CovarianceType:
+    return COVARIANCE_TYPES["diag" if diagonal else "full"]
+
+
+def apply_each(matrices: np.ndarray, choices: np.ndarray, X: np.ndarray) -> np.ndarray:
+    """``matrices[choices[i]] @ X[i]`` for each row."""
+    out = np.empty_like(X)
+    order = np.argsort(choices, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(choices[order])) + 1):
+        if len(rows):
+            out[rows] = X[rows] @ matrices[choices[rows[0]]].T
+    return out
+
+
+def _roots(kind: CovarianceType, covariances: np.ndarray) -> np.ndarray:
+    try:
+        return kind.root(covariances)
+    except np.linalg.LinAlgError:
+        raise ValueError(SINGULAR) from None

@@ -1,0 +1,261 @@
+"""The distribution of one column in each row, given the row's other known values."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+from scipy.special import logsumexp, ndtr, ndtri, stdtr, stdtrit
+from sklearn.utils import check_random_state
+
+from deepmix._engine.rows import Block, Rows
+from deepmix._gaussians import Gaussians
+from deepmix._models.flat.e_step import GaussianJob
+from deepmix._models.flat.model import FlatModel, free_type
+from deepmix._models.flat.student import StudentJob, StudentModel
+
+MAX_VALUES = 2**27  # rows times Gaussians, and Gaussians times columns squared
+_NEGLIGIBLE = 1e-10  # a weight that quantiles and moments leave out
+
+
+class Conditionals(NamedTuple):
+    """One column's Gaussian or Student-t under each component. All are ``(n, k)``."""
+
+    joint: np.ndarray  # log p(component, the row's other values)
+    means: np.ndarray
+    scales: np.ndarray
+    dof: np.ndarray | None
+
+
+def conditionals(gaussians: Gaussians, X: np.ndarray, column: int) -> Conditionals:
+    """A squared distance is a parabola in the column's value, so three values give its centre and
+    its width. The engine's scorer then serves, whatever else is missing."""
+    k, d = gaussians.count, gaussians.n_features
+    if k * max(len(X), d if gaussians.diagonal else d * d) > MAX_VALUES:
+        raise ValueError(
+            f"{len(X):,} rows under {k:,} Gaussians of {d:,} columns are past the limit of "
+            f"{MAX_VALUES:,} values. Give the rows in batches, or use a smaller model."
+        )
+    model = FlatModel.of(free_type(gaussians.diagonal), *gaussians.flatten())
+    if gaussians.dof is not None:
+        model = StudentModel.around(model, gaussians.dof)
+    centre = model.weights @ model.means[:, column]
+    step = np.sqrt(model.weights @ (model.variances() + (model.means - centre) ** 2)[:, column])
+    rows = Rows(X, allow_nan=True, n_jobs=None)
+    values = rows.map(lambda: _Parabolas(model, column, centre, step), (4, k), np.float64)
+    joint, below, middle, above = values.swapaxes(0, 1)
+    curvatures = np.maximum((above + below) / 2 - middle, 1e-300)
+    offsets = (below - above) / (4 * curvatures)
+    variances, dof = step**2 / curvatures, gaussians.dof
+    if dof is not None:
+        others = np.maximum(middle - curvatures * offsets**2, 0)
+        n_others = np.delete(~np.isnan(X), column, axis=1).sum(axis=1, keepdims=True)
+        variances, dof = variances * (dof + others) / (dof + n_others), dof + n_others
+    return Conditionals(joint, centre + step * offsets, np.sqrt(variances), dof)
+
+
+class _Parabolas:
+    def __init__(self, model: FlatModel, column: int, centre: float, step: float) -> None:
+        self.job = (StudentJob if isinstance(model, StudentModel) else GaussianJob)(
+            model, False, ""
+        )
+        self.block_rows, self.column = self.job.block_rows, column
+        self.values = centre - step, centre, centre + step
+
+    def __call__(self, block: Block) -> np.ndarray:
+        X = block.X
+        X[:, self.column] = np.nan
+        results = [self.job.joint(block._replace(complete=False))]
+        for value in self.values:
+            X[:, self.column] = value
+            results.append(self.job.distances(block._replace(complete=not np.isnan(X).any())))
+        return np.transpose(results, (2, 0, 1))
+
+
+class ColumnDistribution:
+    """The distribution of a numeric column in each of ``n`` rows, as ``predict_column`` gives it.
+
+    The methods are those of a frozen distribution of ``scipy.stats``. Each gives one value a row,
+    and takes one number, or one for each row.
+
+    Attributes
+    ----------
+    n_rows : int
+
+    References
+    ----------
+    Ghahramani and Jordan, "Supervised learning from incomplete data via an EM approach", 1994.
+
+    Examples
+    --------
+    >>> from deepmix import GaussianMixture
+    >>> model = GaussianMixture.from_parameters([1], [[0, 0]], [[[1, 0.6], [0.6, 1]]])
+    >>> given = model.predict_column([[1.0, float("nan")]], 1)
+    >>> given.mean().round(2), given.std().round(2), given.ppf(0.95).round(2)
+    (array([0.6]), array([0.8]), array([1.92]))
+    """
+
+    def __init__(self, parts: Conditionals) -> None:
+        self.n_rows = len(parts.joint)
+        self._parts = parts._replace(joint=parts.joint - logsumexp(parts.joint, 1, keepdims=True))
+
+    def mean(self) -> np.ndarray:
+        """The mean.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return self._total(self._listed.means)
+
+    def std(self) -> np.ndarray:
+        """The standard deviation, which tails of 2 or fewer degrees of freedom make infinite.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        _, means, scales, dof = self._listed
+        variances = scales**2
+        if dof is not None:
+            variances *= np.divide(dof, dof - 2, out=np.full(len(dof), np.inf), where=dof > 2)
+        return np.sqrt(self._total(variances + (means - self.mean()[self._rows]) ** 2))
+
+    def cdf(self, x: Any) -> np.ndarray:
+        """The probability of a value of at most ``x``.
+
+        Parameters
+        ----------
+        x : float or array-like of shape (n,)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        _, means, scales, dof = self._listed
+        z = (self._each(x)[self._rows] - means) / scales
+        return self._total(ndtr(z) if dof is None else stdtr(dof, z)).clip(0, 1)
+
+    def logpdf(self, x: Any) -> np.ndarray:
+        """The log-density at ``x``.
+
+        Parameters
+        ----------
+        x : float or array-like of shape (n,)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        joint, means, scales, dof = self._parts
+        logs = _log_standard((self._each(x)[:, None] - means) / scales, dof)
+        return logsumexp(joint + logs - np.log(scales), axis=1)  # type: ignore[no-any-return]
+
+    def ppf(self, q: Any) -> np.ndarray:
+        """The quantile: the least value whose `cdf` is at least ``q``.
+
+        Parameters
+        ----------
+        q : float or array-like of shape (n,)
+            From 0 to 1.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        q = self._probabilities(q)
+        inside = np.where((q > 0) & (q < 1), q, 0.5)
+        return np.select([q == 0, q == 1], [-np.inf, np.inf], self._solve(inside))
+
+    def rvs(self, random_state: Any = None) -> np.ndarray:
+        """One draw for each row.
+
+        Parameters
+        ----------
+        random_state : int, RandomState or None
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        rng, (joint, means, scales, dof) = check_random_state(random_state), self._parts
+        chosen = np.arange(self.n_rows), draw_places(np.exp(joint), rng)
+        z = rng.standard_normal(self.n_rows) if dof is None else rng.standard_t(dof[chosen])
+        return means[chosen] + scales[chosen] * z  # type: ignore[no-any-return]
+
+    def _each(self, values: Any) -> np.ndarray:
+        values = np.asarray(values, np.float64)
+        if values.shape not in [(), (self.n_rows,)]:
+            raise ValueError(f"Give one value, or {self.n_rows}; got the shape {values.shape}.")
+        return np.broadcast_to(values, self.n_rows)
+
+    def _probabilities(self, q: Any) -> np.ndarray:
+        q = self._each(q)
+        if not ((q >= 0) & (q <= 1)).all():
+            raise ValueError("q must be from 0 to 1. For a percentile, divide by 100.")
+        return q  # type: ignore[no-any-return]
+
+    @cached_property
+    def _kept(self) -> np.ndarray:
+        return self._parts.joint > np.log(_NEGLIGIBLE)
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.nonzero(self._kept)[0]
+
+    @cached_property
+    def _listed(self) -> Conditionals:
+        """The components that count, in one list, with their weights in place of ``joint``."""
+        (joint, means, scales, dof), kept = self._parts, self._kept
+        return Conditionals(
+            np.exp(joint[kept]), means[kept], scales[kept], None if dof is None else dof[kept]
+        )
+
+    def _total(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._rows, self._listed.joint * values, self.n_rows)
+
+    def _solve(self, q: np.ndarray) -> np.ndarray:
+        """Newton's method, within the bracket of the components' own quantiles."""
+        rows, (weights, means, scales, dof) = self._rows, self._listed
+        own = means + scales * (ndtri(q)[rows] if dof is None else _student_quantiles(dof, q[rows]))
+        starts = np.searchsorted(rows, np.arange(self.n_rows))
+        low, high = np.minimum.reduceat(own, starts), np.maximum.reduceat(own, starts)
+        x, open_ = self._total(own).clip(low, high), np.ones(self.n_rows, bool)
+        for _ in range(200):
+            at = np.flatnonzero(open_[rows])
+            z, own_dof = (x[rows[at]] - means[at]) / scales[at], None if dof is None else dof[at]
+            below = ndtr(z) if own_dof is None else stdtr(own_dof, z)
+            errors = np.bincount(rows[at], weights[at] * below, self.n_rows) - q
+            densities = weights[at] * np.exp(_log_standard(z, own_dof)) / scales[at]
+            slopes = np.bincount(rows[at], densities, self.n_rows)
+            open_ &= (np.abs(errors) > 1e-8 * np.minimum(q, 1 - q) + 1e-15) & (low < high)
+            if not open_.any():
+                break
+            low, high = np.where(errors < 0, x, low), np.where(errors > 0, x, high)
+            newton = x - errors / np.maximum(slopes, 1e-200)
+            moved = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
+            open_ &= moved != x
+            x = np.where(open_, moved, x)
+        return x
+
+
+def batches(rows: np.ndarray, n_gaussians: int) -> list[np.ndarray]:
+    """Few enough rows at a time that their `Conditionals` stay small."""
+    size = max(1, 2**20 // n_gaussians)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def draw_places(weights: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """A column for each row of ``weights``, with chances in proportion to them."""
+    edges = np.cumsum(weights, axis=1)
+    return (edges[:, :-1] < rng.uniform(size=(len(edges), 1)) * edges[:, -1:]).sum(axis=1)
+
+
+def _log_standard(z: np.ndarray, dof: np.ndarray | None) -> np.ndarray:
+    return -(z**2 + np.log(2 * np.pi)) / 2 if dof is None else stats.t.logpdf(z, dof)
+
+
+def _student_quantiles(dof: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """They are slow, and few pairs differ."""
+    pairs, places = np.unique(dof + 1j * q, return_inverse=True)
+    return stdtrit(pairs.real, pairs.imag)[places]
