@@ -13,7 +13,7 @@ from PIL import Image
 COMMANDS = [
     "fit sound -o density.npz --patch-size 3 --seconds 1",
     "score density.npz sound/0.png --maps maps",
-    "compare density.npz density.npz --components 2",
+    "compare density.npz density.npz",
     "fit --defects sound -o detector.npz --false-alarm-rate 0.1",
     "inspect detector.npz sound --threshold 1000 --report report",
     "denoise sound/0.png -o denoised.png",

@@ -10,19 +10,14 @@ from typing import Any
 _REMOVED_MODULES = {
     "mixture._deep": {"DeepGaussianMixture": "mixture:DeepGaussianMixture"},
     "transport._bags": {"Bags": "transport._words.bags:Bags"},
-    "transport._mixtures.components": {"Source": "transport._mixtures.factorisation:Source"},
     "transport._neighbors": {"WMDNeighbors": "transport:WMDNeighbors"},
     "transport._search": {"Index": "transport._words.search:Index"},
-}
-# Each of these modules still exists, and ends with ``__getattr__ = moved_names(__name__)``.
-_MOVED_NAMES = {
-    "transport._mixtures": {"MixtureComparison": "transport:MixtureComparison"},
 }
 
 
 def moved_names(module: str) -> Callable[[str], Any]:
     """A module's ``__getattr__``, which finds the names that it once had."""
-    homes = (_REMOVED_MODULES | _MOVED_NAMES)[module.removeprefix("deepmix.")]
+    homes = _REMOVED_MODULES[module.removeprefix("deepmix.")]
 
     def find(name: str) -> Any:
         if name not in homes:

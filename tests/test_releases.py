@@ -1,6 +1,5 @@
-"""Pickles, files and programs from every release keep working."""
+"""The models that every release pickled or saved still open."""
 
-import json
 import pickle
 import runpy
 from pathlib import Path
@@ -13,7 +12,6 @@ from sklearn.base import clone
 from deepmix import load
 
 FIXTURES = Path(__file__).parent / "fixtures"
-RELEASES = sorted(FIXTURES.glob("release-*"))
 PICKLES = sorted(FIXTURES.glob("release-*/*.pickle"))
 SAVED = sorted(set(FIXTURES.glob("release-*/*.npz")) - set(FIXTURES.glob("*/expected.npz")))
 record = SimpleNamespace(**runpy.run_path(str(FIXTURES / "record.py")))
@@ -72,31 +70,3 @@ def test_a_pickled_estimator_has_every_setting_and_fits(path):
         method = "score" if hasattr(thing, "score_map") else method
         old, new = (getattr(m.fit(data, labels), method)(data) for m in (thing, clone(thing)))
         np.testing.assert_array_equal(old, new)
-
-
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_every_call_still_binds(release):
-    now = record.signatures()
-    for name, was in json.loads((release / "interface.json").read_text())["signatures"].items():
-        old, new = ([entry.partition("=") for entry in each] for each in (was, now[name]))
-        positions = [head for head, *_ in old if head.startswith("POSITIONAL")]
-        assert [head for head, *_ in new[: len(positions)]] == positions, name
-        old, new = ({head.split()[1]: bool(sign) for head, sign, _ in each} for each in (old, new))
-        assert old.keys() <= new.keys(), name
-        required = {parameter for parameter, optional in new.items() if not optional}
-        assert required <= {parameter for parameter, optional in old.items() if not optional}, name
-
-
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
-def test_every_flag_is_still_taken(release):
-    now = record.flags()
-    for command, was in json.loads((release / "interface.json").read_text())["flags"].items():
-        assert set(was) <= set(now[command]), command
-
-
-@pytest.mark.filterwarnings("always")  # The command prints warnings on stderr.
-def test_every_command_still_prints_its_columns():
-    now = record.columns()
-    recorded = [json.loads((path / "interface.json").read_text()) for path in RELEASES]
-    was = {name: line for each in recorded for name, line in each.get("columns", {}).items()}
-    assert was and {name: now[name] for name in was} == was

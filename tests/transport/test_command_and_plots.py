@@ -51,7 +51,6 @@ def doubled():
     ("options", "expected"),
     [
         ("", 27**0.5),
-        ("--exact", 27**0.5),
         ("--method wmd", 5),
         ("--method sinkhorn --epsilon 1", 27**0.5),
     ],
@@ -66,7 +65,6 @@ def test_columns_are_matched_by_name(compare):
         for means, names in [([0, 9], "ab"), ([9, 0], "ba"), ([0, 9], "ac")]
     )
     assert compare(p, q)[1] == "0\n"
-    assert float(compare(p, q, "--components 1")[1]) < 0.1
     status, _, err = compare(p, other)
     assert status == 1 and "same columns" in err
 
@@ -88,20 +86,16 @@ def test_large_models_get_bounds(compare):
     assert status == 0 and result["lower"] <= exact <= result["upper"] + 1e-12
     assert result["lower"] > 0.9999 * result["upper"]
     assert result["distance"] == result["upper"]
-    assert result["noise"] is None and result["stand_in_components"] is None
+    assert list(result) == ["distance", "method", "epsilon", "lower", "upper"]
     assert f"between {result['lower']:.6g} and {result['upper']:.6g}" in err
     assert compare(p, p)[1] == "0\n"
 
 
-def test_patch_models_and_their_stand_ins(compare):
+def test_patch_models(compare):
     """Doubling every patch moves it by its own length."""
     model = load(FIXTURES / "patches.npz")
     length = np.sqrt((model.estimator_.sample(50_000, 7)[0] ** 2).sum(axis=1).mean())
     assert float(compare(model, doubled())[1]) == pytest.approx(length, rel=0.01)
-    _, out, err = compare(model, doubled(), "--components 8 --json")
-    result = json.loads(out)
-    assert result["distance"] == pytest.approx(length, rel=0.01) and result["lower"] is None
-    assert 0 < result["noise"] < 0.05 * length and "bands of contrast" in err
 
 
 def test_differences_show_the_pair_and_the_columns_that_moved(ax):

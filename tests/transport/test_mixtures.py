@@ -1,5 +1,4 @@
 import pickle
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -143,16 +142,10 @@ def test_the_fitted_shape_counts_and_not_the_setting(estimator):
     assert compare_mixtures(p, q.set_params(covariance_type="tied")).distance == 0
 
 
-def test_results_pickle_and_an_old_one_says_to_compare_again():
+def test_a_comparison_can_be_sent_to_another_process():
     result = compare_mixtures(draw(0), draw(1))
     again = pickle.loads(pickle.dumps(result))
     assert np.array_equal(again.transform(X), result.transform(X))
-    path = Path(__file__).parents[1] / "fixtures/release-1a6b144/comparison.pickle"
-    old = pickle.loads(path.read_bytes())
-    assert old.lower == old.upper == old.distance
-    assert np.array_equal(old.sparse_plan.toarray(), old.plan)
-    with pytest.raises(ValueError, match="Compare them again"):
-        old.transform(X)
 
 
 def test_wmd_sees_only_the_means():

@@ -70,10 +70,6 @@ class MixtureComparison:
     _matching: Matching = field(repr=False)
     _problem: Problem = field(repr=False)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of version 0.1.0 holds an exact ``distance``, ``plan`` and ``ground_cost``."""
-        vars(self).update({"lower": state["distance"], "upper": state["distance"]} | state)
-
     @cached_property
     def sparse_plan(self) -> sparse.csr_array:
         """The weight moved from each component of ``p`` to each of ``q``.
@@ -81,8 +77,6 @@ class MixtureComparison:
         Past 4,096 Gaussians it is the plan behind ``upper``: feasible and nearly optimal, and not
         blurred even under ``"sinkhorn"``.
         """
-        if "plan" in vars(self):
-            return sparse.csr_array(self.plan)
         rows, columns, amounts = self._matching.shipments
         return sparse.csr_array((amounts, (rows, columns)), shape=self._shape)
 
@@ -118,11 +112,6 @@ class MixtureComparison:
         ndarray or data frame of shape (n_samples, n_features)
             The moved rows, in the column order of ``X``. A frame comes back as a frame.
         """
-        if "_problem" not in vars(self):
-            raise ValueError(
-                "This result was pickled before it kept its models, so it has no map. Compare "
-                "them again with compare_mixtures."
-            )
         p, q, names, _, n_jobs = self._problem
         rows, order = check_rows(X, p.gaussians.n_features, names)
         moved = np.empty_like(rows)
@@ -142,11 +131,3 @@ class MixtureComparison:
                 f"{name} would have {n:,} x {m:,} entries, and the limit is {MAX_LISTED:,} x "
                 f"{MAX_LISTED:,}. Read sparse_plan."
             )
-
-
-def priced_moves(comparison: MixtureComparison) -> tuple[Shipments, Floats]:
-    """The moves of a comparison's plan, and the price of each."""
-    if "_matching" in vars(comparison):
-        return comparison._matching.shipments, comparison._matching.prices
-    i, j = comparison.plan.nonzero()
-    return Shipments(i, j, comparison.plan[i, j]), comparison.ground_cost[i, j]

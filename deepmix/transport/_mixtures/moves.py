@@ -8,7 +8,7 @@ from deepmix._gaussians import mixture_in
 from deepmix.transport._checks import Floats
 from deepmix.transport._costs import sum_by
 from deepmix.transport._mixtures.bures import aligned
-from deepmix.transport._mixtures.comparison import MixtureComparison, priced_moves
+from deepmix.transport._mixtures.comparison import MixtureComparison
 from deepmix.transport._mixtures.factorisation import check_size, sources_of
 
 
@@ -32,7 +32,7 @@ def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -
             f"The comparison's plan has shape {comparison.sparse_plan.shape}, but p and q have "
             f"{shape} components. Pass the result of compare_mixtures(p, q), in that order."
         )
-    (rows, columns, amounts), prices = priced_moves(comparison)
+    (rows, columns, amounts), prices = comparison._matching.shipments, comparison._matching.prices
     check_size(min(count, len(rows)), sources[0].gaussians.n_features, "The plot")
     first, second = (source.read() for source in sources)
     work = amounts * prices
