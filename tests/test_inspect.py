@@ -95,6 +95,15 @@ def test_the_report_is_one_page_with_the_worst_first(run, monkeypatch):
     assert "&amp; &#x27;" in page and "AUROC 1.000" in page and "broken.png" in page
 
 
+def test_a_report_replaces_an_earlier_one_but_no_other_page(run):
+    Path("index.html").write_text("<title>Mine</title>")
+    status, _, err = run("inspect model.npz test/good --report .")
+    assert status == 1 and "--overwrite" in err and "Mine" in Path("index.html").read_text()
+    assert run("inspect model.npz test/good --report . --overwrite")[0] == 0
+    assert run("inspect model.npz test/dent --report .")[0] == 3
+    assert "1 of 1 pictures" in Path("index.html").read_text(encoding="utf-8")
+
+
 def test_each_threshold_in_the_table_gives_its_row(run):
     shutil.copy("test/good/a.png", "test/spot/none.png")
     _, *rows = run("inspect model.npz test -q")[2].splitlines()

@@ -58,7 +58,7 @@ def main(options: Namespace) -> int:
             need = "does not apply to" if options.defects else "needs"
             raise ValueError(f"--{name.replace('_', '-')} {need} --defects. Leave it out.")
     paths = pictures(options.images)
-    check_outputs([*paths, *filter(None, [options.mask])], [options.output], ".npz")
+    check_outputs([*paths, options.mask], [options.output], ".npz")
     return (_fit_detector if options.defects else _fit_density)(options, paths)
 
 

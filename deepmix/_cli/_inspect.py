@@ -12,7 +12,9 @@ from tqdm import tqdm
 from deepmix._cli._evaluation import GOOD, Result, choices, describe, evaluate, labels_of
 from deepmix._cli._shell import (
     add_mask,
+    add_overwrite,
     check_outputs,
+    check_unnamed,
     load_model,
     pictures,
     positive,
@@ -43,10 +45,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--report", type=Path, metavar="DIR", help="write DIR/index.html, worst picture first")
     add("--json", action="store_true", help="print one JSON object instead of lines")
     add_mask(parser)
+    add_overwrite(parser)
 
 
 def main(options: Namespace) -> int:
-    from deepmix._cli._report import Report
+    from deepmix._cli._report import Report, is_report
     from deepmix._pictures import Picture, read_mask
     from deepmix._threads import thread_map
     from deepmix.patches import DefectDetector
@@ -60,7 +63,9 @@ def main(options: Namespace) -> int:
     page = Report(threshold) if options.report else None
     if page:
         options.report.mkdir(parents=True, exist_ok=True)
-        check_outputs([options.model, *paths], [options.report / "index.html"])
+        index = options.report / "index.html"
+        check_outputs([options.model, options.mask, *paths], [index])
+        check_unnamed(options, [index], own=is_report(index))
     detector.set_params(n_jobs=1 if len(paths) > 1 else None)  # Whole pictures share cores best.
 
     if notes.suspect_names:
@@ -103,7 +108,7 @@ def main(options: Namespace) -> int:
         _tell_choices(results, threshold)
     if page:
         troubles = [f"Not inspected: {error}" for error in errors] + _briefly(odd_sizes)
-        page.write(options.report / "index.html", options.model, notes, evaluation, troubles)
+        page.write(index, options.model, notes, evaluation, troubles)
     if errors:
         return 1
     return DEFECTIVE if any(result["verdict"] != "sound" for result in results) else 0

@@ -5,6 +5,7 @@ import heapq
 import html
 import io
 import os
+import re
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
@@ -52,6 +53,11 @@ _LEGEND = (
     "threshold, and has a box. Yellow is near it. In a picture that passes, blue shows its "
     "strangest parts, and a ring the worst place."
 )
+
+
+def is_report(path: Path) -> bool:
+    title = rb"<title>\d+ of \d+ pictures are defective</title>"
+    return path.is_file() and bool(re.search(title, path.read_bytes()))
 
 
 class Report:

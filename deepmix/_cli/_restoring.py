@@ -3,14 +3,16 @@
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
-from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from tqdm.auto import tqdm
 
 from deepmix._cli._shell import (
+    add_overwrite,
     check_outputs,
+    check_unnamed,
+    files_for,
     load_model,
     pictures,
     positive,
@@ -30,6 +32,7 @@ def add_files(parser: ArgumentParser, done: str) -> None:
         help=f"a folder, or for one picture a file (default: NAME.{done}.png, beside each picture)",
     )
     add("--prior", metavar="MODEL.npz", help="a model of clean pictures, from `deepmix fit`")
+    add_overwrite(parser)
 
 
 def add_sigma(parser: ArgumentParser) -> None:
@@ -59,13 +62,7 @@ def restore_files(
     from deepmix.patches import PatchDensity
 
     prior = load_model(options.prior, PatchDensity, "deepmix fit") if options.prior else None
-    paths = [Path(path) for path in pictures(options.images)]
-    if options.output is None:
-        paths = _without_results(paths, done)
-        targets = _named([path.parent for path in paths], paths, f".{done}")
-    else:
-        targets = _targets(paths, options.output)
-    check_outputs([*paths, *filter(None, [options.prior, *other_inputs])], targets)
+    paths, targets = _files(options, done, other_inputs)
     failed = False
     for path, target in zip(
         tqdm(paths, unit="image", disable=options.quiet or len(paths) == 1), targets, strict=True
@@ -85,39 +82,31 @@ def restore_files(
     return int(failed)
 
 
-def _without_results(paths: list[Path], done: str) -> list[Path]:
-    """A second run over a folder passes over what the first one wrote there."""
-    made = set(_named([path.parent for path in paths], paths, f".{done}"))
-    return [path for path in paths if path not in made]
+def _files(
+    options: Namespace, done: str, other_inputs: list[str | None]
+) -> tuple[list[Path], list[Path]]:
+    """The pictures, and a file of its own for each."""
+    from deepmix._pictures import LOSSLESS, SUFFIXES
 
-
-def _targets(paths: list[Path], output: str) -> list[Path]:
-    """A file of its own for each picture. In a folder, it has the picture's name."""
-    from deepmix._pictures import SUFFIXES
-
-    out = Path(output)
-    if out.suffix.lower() in SUFFIXES and not out.is_dir() and not output.endswith(("/", "\\")):
+    paths = [Path(path) for path in pictures(options.images)]
+    out, is_named = Path(options.output or ""), False
+    if options.output is None:
+        earlier = set(files_for(paths, None, f".{done}", LOSSLESS))
+        paths = [path for path in paths if path not in earlier]  # as in a second run over a folder
+        targets = files_for(paths, None, f".{done}", LOSSLESS)
+    elif out.suffix.lower() in SUFFIXES and not out.is_dir() and options.output[-1] not in "/\\":
         if len(paths) > 1:  # Else `-o *.png` would destroy a picture.
             raise ValueError(f"{len(paths)} pictures need a folder as output, not the file {out}.")
-        return [out]
-    if out.exists() and not out.is_dir():
+        targets, is_named = [out], True
+    elif out.exists() and not out.is_dir():
         raise ValueError(f"The output {out} is neither a folder nor a picture such as clean.png.")
-    out.mkdir(parents=True, exist_ok=True)
-    return _named([out] * len(paths), paths, "")
-
-
-def _named(folders: list[Path], paths: list[Path], ending: str) -> list[Path]:
-    """Lossless files in those folders, named after the pictures, and numbered where they clash."""
-    from deepmix._pictures import LOSSLESS
-
-    targets: dict[str, Path] = {}
-    for folder, path in zip(folders, paths, strict=True):
-        suffix = path.suffix if path.suffix.lower() in LOSSLESS else ".png"
-        stems = chain([path.stem], (f"{path.stem}-{n}" for n in count(2)))
-        files = (folder / f"{stem}{ending}{suffix}" for stem in stems)
-        file = next(file for file in files if str(file).casefold() not in targets)
-        targets[str(file).casefold()] = file
-    return list(targets.values())
+    else:
+        out.mkdir(parents=True, exist_ok=True)
+        targets = files_for(paths, out, "", LOSSLESS)
+    check_outputs([*paths, options.prior, *other_inputs], targets)
+    if not is_named:
+        check_unnamed(options, targets, own=options.output is None)
+    return paths, targets
 
 
 def _grey_levels(text: str) -> float:

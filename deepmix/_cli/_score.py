@@ -9,7 +9,9 @@ from typing import Any
 from tqdm import tqdm
 
 from deepmix._cli._shell import (
+    add_overwrite,
     check_outputs,
+    check_unnamed,
     files_for,
     load_model,
     pictures,
@@ -18,6 +20,7 @@ from deepmix._cli._shell import (
     say,
     whole,
 )
+from deepmix._targets import replacing
 
 _COLOUR_RANGE = 12.0  # One scale for all maps, on which an ordinary image is dark.
 
@@ -34,6 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="pixels between the patches of --maps (default: 1)",
     )
+    add_overwrite(parser)
 
 
 def main(options: Namespace) -> int:
@@ -46,9 +50,10 @@ def main(options: Namespace) -> int:
     if options.maps:
         import deepmix.plot  # noqa: F401  (it says what to install)
 
-        maps = files_for(paths, options.maps, ".anomaly.png")
+        maps = files_for(paths, options.maps, ".anomaly")
         options.maps.mkdir(parents=True, exist_ok=True)
         check_outputs([options.model, *paths], maps)
+        check_unnamed(options, maps, own=True)
     elif options.stride:
         say("warning: --stride does nothing without --maps; a score is of 20,000 random patches")
     results = []
@@ -77,6 +82,7 @@ def _draw(model: Any, picture: Any, stride: int, name: str, path: Path) -> dict[
     values = model.anomaly_map(picture, stride)
     layout = {"patch_size": model.patch_size, "stride": stride}
     colours = {"label": "anomaly", "vmin": 0, "vmax": _COLOUR_RANGE}
-    beside(values, picture, printable(name), **colours, **layout).savefig(path)
+    with replacing(path) as file:
+        beside(values, picture, printable(name), **colours, **layout).savefig(file, format="png")
     row, column = (int(i) * stride for i in divmod(values.argmax(), values.shape[1]))
     return {"map": str(path), "peak": float(values.max()), "peak_row": row, "peak_column": column}

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 import warnings
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, count
@@ -135,6 +135,12 @@ def add_mask(parser: ArgumentParser) -> None:
     parser.add_argument("--mask", metavar="FILE", help="a picture that is white where to look")
 
 
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace other files that are in the results' way"
+    )
+
+
 def pictures(arguments: Iterable[str]) -> list[Any]:
     """The files that arguments name: files, folders, or wildcards that the shell has left."""
     from deepmix._pictures import list_images, name_order
@@ -164,33 +170,45 @@ def load_model(path: str, kind: type, maker: str) -> Any:
     return model
 
 
-def files_for(paths: Sequence[Any], folder: Path, suffix: str) -> list[Path]:
-    """A file of its own in the folder for each picture, named after it."""
+def files_for(
+    paths: Sequence[Any], folder: Path | None, ending: str, kept_suffixes: Sequence[str] = ()
+) -> list[Path]:
+    """A file of its own for each picture, in the folder or else beside it: NAME, ending, .png."""
     files: dict[str, Path] = {}
-    for stem in (Path(path).stem for path in paths):
-        names = chain([stem], (f"{stem}-{n}" for n in count(2)))
-        name = next(name for name in names if name.casefold() not in files)
-        files[name.casefold()] = folder / f"{name}{suffix}"
+    for path in map(Path, paths):
+        suffix = path.suffix if path.suffix.lower() in kept_suffixes else ".png"
+        stems = chain([path.stem], (f"{path.stem}-{n}" for n in count(2)))
+        choices = ((folder or path.parent) / f"{stem}{ending}{suffix}" for stem in stems)
+        file = next(file for file in choices if str(file).casefold() not in files)
+        files[str(file).casefold()] = file
     return list(files.values())
 
 
 def check_outputs(inputs: Iterable[Any], outputs: Sequence[Path], suffix: str = "") -> None:
-    """Before any work, refuse outputs that cannot be written, or that should not be."""
-    protect(inputs, outputs)
-    for path in outputs:
-        if not path.name.lower().endswith(suffix):  # Else `fit -o *.jpg` would destroy a picture.
-            raise ValueError(f"The output must be a file whose name ends in {suffix}; got {path}.")
-        check_target(path)
-
-
-def protect(inputs: Iterable[Any], outputs: Iterable[Path]) -> None:
-    """Refuse an output that is one of the inputs, under any name."""
+    """Before any work, refuse outputs that cannot be written, or are inputs under any name."""
 
     def identity(path: Any) -> tuple[int, int]:
         status = os.stat(path)
         return status.st_dev, status.st_ino
 
-    taken = {identity(path) for path in inputs if os.path.exists(path)}
+    taken = {identity(path) for path in inputs if path and os.path.exists(path)}
     for path in outputs:
         if path.exists() and identity(path) in taken:
             raise ValueError(f"Writing {path} would overwrite an input. Choose another place.")
+        if not path.name.lower().endswith(suffix):  # Else `fit -o *.jpg` would destroy a picture.
+            raise ValueError(f"The output must be a file whose name ends in {suffix}; got {path}.")
+        check_target(path)
+
+
+def check_unnamed(options: Namespace, outputs: Iterable[Path], *, own: bool) -> None:
+    """Refuse to replace files that the user did not name, unless told to ``--overwrite``.
+
+    ``own`` says that whatever lies there is the command's earlier result, as a NAME.denoised.png
+    is. A link never is: writing would follow it to a file of another name.
+    """
+    others = [path for path in outputs if path.is_symlink() or (path.exists() and not own)]
+    if others and not options.overwrite:
+        more = f" and {len(others) - 1} more file(s)" * (len(others) > 1)
+        raise ValueError(
+            f"This would replace {others[0]}{more}. Choose another folder, or add --overwrite."
+        )

@@ -1,5 +1,7 @@
 """`deepmix denoise`, `deblur` and `inpaint`."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tifffile
@@ -93,6 +95,7 @@ def test_further_frames_are_not_dropped_in_silence(picture, capsys, recwarn):
     [
         ("a.png -o a.png", "overwrite an input"),
         ("a.png -o .", "overwrite an input"),
+        ("a.png -o . --overwrite", "overwrite an input"),
         ("a.png -o link.png", "overwrite an input"),
         ("a.png deep.png -o b.png", "need a folder"),
         ("deep.png -o b.jpg", "cannot hold"),
@@ -110,6 +113,19 @@ def test_a_refusal_writes_nothing(picture, arguments, message, tmp_path, capsys)
     error = capsys.readouterr().err
     assert message in error and error.count("\n") == 1
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("arguments", ["a.jpg -o .", "in -o .", "a.jpg"])
+def test_a_file_that_was_not_named_is_replaced_only_on_request(picture, arguments, capsys):
+    Path("in").mkdir()
+    for name in ("a.jpg", "in/a.png"):
+        Image.fromarray(~picture).save(name)
+    Path("a.denoised.png").symlink_to("a.png")
+    assert main(["denoise", *arguments.split()]) == 1
+    assert "--overwrite" in capsys.readouterr().err
+    np.testing.assert_array_equal(read("a.png"), picture)
+    assert main(["denoise", *arguments.split(), "--overwrite"]) == 0
+    assert not np.array_equal(read("a.png"), picture)
 
 
 @pytest.mark.parametrize("sigma", ["-1", "300", "much"])
