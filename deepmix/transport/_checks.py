@@ -15,6 +15,7 @@ Integers = NDArray[np.int64]
 
 MAX_ENTRIES = 2**32  # of a dense array: 32 GiB
 _SAME_TOTAL = 1e-6  # Totals this close are meant to be equal, whatever their precision.
+_LAST_PLACES = 2.0**-51  # Rescaling totals this close would only add rounding of its own.
 
 
 def read_only(array: NDArray) -> NDArray:
@@ -82,12 +83,22 @@ def check_costs(cost: ArrayLike, ndim: int = 2) -> Floats:
     return checked
 
 
-def check_problem(
-    a: ArrayLike | None, b: ArrayLike | None, cost: ArrayLike
-) -> tuple[Floats, Floats, Floats]:
-    matrix = check_costs(cost)
-    n, m = matrix.shape
-    return check_weights(a, "a", n), check_weights(b, "b", m), matrix
+def check_sides(a: ArrayLike | None, b: ArrayLike | None, n: int, m: int) -> tuple[Floats, Floats]:
+    """The weights of both sides. One that is None is uniform, with the other's total or else 1."""
+    first, second = check_weights(a, "a", n), check_weights(b, "b", m)
+    if a is None and b is not None:
+        first.fill(math.fsum(second.tolist()) / n)
+    if b is None and a is not None:
+        second.fill(math.fsum(first.tolist()) / m)
+    return first, second
+
+
+def check_balanced(
+    a: ArrayLike | None, b: ArrayLike | None, n: int, m: int
+) -> tuple[Floats, Floats]:
+    """`check_sides`, where the totals must be equal."""
+    first, second = check_sides(a, b, n, m)
+    return first, match_total(second, math.fsum(first.tolist()), "a and b", (a, b), max(n, m))
 
 
 def check_points(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
@@ -125,13 +136,17 @@ def column_order(wanted: Collection[str] | None, given: Collection[str] | None) 
     return [places[name] for name in wanted]
 
 
-def match_total(weights: Floats, total: float, tolerance: float, names: str) -> Floats:
+def match_total(
+    weights: Floats, total: float, names: str, given: tuple[ArrayLike | None, ...], size: int
+) -> Floats:
     """Remove the rounding error between two totals, and refuse a real difference."""
     own = math.fsum(weights.tolist())
-    if abs(own - total) > tolerance * total:
+    if abs(own - total) <= _LAST_PLACES * total:
+        return weights
+    if abs(own - total) > total_tolerance(size, *given) * total:
         raise ValueError(
             f"{names} must have equal totals, but have {total:.9g} and {own:.9g}. Divide each by "
-            "its sum, or use emd or emd_points, which take unequal totals."
+            'its sum. To move only the smaller total, give emd or emd_points mass="min".'
         )
     return weights * (total / own)
 

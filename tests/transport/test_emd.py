@@ -69,9 +69,9 @@ def test_agrees_with_the_linear_program(linear_program, certify, problem):
     expected = linear_program(a, b, cost, mass)
     if expected is None:
         with pytest.raises(ValueError, match="No plan"):
-            emd(a, b, cost, mass=mass)
+            emd(a, b, cost, mass=mass or "min")
     else:
-        result = emd(a, b, cost, mass=mass)
+        result = emd(a, b, cost, mass=mass or "min")
         assert result.cost == pytest.approx(expected, abs=1e-9)
         certify(result, a, b, cost, mass)
 
@@ -82,7 +82,7 @@ def test_partial_transport(shape, scale, mass, certify):
     random = np.random.default_rng(1)
     a, b = weights(random, shape[0], "random"), scale * weights(random, shape[1], "random")
     cost = costs(random, *shape, "apart")
-    result = emd(a, b, cost, mass=mass)
+    result = emd(a, b, cost, mass=mass or "min")
     certify(result, a, b, cost, mass)
     assert result.distance == pytest.approx(result.cost / (mass or min(1, scale)))
 
@@ -95,7 +95,8 @@ def test_ties_do_not_take_a_sweep_for_each_node():
 
 
 def test_a_tiny_total_beside_a_large_one_keeps_its_precision():
-    assert emd([1e-30, 3e-30], [1, 1], [[1, 2], [5, 3]]).distance == pytest.approx(2.5, rel=1e-14)
+    tiny = emd([1e-30, 3e-30], [1, 1], [[1, 2], [5, 3]], mass="min")
+    assert tiny.distance == pytest.approx(2.5, rel=1e-14)
     assert emd(None, None, S + 1, mass=1e-40).distance == pytest.approx(1, rel=1e-14)
 
 
@@ -220,6 +221,7 @@ def test_result_is_frozen_and_its_plans_agree():
         ({"b": [1, 1, 1]}, "must be a vector of 2 weights"),
         ({"mass": 1.1}, "at most the smaller total"),
         ({"mass": 0}, "mass must be"),
+        ({"mass": "max"}, '"min", mass must be'),
         ({"penalty": -1}, "penalty must be"),
     ],
 )

@@ -111,6 +111,47 @@ def test_a_pipeline_takes_set_output(container):
     assert pipeline.predict(["b", "c"]).tolist() == [0, 1]
 
 
+STEPS = np.abs(np.subtract.outer(range(3), range(3)))
+WORK = {
+    "emd": lambda a, b: emd(a, b, STEPS).cost,
+    "points": lambda a, b: emd_points(range(3), range(3), a, b).cost,
+    "line": emd_1d,
+    "entropic": lambda a, b: sinkhorn(a, b, STEPS, 1e-3).cost,
+    "rounding": lambda a, b: np.vdot(round_plan(np.zeros((3, 3)), a, b), STEPS),
+    "divergence": lambda a, b: sinkhorn_divergence(
+        range(3), range(3), a, b, epsilon=1e-9, metric="euclidean"
+    ),
+}
+
+
+@pytest.mark.parametrize("work", WORK.values(), ids=WORK)
+def test_totals_must_be_equal_and_weights_left_out_take_the_other_total(work):
+    assert [work([60, 0, 0], None), work(None, [60, 0, 0])] == pytest.approx([60, 60])
+    with pytest.raises(ValueError, match='have 60 and 75.*mass="min"'):
+        work([60, 0, 0], [25, 25, 25])
+
+
+def test_counts_on_one_side_move_all_the_points():
+    assert emd_points(X, X + [2, 0], a=np.ones(9)).distance == pytest.approx(2)
+    assert emd_points([0, 1, 50], [0, 2], [1, 1, 1], [1, 1], mass="min").cost == 1
+
+
+@pytest.mark.parametrize("distance", [wmd, wcd, rwmd])
+def test_capitals_and_punctuation_do_not_hide_words(distance):
+    vectors = {"england": [0], "france": [1], "beat": [3], "federer": [9], "Bath": [5], "bath": [7]}
+    expected = distance("england beat france", "federer beat england", vectors)
+    assert expected >= 2
+    for typed in ("England beat FRANCE", "“England beat...France!”", ["England", "beat", "France"]):
+        assert distance(typed, "Federer beat England's", vectors) == expected
+    assert distance({"Beat": 1, "beat": 2, "France": 1}, "beat", vectors) == 0.5
+    assert distance("Bath,", "BATH", vectors) == 2
+
+
+def test_neighbours_are_found_whatever_the_capitals():
+    found = WMDNeighbors(VECTORS, 2).fit(["a C", "a B."]).kneighbors(["A, b"])
+    assert np.array(found).tolist() == [[[0, 4.5]], [[1, 0]]]
+
+
 def test_the_tolerance_of_totals_follows_precision_and_length():
     table = np.c_[np.full(5000, 0.1), np.random.default_rng(0).random(5000)].astype(np.float32)
     a, b = (table / table.sum(axis=0)).T
@@ -121,6 +162,7 @@ def test_the_tolerance_of_totals_follows_precision_and_length():
     cost = np.ones((5000, 2))
     assert sinkhorn(a, None, cost, 1).distance == pytest.approx(1)
     assert round_plan(cost, a, None).sum() == pytest.approx(1, abs=1e-4)
+    assert emd_points(range(5000), range(5000), a, b).cost == pytest.approx(exact, rel=1e-3)
     assert emd(a, None, cost, mass=1).distance == pytest.approx(1)
     for first, second in ((a.astype(float), b.astype(float)), (a, b * np.float32(1.01))):
         with pytest.raises(ValueError, match="equal totals"):
@@ -168,7 +210,7 @@ def test_lopsided_problems_with_forbidden_routes(certify, seed, share, turned, s
     cost[np.arange(1000) % 5, np.arange(1000)] = 3
     a, b = np.full(5, 0.2 * surplus), np.full(1000, 1e-3)
     problem = (b, a, cost.T) if turned else (a, b, cost)
-    certify(emd(*problem), *problem)
+    certify(emd(*problem, mass="min"), *problem)
 
 
 def test_sinkhorn_in_blocks_gives_the_same_plan(monkeypatch):

@@ -29,7 +29,9 @@ def everything(result):
 def test_python_and_the_compiled_simplex_give_the_same_bits(supply, huge, both_ways):
     cost = np.random.default_rng(1).integers(4, size=(4, 5)) / 3
     cost[0], cost[1, 1] = cost[0] + np.array([0, 1e9, 1e9, 1e9, 1e9]) * (huge > 1), huge
-    assert_array_equal(*both_ways(lambda: everything(emd(supply, [0.5, 3.5, 2, 2, 2], cost))))
+    assert_array_equal(
+        *both_ways(lambda: everything(emd(supply, [0.5, 3.5, 2, 2, 2], cost, mass="min")))
+    )
 
 
 @pytest.mark.parametrize("shape", [(270, 260), (3, 1000)])

@@ -27,7 +27,7 @@ def test_unstored_distances_give_the_optimum(metric, d, scale, mass, certify, mo
     x, y = random.normal(size=(450, d)), random.normal(size=(400, d)).round(1) + 0.5
     a, b = (random.integers(5, size=n) for n in (450, 400))
     a, b = a / a.sum(), scale * b / b.sum()
-    result = emd_points(x, y, a, b, metric=metric, mass=mass)
+    result = emd_points(x, y, a, b, metric=metric, mass=mass or "min")
     certify(result, a, b, cdist(x, y, metric), mass)
 
 

@@ -204,10 +204,10 @@ def test_divergence_agrees_with_pot_and_has_its_limits():
         (lambda: sinkhorn(None, None, S, np.nan), "epsilon must be"),
         (lambda: sinkhorn(None, None, S, 1, tol=1e-20), "out of reach"),
         (lambda: sinkhorn(None, None, S, 1, max_iter=0), "max_iter must be"),
-        (lambda: sinkhorn([1, 1], None, S, 1), "equal totals"),
+        (lambda: sinkhorn([1, 1], [1, 2], S, 1), "equal totals"),
         (lambda: sinkhorn(None, None, S * np.nan, 1), "NaN"),
         (lambda: round_plan(-S, None, None), "negative"),
-        (lambda: round_plan(S, [1, 1], None), "equal totals"),
+        (lambda: round_plan(S, [1, 1], [1, 2]), "equal totals"),
         (lambda: sinkhorn_divergence(np.zeros(20_001), [0], epsilon=1), "at most 20,000"),
     ],
 )

@@ -5,14 +5,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepmix.transport._checks import (
-    Floats,
-    NoPlanError,
-    as_floats,
-    check_weights,
-    match_total,
-    total_tolerance,
-)
+from deepmix.transport._checks import Floats, NoPlanError, as_floats, check_balanced
 from deepmix.transport._costs import MatrixCosts, row_slices
 from deepmix.transport._exact.emd import transport
 from deepmix.transport._exact.masses import NEGLIGIBLE
@@ -31,7 +24,7 @@ def round_plan(plan: ArrayLike, a: ArrayLike | None, b: ArrayLike | None) -> Flo
     plan : array-like of shape (n, m)
         Finite and not negative. It is left unchanged.
     a, b : array-like of shapes (n,) and (m,), or None
-        The marginals, with equal totals. None is uniform weights that sum to 1.
+        The marginals, with equal totals. None is uniform, with the other's total or else 1.
 
     Returns
     -------
@@ -41,9 +34,7 @@ def round_plan(plan: ArrayLike, a: ArrayLike | None, b: ArrayLike | None) -> Flo
     rounded = as_floats(plan, "plan").copy()
     if rounded.ndim != 2 or not rounded.size or not 0 <= rounded.min() <= rounded.sum() < np.inf:
         raise ValueError("plan must be a matrix of finite numbers, none negative or missing.")
-    tolerance = total_tolerance(max(rounded.shape), a, b)
-    a = check_weights(a, "a", rounded.shape[0])
-    b = match_total(check_weights(b, "b", rounded.shape[1]), a.sum(), tolerance, "a and b")
+    a, b = check_balanced(a, b, *rounded.shape)
     _trim(rounded, a, b)
     _spread(rounded, *_deficits(rounded, a, b))
     return rounded

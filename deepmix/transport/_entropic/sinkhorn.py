@@ -11,12 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 from deepmix._checks import check_choice, check_integer
 from deepmix.transport._checks import (
     Floats,
+    check_balanced,
+    check_costs,
     check_number,
     check_points,
-    check_problem,
-    check_weights,
-    match_total,
-    total_tolerance,
 )
 from deepmix.transport._costs import METRICS, MatrixCosts, distance_matrix, sum_over_rows
 from deepmix.transport._entropic.rounding import round_within
@@ -46,7 +44,7 @@ def sinkhorn(
     Parameters
     ----------
     a, b : array-like of shapes (n,) and (m,), or None
-        Weights, with equal totals. None is uniform weights that sum to 1.
+        Weights, with equal totals. None is uniform, with the other's total or else 1.
     cost : array-like of shape (n, m)
         The price of moving one unit. It may be negative, and ``inf`` forbids a route.
     epsilon : float
@@ -72,15 +70,14 @@ def sinkhorn(
     array([[0.44, 0.06],
            [0.06, 0.44]])
     """
-    given = a, b
-    a, b, matrix = check_problem(a, b, cost)
+    matrix = check_costs(cost)
+    a, b = check_balanced(a, b, *matrix.shape)
     epsilon = check_number(epsilon, "epsilon")
     if check_number(tol, "tol") < _LEAST_TOL:
         raise ValueError(f"tol is {tol}, which rounding puts out of reach. Use 1e-14 or more.")
     check_integer("max_iter", max_iter, 1)
     mass = math.fsum(a.tolist())
-    tolerance = total_tolerance(max(matrix.shape), *given)
-    a, b = a / mass, match_total(b, mass, tolerance, "a and b") / mass
+    a, b = a / mass, b / mass
     if matrix.max() == np.inf:  # scaling would never end on a problem with no plan
         transport(a, b, MatrixCosts(np.where(matrix < np.inf, 0, np.inf)))
 
@@ -172,7 +169,7 @@ def sinkhorn_divergence(
     y : array-like of shape (m, d) or (m,)
         At most 20,000 points each.
     a, b : array-like of shapes (n,) and (m,), optional
-        The points' weights, with equal totals. None is uniform weights that sum to 1.
+        The points' weights, with equal totals. None is uniform, with the other's total or else 1.
     epsilon : float
         The weight of the entropy, in the units of the ground cost.
     metric : {"sqeuclidean", "euclidean", "cityblock", "chebyshev"}
@@ -191,10 +188,7 @@ def sinkhorn_divergence(
             f"x has {len(x):,} points and y has {len(y):,}, but all distances are stored, so each "
             f"may have at most {MAX_DIVERGENCE_POINTS:,}. Take a sample, or use emd_points."
         )
-    given = a, b
-    a, b = check_weights(a, "a", len(x)), check_weights(b, "b", len(y))
-    tolerance = total_tolerance(max(len(x), len(y)), *given)
-    b = match_total(b, math.fsum(a.tolist()), tolerance, "a and b")
+    a, b = check_balanced(a, b, len(x), len(y))
     between, first, second = (
         sinkhorn(u, v, distance_matrix(p, q, metric), epsilon).objective
         for u, v, p, q in ((a, b, x, y), (a, a, x, x), (b, b, y, y))

@@ -1,6 +1,7 @@
 """The Earth Mover's Distance, from a matrix of costs or from points."""
 
 import math
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,10 +9,11 @@ from numpy.typing import ArrayLike
 from deepmix._checks import check_choice
 from deepmix.transport._checks import (
     Floats,
+    check_balanced,
+    check_costs,
     check_number,
     check_points,
-    check_problem,
-    check_weights,
+    check_sides,
     total_tolerance,
 )
 from deepmix.transport._costs import METRICS, Costs, MatrixCosts, PointCosts
@@ -27,23 +29,24 @@ def emd(
     b: ArrayLike | None,
     cost: ArrayLike,
     *,
-    mass: float | None = None,
+    mass: float | Literal["min"] | None = None,
     penalty: float | None = None,
 ) -> TransportResult:
     """The cheapest plan that moves the weights ``a`` onto the weights ``b``.
 
     Parameters
     ----------
-    a : array-like of shape (n,), or None
-        The mass at each source. None is uniform weights that sum to 1.
-    b : array-like of shape (m,), or None
-        The mass at each destination. Where the totals differ, the smaller one is moved.
+    a, b : array-like of shapes (n,) and (m,), or None
+        The mass at each source and at each destination. The totals must be equal, unless ``mass``
+        or ``penalty`` is given. None is uniform weights, with the other side's total or else 1.
     cost : array-like of shape (n, m)
         The price of moving one unit. It may be negative, and ``inf`` forbids a route.
-    mass : float, optional
-        Move just this much, at most the smaller total.
+    mass : float or "min", optional
+        Move just this much, at most the smaller total. ``"min"`` is the smaller total, as in
+        Rubner's definition.
     penalty : float, optional
-        Add this price for each unit of difference between the totals.
+        Add this price for each unit of difference between the totals. By default the smaller total
+        is then moved.
 
     Returns
     -------
@@ -55,16 +58,16 @@ def emd(
     Raises
     ------
     ValueError
-        If the input is malformed, or the forbidden routes leave no plan.
+        If the input is malformed, the totals differ, or the forbidden routes leave no plan.
 
     Examples
     --------
     >>> emd([1, 0], [0.5, 0.5], [[0, 2], [2, 0]]).cost
     1.0
     """
-    supply, demand, matrix = check_problem(a, b, cost)
-    mass = _check_mass(mass, supply, demand, (a, b))
-    return transport(supply, demand, MatrixCosts(matrix), mass, penalty)
+    matrix = check_costs(cost)
+    supply, demand, moved = _check_masses(a, b, matrix.shape, mass, penalty)
+    return transport(supply, demand, MatrixCosts(matrix), moved, penalty)
 
 
 def emd_points(
@@ -74,7 +77,7 @@ def emd_points(
     b: ArrayLike | None = None,
     *,
     metric: str = "euclidean",
-    mass: float | None = None,
+    mass: float | Literal["min"] | None = None,
     penalty: float | None = None,
 ) -> TransportResult:
     """The Earth Mover's Distance between two sets of weighted points.
@@ -88,11 +91,11 @@ def emd_points(
     y : array-like of shape (m, d) or (m,)
         The points. Data frames with the same columns are matched by name.
     a, b : array-like of shapes (n,) and (m,), optional
-        The points' weights. None is uniform weights that sum to 1.
+        The points' weights, as in ``emd``.
     metric : {"euclidean", "sqeuclidean", "cityblock", "chebyshev"}
         The ground cost. No root is taken of the result, so ``"sqeuclidean"`` gives the square of
         the 2-Wasserstein distance. For any other cost, pass its matrix to ``emd``.
-    mass, penalty : float, optional
+    mass, penalty : optional
         As in ``emd``.
 
     Returns
@@ -107,20 +110,27 @@ def emd_points(
     """
     check_choice("metric", metric, METRICS)
     x, y = check_points(x, y)
-    supply, demand = check_weights(a, "a", len(x)), check_weights(b, "b", len(y))
-    mass = _check_mass(mass, supply, demand, (a, b))
-    return transport(supply, demand, PointCosts(x, y, metric), mass, penalty)
+    supply, demand, moved = _check_masses(a, b, (len(x), len(y)), mass, penalty)
+    return transport(supply, demand, PointCosts(x, y, metric), moved, penalty)
 
 
-def _check_mass(
-    mass: float | None, a: Floats, b: Floats, given: tuple[ArrayLike | None, ...]
-) -> float | None:
-    if mass is None:
-        return None
-    moved, smaller = check_number(mass, "mass"), min(a.sum(), b.sum())
-    if moved > smaller * (1 + total_tolerance(max(len(a), len(b)), *given)):
+def _check_masses(
+    a: ArrayLike | None,
+    b: ArrayLike | None,
+    shape: tuple[int, ...],
+    mass: float | str | None,
+    penalty: float | None,
+) -> tuple[Floats, Floats, float | None]:
+    """The weights, and how much to move. None is the smaller total."""
+    if mass is None and penalty is None:
+        return *check_balanced(a, b, *shape), None
+    supply, demand = check_sides(a, b, *shape)
+    if mass is None or (isinstance(mass, str) and mass == "min"):
+        return supply, demand, None
+    moved, smaller = check_number(mass, 'Unless it is "min", mass'), min(supply.sum(), demand.sum())
+    if moved > smaller * (1 + total_tolerance(max(shape), a, b)):
         raise ValueError(f"mass is {mass}, but at most the smaller total, {smaller:.9g}, can move.")
-    return moved
+    return supply, demand, moved
 
 
 def transport(

@@ -5,14 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepmix.transport._checks import (
-    Floats,
-    Integers,
-    as_floats,
-    check_weights,
-    match_total,
-    total_tolerance,
-)
+from deepmix.transport._checks import Floats, Integers, as_floats, check_balanced
 from deepmix.transport._costs import PointCosts
 from deepmix.transport._exact.masses import is_negligible, to_units, unit_exponent
 from deepmix.transport._result import Shipments, Solution
@@ -24,7 +17,7 @@ def emd_1d(a: ArrayLike | None, b: ArrayLike | None, positions: ArrayLike | None
     Parameters
     ----------
     a, b : array-like of shape (n_bins,), or None
-        Weights, with equal totals. None is uniform weights that sum to 1.
+        Weights, with equal totals. None is uniform weights, with the other's total or else 1.
     positions : array-like of shape (n_bins,), optional
         Where the bins lie, in any order. By default they are 0, 1, 2...
 
@@ -38,9 +31,7 @@ def emd_1d(a: ArrayLike | None, b: ArrayLike | None, positions: ArrayLike | None
         raise ValueError("a, b and positions are all None, so the number of bins is unknown.")
     known = next(values for values in (a, b, positions) if values is not None)
     size = max(1, math.prod(np.shape(known)))
-    first = check_weights(a, "a", size)
-    total, tolerance = math.fsum(first.tolist()), total_tolerance(size, a, b)
-    second = match_total(check_weights(b, "b", size), total, tolerance, "a and b")
+    first, second = check_balanced(a, b, size, size)
     order, spacings = order_bins(positions, size)
     return float(np.abs((first - second)[order].cumsum()[:-1]) @ spacings)
 

@@ -15,7 +15,6 @@ from deepmix.transport._checks import (
     check_costs,
     check_weights,
     match_total,
-    total_tolerance,
 )
 from deepmix.transport._exact.line import order_bins
 
@@ -59,8 +58,7 @@ def emd_multi(
     rows = [check_weights(row, f"histograms[{i}]") for i, row in enumerate(table)]
     mass = math.fsum(rows[0].tolist())
     k, n = table.shape
-    tolerance = total_tolerance(n, histograms)
-    table = np.array([match_total(row, mass, tolerance, "The histograms") for row in rows])
+    table = np.array([match_total(row, mass, "The histograms", (histograms,), n) for row in rows])
     if cost is None:
         # The greedy plan spans the space between two bins with the quantiles that some histograms
         # have reached there and others have not.

@@ -1,9 +1,11 @@
 """Documents as normalised bags of word vectors."""
 
 import math
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,23 +42,21 @@ def read_bags(documents: Iterable[tuple[str, Document]], vectors: Any) -> Bags:
             f"vectors must map words to vectors, as a dict or gensim's KeyedVectors does, but is "
             f"of type {type(vectors).__name__}. Of a gensim model, pass its wv."
         )
-    keys = getattr(vectors, "key_to_index", vectors)
-
-    def has_vector(word: Hashable) -> bool:
-        # gensim takes an integer for a row number. Only a string may get a vector from its parts.
-        return word in (vectors if isinstance(word, str) else keys)
-
+    keys_of = cache(partial(_keys_of, vectors))
     rows: dict[Hashable, int] = {}
     starts, words, weights = [0], [], []
     for name, document in documents:
-        counts = _count(document, name)
+        counts: dict[Hashable, float] = defaultdict(float)
+        for token, count in _count(document, name).items():
+            for key in keys_of(token, isinstance(document, str)):
+                counts[key] += count
         # One order for equal bags makes their distances equal to the last bit, so that they tie.
-        known = sorted((w for w in counts if counts[w] and (w in rows or has_vector(w))), key=str)
+        known = sorted((word for word in counts if counts[word]), key=str)
         if not known:
             raise ValueError(
-                f"{name} has no word with a vector. Drop it, or check that its words have the "
-                "same case and punctuation as the vectors' keys. Turn ids, such as those of "
-                "gensim's doc2bow, back into words."
+                f"{name} has no word with a vector. Drop it, or check that its words are spelt as "
+                "the vectors' keys are. Turn ids, such as those of gensim's doc2bow, back into "
+                "words."
             )
         shares = np.array([counts[word] for word in known], dtype=np.float64)
         weights.append(shares / math.fsum(shares.tolist()))
@@ -66,6 +66,19 @@ def read_bags(documents: Iterable[tuple[str, Document]], vectors: Any) -> Bags:
         raise ValueError("docs is empty. Pass at least one document.")
     table = _look_up(list(rows), vectors)
     return Bags(table, np.array(starts, np.int64), np.concatenate(words), np.concatenate(weights))
+
+
+def _keys_of(vectors: Any, token: Hashable, split: bool) -> list[Hashable]:
+    """The key of a token as typed, or in lower case. Failing those, the keys of its parts."""
+    if not isinstance(token, str):  # gensim would take an integer for a row number.
+        return [token] if token in getattr(vectors, "key_to_index", vectors) else []
+    for spelling in (token, token.lower()):
+        if spelling in vectors:
+            return [spelling]
+    if not split:
+        return []
+    spaced = "".join(" " if unicodedata.category(c).startswith("P") else c for c in token)
+    return [key for part in spaced.split() for key in _keys_of(vectors, part, False)]
 
 
 def _count(document: Document, name: str) -> Mapping[Any, float]:

@@ -14,13 +14,14 @@ from deepmix.transport._words.bags import WORD_METRICS, Bag, Document, read_bags
 def wmd(doc_a: Document, doc_b: Document, vectors: Any, *, metric: str = "euclidean") -> float:
     """The Word Mover's Distance: the least work that moves one document's words onto the other's.
 
-    Words without a vector are dropped, and the counts of the rest are scaled to sum to 1.
+    A word that has no vector as typed is read in lower case. Words that still have none are
+    dropped, and the counts of the rest are scaled to sum to 1.
 
     Parameters
     ----------
     doc_a, doc_b : list of tokens, mapping of counts, or str
-        A string is split at white space. Case and punctuation are kept. A pandas Series of
-        numbers is a mapping from its index to counts.
+        A string is split at white space, and a piece with no vector again at its punctuation. A
+        pandas Series of numbers is a mapping from its index to counts.
     vectors : mapping
         A vector for each word, such as a dict or gensim's ``KeyedVectors``. Vectors are used as
         given, and not scaled to unit length.
