@@ -5,8 +5,10 @@ import warnings
 from dataclasses import asdict
 from functools import partial
 from numbers import Real
+from pathlib import Path
 from typing import Any, Self
 
+import joblib
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -20,7 +22,7 @@ from deepmix.mixture import GaussianMixture
 from deepmix.patches._defects.notes import Notes, assumption, suspicion
 from deepmix.patches._defects.scoring import N_BANDS, combine, loss_map
 from deepmix.patches._defects.surface import Surface, quarters
-from deepmix.patches._defects.training import FOLDS, Source, Training
+from deepmix.patches._defects.training import FOLDS, SurfaceReader, Training
 from deepmix.patches._defects.verdict import Region, pictures_needed, regions, robust_threshold
 from deepmix.patches._defects.views import VIEWS
 from deepmix.patches._sampling import generator
@@ -110,7 +112,7 @@ class DefectDetector(Saveable, BaseEstimator):
         Parameters
         ----------
         images : arrays, paths or folders, one or many
-            Sound pictures, grey or colour, of any sizes from 16 pixels a side.
+            Sound pictures, grey or colour, of any sizes from 16 pixels a side. Copies count once.
         y : None
             Ignored.
         mask : array of shape (height, width), path, or a list with one for each picture, optional
@@ -131,13 +133,16 @@ class DefectDetector(Saveable, BaseEstimator):
         training = Training(generator(self.random_state), self.max_time, self.n_jobs, self.verbose)
         listed = list_images(images)
         sources = _sources(listed, mask)
+        places = _first_copies(listed, mask)  # A copy in another fold would not be held out.
+        sources = [sources[place] for place in places]
         split = len(sources) < FOLDS  # No whole picture could be held out.
         if split:
             wholes = [source() for source in sources]
             sources = [part for whole in wholes for part in quarters(whole)]
             rate /= 4
         fit = training.run(sources, find_suspects=not split)
-        names = [_name_of(listed[index], index) for index in fit.suspects]
+        suspects = [places[index] for index in fit.suspects]
+        names = [_name_of(listed[place], place) for place in suspects]
         doubts = [suspicion(fit, names)] if names else []
         if split or len(fit.held_out) + len(names) < pictures_needed(rate):
             doubts.insert(0, assumption(self.false_alarm_rate, fit, split))
@@ -147,7 +152,10 @@ class DefectDetector(Saveable, BaseEstimator):
         self.threshold_ = robust_threshold(fit.held_out, rate)
         self._densities = fit.densities
         self._baselines = fit.baselines
-        self._notes = asdict(Notes(list(fit.suspects), names, doubts, sorted(map(list, sizes))))
+        self._notes = asdict(Notes(suspects, names, doubts, sorted(map(list, sizes))))
+        if split:  # Quarters lack the middle of a picture, and the picture itself is sound.
+            peak = max(self._cells(whole, self.n_jobs).max() for whole in wholes)
+            self.threshold_ = max(self.threshold_, 1.001 * float(peak))
         return self
 
     @property
@@ -285,7 +293,17 @@ def _name_of(image: Any, index: int) -> str:
     return os.fspath(image) if isinstance(image, str | os.PathLike) else f"Image {index}"
 
 
-def _sources(listed: list[Any], mask: Any, keep_fill: bool = False) -> list[Source]:
+def _first_copies(listed: list[Any], mask: Any) -> list[int]:
+    """The places of the pictures that repeat no earlier one under the same mask."""
+    firsts: dict[str, int] = {}
+    masks = masks_for(mask, len(listed))
+    for place, image in enumerate(listed):
+        content = Path(image).read_bytes() if isinstance(image, str | os.PathLike) else image
+        firsts.setdefault(joblib.hash((content, masks[place])), place)
+    return list(firsts.values())
+
+
+def _sources(listed: list[Any], mask: Any, keep_fill: bool = False) -> list[SurfaceReader]:
     """For each picture, a call that reads it."""
     masks = masks_for(mask, len(listed))
 

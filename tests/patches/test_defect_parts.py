@@ -132,9 +132,9 @@ def test_a_score_is_the_length_of_the_deviations_above_minus_one():
 @pytest.mark.parametrize("size", [2, 3, 5, 6])
 def test_erosion(size):
     mask = IMAGE[:, :, 0] > 0.03
-    assert_array_equal(
-        Surface(Picture.of(IMAGE), mask).eroded(0, size), ndimage.minimum_filter(mask, size)
-    )
+    padded = np.pad(mask, (size // 2, (size - 1) // 2), constant_values=True)
+    squares = np.lib.stride_tricks.sliding_window_view(padded, (size, size))
+    assert_array_equal(Surface(Picture.of(IMAGE), mask).eroded(0, size), squares.all(axis=(2, 3)))
 
 
 @pytest.mark.parametrize(("n", "rate"), [(9, 0.1), (30, 0.1), (150, 0.01), (30, 0.01), (10, 0.01)])

@@ -197,7 +197,8 @@ def test_flat_pictures(level, detector):
     assert detector.predict(flat) == -1
     marked = flat.copy()
     marked[40:44, 60:64] = abs(level - 0.2)
-    assert_array_equal(fitted(lambda _: flat, 9).predict([flat, marked]), [1, -1])
+    with pytest.warns(UserWarning, match="4 quarters"):  # The nine are one picture.
+        assert_array_equal(fitted(lambda _: flat, 9).predict([flat, marked]), [1, -1])
 
 
 def test_it_repeats_on_any_number_of_threads(scratched):
@@ -262,6 +263,28 @@ def test_a_time_limit_leaves_pictures_unread(monkeypatch):
     monkeypatch.setattr(training, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
     with pytest.warns(UserWarning, match="rests on 6 pictures"):
         fitted(n=40, max_time=1)
+
+
+def test_the_final_densities_see_every_sampled_picture_when_calibration_is_cut_short(monkeypatch):
+    ticks = itertools.chain([0] * 41, itertools.repeat(99))  # Time runs out after the sampling.
+    monkeypatch.setattr(training, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    fit, tables = training.Training._fit, []
+    monkeypatch.setattr(training.Training, "_fit", lambda *a: tables.append(a[2]) or fit(*a))
+    with pytest.warns(UserWarning, match="rests on 6 pictures"):
+        fitted(n=40, max_time=1)
+    folds, final = tables  # Each row is in two of the three folds of its view.
+    assert 2 * sum(map(len, final)) == sum(map(len, folds))
+
+
+def test_copies_of_a_picture_count_once(tmp_path):
+    arrays = [np.uint8(255 * texture(seed)) for seed in range(9)]
+    arrays[4][30:60, 40:70] = 0
+    paths = [tmp_path / f"{index:02}.png" for index in range(18)]
+    for index, path in enumerate(paths):
+        Image.fromarray(arrays[index // 2]).save(path)
+    with pytest.warns(UserWarning, match="1 training picture"):
+        once, twice = fitted(arrays.__getitem__, 9), fitted(paths.__getitem__, 18)
+    assert (once.threshold_, once.suspects_, twice.suspects_) == (twice.threshold_, [4], [8])
 
 
 def test_it_saves_and_pickles(detector, scratched, tmp_path):

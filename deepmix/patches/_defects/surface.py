@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import maximum_filter1d, minimum_filter
 
 from deepmix._pictures import LUMA, Picture, read_mask
 
@@ -47,6 +47,7 @@ class Surface:
         self.inside: list[np.ndarray] | None = None
         if inside is not None:
             self.inside = [share == 1 for share in _pyramid(inside.astype(np.float32, order="C"))]
+        self._eroded: dict[tuple[int, int], np.ndarray] = {}
         self.cells = self.within(2)
         self.picture = picture
         brightest = float(self.grey[0].max())
@@ -75,14 +76,9 @@ class Surface:
         """Where the square of ``size`` around a pixel of a level is inside. None if all are."""
         if self.inside is None:
             return None
-        eroded = self.inside[level].copy()
-        for view in (eroded, eroded.T):
-            before = view.copy(order="K")
-            for shift in range(1, size // 2 + 1):
-                view[shift:] &= before[:-shift]
-                if 2 * shift < size:
-                    view[:-shift] &= before[shift:]
-        return eroded
+        if (level, size) not in self._eroded:  # Several views ask for the same.
+            self._eroded[level, size] = minimum_filter(self.inside[level], size)
+        return self._eroded[level, size]
 
     @cached_property
     def colours(self) -> np.ndarray:

@@ -29,7 +29,7 @@ _ROWS_A_COLUMN, _PLACES_A_COLUMN = 30, 60  # that a component needs. Neighbourin
 _FLOOR = 1e-3  # of a typical row's variance, added to every component's
 _GAINS, _BRIGHTER = (1.1, 1.35), 0.5  # of longer exposures, and their rows beside the true ones
 
-Source = Callable[[], Surface]
+SurfaceReader = Callable[[], Surface]
 
 
 class _Pass(NamedTuple):
@@ -87,7 +87,7 @@ class Training:
             rows = max_time * count_threads(n_jobs) * _ROWS_A_SECOND
             self.n_rows = int(np.clip(rows, _ROWS / 60, _ROWS))
 
-    def run(self, sources: Sequence[Source], find_suspects: bool) -> Fit:
+    def run(self, sources: Sequence[SurfaceReader], find_suspects: bool) -> Fit:
         order = self.rng.permutation(len(sources))
         sources = [sources[i] for i in order]
         samples = self._sample(sources)
@@ -104,19 +104,20 @@ class Training:
                 held = self._hold_out(sources, folds)
             scores = self._scores(folds, held, glaring)
             odd = glaring | suspects_among(scores)
-        kept = [each for each, is_odd in zip(samples, odd, strict=False) if not is_odd]
+        suspects = np.flatnonzero(odd)  # A time limit may leave sampled pictures unjudged.
+        kept = [each for i, each in enumerate(samples) if i not in suspects]
         rows = [np.vstack([each.rows[name] for each in kept]) for name in folds]
         final = self._fit([clone(of_view[0]) for of_view in folds.values()], rows)
         return Fit(
             densities=dict(zip(folds, final, strict=True)),
             baselines=_baselines([held[i] for i in np.flatnonzero(~glaring)]),
             held_out=scores[~odd],
-            suspects=dict(sorted((int(order[i]), float(scores[i])) for i in np.flatnonzero(odd))),
+            suspects=dict(sorted((int(order[i]), float(scores[i])) for i in suspects)),
             sizes={held[i].size for i in np.flatnonzero(~odd)},
         )
 
     def _hold_out(
-        self, sources: Sequence[Source], folds: dict[str, list[GaussianMixture]]
+        self, sources: Sequence[SurfaceReader], folds: dict[str, list[GaussianMixture]]
     ) -> list[_HeldOut]:
         def hold_out(index: int) -> _HeldOut:
             surface = sources[index]()
@@ -136,7 +137,7 @@ class Training:
         maps = (combine(views, x.losses, baselines[i % FOLDS], x.cells) for i, x in enumerate(held))
         return np.array([each.max() for each in maps], float)
 
-    def _sample(self, sources: Sequence[Source]) -> list[_Sample]:
+    def _sample(self, sources: Sequence[SurfaceReader]) -> list[_Sample]:
         seeds = self.rng.integers(2**31, size=len(sources))
 
         def sample(index: int) -> _Sample:

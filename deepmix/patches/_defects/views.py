@@ -97,7 +97,7 @@ class Texture:
         valid = surface.within(last)
         octaves = []
         for level in range(self.level, last + 1):
-            sums = _energy_sums(surface, level, last, lines=isinstance(self, Lines))
+            sums = _energy_sums(surface, level, last, lines=isinstance(self, Ridges))
             count, *totals = np.ones(valid.size, np.float32) @ sums.reshape(valid.size, -1)
             pooled = filters.blur(sums)
             valid = valid & (pooled[:, :, 0] > 0.1 * 4 ** (last - level))
@@ -133,7 +133,7 @@ class Grain(Texture):
         return FeatureMap(valid, rows)
 
 
-class Lines(Texture):
+class Ridges(Texture):
     """Dark lines and bright ones, apart, in four directions: a crack is not a glint."""
 
     width = 8 * _OCTAVES
@@ -183,7 +183,7 @@ def _energy_sums(surface: Surface, level: int, grid: int, lines: bool) -> np.nda
     return filters.energy_sums(surface.grey[level], seen, lines, 2 ** (grid - level))
 
 
-View = Patches | Grain | Lines | Roughness
+View = Patches | Grain | Ridges | Roughness
 
 # Saved detectors hold these names. A view whose rows change needs a new one.
 TRAINED: dict[str, View] = {
@@ -196,6 +196,6 @@ TRAINED: dict[str, View] = {
     "grain_2": Grain(1),
     "grain_4": Grain(2),
     "roughness_2": Roughness(0.3, fills_edges=True),
-    "lines_2": Lines(1),
+    "lines_2": Ridges(1),
 }
 VIEWS = TRAINED | {"roughness": Roughness(0.002, fills_edges=False)}  # as in format 2
