@@ -9,6 +9,7 @@ from scipy.special import logsumexp, xlogy
 from sklearn.exceptions import ConvergenceWarning
 
 from deepmix.transport import emd, emd_points, round_plan, sinkhorn, sinkhorn_divergence
+from deepmix.transport._entropic.plain import scale_plainly
 from deepmix.transport._entropic.scaling import Scaling
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -65,6 +66,24 @@ def test_potentials_certify_the_plan(shape, epsilon):
     assert np.abs(formula - result.plan).sum() < 1e-7
     assert_feasible(result.plan / 3, a / 3, b / 3)
     assert result.distance == pytest.approx(result.cost / 3)
+
+
+def test_plain_steps_agree_with_newtons_and_give_way_where_they_are_slow():
+    a, b, cost = problem(12, 9)
+    a[3], b[0] = 0, 0
+    a, b = a / a.sum(), b / b.sum()
+    plan, f, g, _ = scale_plainly(a, b, cost, 0.1, 1e-12, 1000)
+    forbidding = np.where(np.outer(a == 0, b == 0), np.inf, cost)  # which only Scaling takes
+    expected = sinkhorn(a, b, forbidding, 0.1, tol=1e-12)
+    np.testing.assert_allclose(plan, expected.plan, atol=1e-12)
+    np.testing.assert_allclose(
+        np.outer(a, b) * np.exp((f[:, None] + g - cost) / 0.1), plan, atol=1e-12
+    )
+    assert_feasible(scale_plainly(a, b, cost, 0.1, 1e-2, 1000)[0], a, b)
+    assert scale_plainly(a, b, cost, 0.1, 1e-12, 5) is None
+    assert (
+        scale_plainly(np.array([0.5, 0.5]), np.array([0.501, 0.499]), S, 0.05, 1e-9, 1000) is None
+    )
 
 
 @pytest.mark.parametrize("epsilon", [1e-10, 1e-30, 1e-300])

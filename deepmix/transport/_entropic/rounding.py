@@ -36,7 +36,7 @@ def round_plan(plan: ArrayLike, a: ArrayLike | None, b: ArrayLike | None) -> Flo
         raise ValueError("plan must be a matrix of finite numbers, none negative or missing.")
     a, b = check_balanced(a, b, *rounded.shape)
     _trim(rounded, a, b)
-    _spread(rounded, *_deficits(rounded, a, b))
+    spread(rounded, *_deficits(rounded, a, b))
     return rounded
 
 
@@ -48,7 +48,7 @@ def round_within(plan: Floats, a: Floats, b: Floats, slack: Floats, ceiling: flo
     if error <= NEGLIGIBLE:
         return
     if slack.max() <= ceiling:
-        _spread(plan, rows, columns)
+        spread(plan, rows, columns)
         return
     # A row and a column that are both short may have no cheap route between them, and other mass
     # must then make way. Free a little of every entry, and more until the deficits can be routed.
@@ -73,7 +73,8 @@ def _deficits(plan: Floats, a: Floats, b: Floats) -> tuple[Floats, Floats]:
     return np.maximum(a - plan.sum(axis=1), 0), np.maximum(b - plan.sum(axis=0), 0)
 
 
-def _spread(plan: Floats, rows: Floats, columns: Floats) -> None:
+def spread(plan: Floats, rows: Floats, columns: Floats) -> None:
+    """Add what the rows and the columns lack, as an outer product."""
     if rows.any():
         shares = rows / rows.sum()
         for part in row_slices(*plan.shape):

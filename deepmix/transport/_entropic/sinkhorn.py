@@ -1,6 +1,7 @@
 """Entropic transport, and the divergence that is built on it."""
 
 import math
+import sys
 import warnings
 
 import numpy as np
@@ -17,6 +18,7 @@ from deepmix.transport._checks import (
     check_points,
 )
 from deepmix.transport._costs import METRICS, MatrixCosts, distance_matrix, sum_over_rows
+from deepmix.transport._entropic.plain import scale_plainly
 from deepmix.transport._entropic.rounding import round_within
 from deepmix.transport._entropic.scaling import Scaling
 from deepmix.transport._exact.emd import transport
@@ -26,6 +28,7 @@ MAX_DIVERGENCE_POINTS = 20_000
 _LEAST_TOL = 1e-14
 _NO_WEIGHT = 1e-18  # of the total: too little to change any sum
 _HUGE = 1e4  # times the cost of an average unit of mass
+_SMALLEST, _LARGEST = sys.float_info.min, sys.float_info.max  # for 0 and inf, in products with 0
 
 
 def sinkhorn(
@@ -78,64 +81,64 @@ def sinkhorn(
     check_integer("max_iter", max_iter, 1)
     mass = math.fsum(a.tolist())
     a, b = a / mass, b / mass
-    if matrix.max() == np.inf:  # scaling would never end on a problem with no plan
-        transport(a, b, MatrixCosts(np.where(matrix < np.inf, 0, np.inf)))
-
-    # The unknowns belong to the columns, so let those be the smaller side.
+    converged = True
     with np.errstate(over="ignore", under="ignore"):
-        if len(b) <= len(a):
-            plan, f, g, converged, scaling = _solve(a, b, matrix, epsilon, tol, max_iter)
+        if found := scale_plainly(a, b, matrix, epsilon, tol, max_iter):
+            plan, f, g, n_iter = found
+        # The unknowns belong to the columns, so let those be the smaller side.
+        elif len(b) <= len(a):
+            plan, f, g, n_iter, converged = _solve(a, b, matrix, epsilon, tol, max_iter)
         else:
-            plan, g, f, converged, scaling = _solve(b, a, matrix.T, epsilon, tol, max_iter)
+            plan, g, f, n_iter, converged = _solve(b, a, matrix.T, epsilon, tol, max_iter)
             plan = plan.T
-    if not converged:
-        warnings.warn(
-            f"sinkhorn ran out of its {max_iter} iterations, at epsilon {scaling.epsilon:.3g} and "
-            f"a marginal error of {scaling.error:.3g}. The plan is feasible but not optimal. Raise "
-            "max_iter, tol or epsilon, or use emd.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
     plan *= mass
 
     def measure(rows: slice) -> Floats:
-        used = plan[rows] > 0
-        amounts = plan[rows][used]
-        return np.array([(amounts * matrix[rows][used]).sum(), -(amounts * np.log(amounts)).sum()])
+        amounts = plan[rows]
+        prices, logs = np.minimum(matrix[rows], _LARGEST), np.log(np.maximum(amounts, _SMALLEST))
+        return np.array([np.vdot(amounts, prices), -np.vdot(amounts, logs)])
 
     work, entropy = sum_over_rows(measure, *plan.shape).tolist()
     level = ((a * (a > _NO_WEIGHT)) @ f - (b * (b > _NO_WEIGHT)) @ g) / 2
     offset = epsilon * math.log(mass) / 2
     potentials = f - level - offset, g + level - offset
     objective = work - epsilon * entropy
-    return TransportResult(
-        work, work / mass, objective, potentials, converged, scaling.n_iter, plan
-    )
+    return TransportResult(work, work / mass, objective, potentials, converged, n_iter, plan)
 
 
 def _solve(
     a: Floats, b: Floats, cost: Floats, epsilon: float, tol: float, max_iter: int
-) -> tuple[Floats, Floats, Floats, bool, Scaling]:
+) -> tuple[Floats, Floats, Floats, int, bool]:
     """Scale and round the part of the problem that has weight, and extend it to the rest."""
+    allowed = cost < np.inf
+    if not allowed.all():  # Scaling would never end on a problem with no plan.
+        transport(a, b, MatrixCosts(np.where(allowed, 0, np.inf)))
     rows, columns = a > _NO_WEIGHT, b > _NO_WEIGHT
     # A plan exists, so a bin with no allowed route holds no more than rounding error.
-    allowed = cost < np.inf
     rows &= allowed.any(axis=1, where=columns)
     columns &= allowed.any(axis=0, where=rows[:, None])
     del allowed
     whole = rows.all() and columns.all()
     scaling = Scaling(a[rows], b[columns], cost if whole else cost[np.ix_(rows, columns)], max_iter)
     converged = scaling.run(epsilon, tol)
+    if not converged:
+        warnings.warn(
+            f"sinkhorn ran out of its {max_iter} iterations, at epsilon {scaling.epsilon:.3g} and "
+            f"a marginal error of {scaling.error:.3g}. The plan is feasible but not optimal. Raise "
+            "max_iter, tol or epsilon, or use emd.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
     part = scaling.finish()
     round_within(part, a[rows], b[columns], scaling.slack, _HUGE * scaling.usual_cost)
     if whole:
-        return part, scaling.f, scaling.g, converged, scaling
+        return part, scaling.f, scaling.g, scaling.n_iter, converged
 
     plan, f, g = np.zeros(cost.shape), np.empty(len(a)), np.empty(len(b))
     plan[np.ix_(rows, columns)], f[rows], g[columns] = part, scaling.f, scaling.g
     f[~rows] = _soft_minimum(cost[np.ix_(~rows, columns)] - scaling.g, b[columns], epsilon)
     g[~columns] = _soft_minimum(cost[np.ix_(rows, ~columns)].T - scaling.f, a[rows], epsilon)
-    return plan, f, g, converged, scaling
+    return plan, f, g, scaling.n_iter, converged
 
 
 def _soft_minimum(values: Floats, weights: Floats, epsilon: float) -> Floats:
