@@ -13,7 +13,7 @@ from deepmix.transport import compare_mixtures, pairwise_mixture_distances, redu
 from deepmix.transport._mixtures import compare
 from deepmix.transport._mixtures.bures import ShapeDistances
 from deepmix.transport._mixtures.embedding import embed, lower_bounds, upper_bounds
-from deepmix.transport._mixtures.factorisation import Source, sources_of
+from deepmix.transport._mixtures.factorisation import AlignedModel, sources_of
 from deepmix.transport._mixtures.large import bounded, costs
 
 
@@ -34,7 +34,7 @@ def test_the_bounds_on_shape_distances_hold(seed, d, decay, noise):
     random = np.random.default_rng(seed)
     roots = random.normal(size=(12, d, d)) * decay ** np.arange(d)
     p, q = (
-        Source(Gaussians.listed(np.ones(12), np.zeros((12, d)), r @ r.mT), "p").read()
+        AlignedModel(Gaussians.listed(np.ones(12), np.zeros((12, d)), r @ r.mT), "p").read()
         for r in (roots, roots + noise * random.normal(size=roots.shape))
     )
     lower, exact, upper = all_bounds(p, q, random.choice([3, 4096]))

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from deepmix._frames import like
 from deepmix.transport._checks import Floats
-from deepmix.transport._mixtures.factorisation import Source
+from deepmix.transport._mixtures.factorisation import AlignedModel
 from deepmix.transport._mixtures.listed import cost_matrix
 from deepmix.transport._mixtures.mapping import check_rows, move_rows
 from deepmix.transport._result import Shipments
@@ -28,8 +28,8 @@ class Matching(NamedTuple):
 
 
 class Problem(NamedTuple):
-    p: Source
-    q: Source
+    p: AlignedModel
+    q: AlignedModel
     names: tuple[str, ...]
     method: str
     n_jobs: int | None

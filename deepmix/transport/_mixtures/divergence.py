@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from deepmix._checks import check_integer
 from deepmix._gaussians import mixture_in
 from deepmix.transport._checks import Floats
-from deepmix.transport._mixtures.factorisation import Source, sources_of
+from deepmix.transport._mixtures.factorisation import AlignedModel, sources_of
 
 MAX_SAMPLES = 10**9
 _BATCH_VALUES = 1 << 23
@@ -125,7 +125,7 @@ def js_divergence(
 class _Density:
     """A model that samples and scores plain arrays, with their columns in the shared order."""
 
-    def __init__(self, model: Any, source: Source) -> None:
+    def __init__(self, model: Any, source: AlignedModel) -> None:
         from deepmix.mixture import GaussianMixture
 
         self.source = source
@@ -172,7 +172,7 @@ class _Table:
     """A `TableMixture`, which samples and scores every column. Beside a plain mixture, its rows
     are arrays with their columns in the shared ``order``."""
 
-    def __init__(self, model: Any, source: Source | None) -> None:
+    def __init__(self, model: Any, source: AlignedModel | None) -> None:
         self.model, self.as_arrays = model, source is not None
         own = source is None or source.order is None
         self.order = np.arange(model.n_features_in_) if own else np.array(source.order)  # type: ignore[union-attr]

@@ -56,7 +56,7 @@ class Factorisation:
 
     @classmethod
     def of(cls, gaussians: Gaussians) -> "Factorisation":
-        return Source(gaussians, "the result").read()
+        return AlignedModel(gaussians, "the result").read()
 
     @classmethod
     def points(cls, weights: Floats, means: Floats, n_symmetries: int = 1) -> "Factorisation":
@@ -122,7 +122,7 @@ class Factorisation:
 
 
 @dataclass(frozen=True)
-class Source:
+class AlignedModel:
     """A model's Gaussians, its name in errors, and the order to read its columns in."""
 
     gaussians: Gaussians
@@ -193,7 +193,7 @@ class Source:
         return 1 / np.sqrt(1 - 2 / dof)
 
 
-def sources_of(models: Mapping[str, Any]) -> tuple[list[Source], tuple[str, ...]]:
+def sources_of(models: Mapping[str, Any]) -> tuple[list[AlignedModel], tuple[str, ...]]:
     """Line up the columns of models, by name where they have names. Returns those names too."""
     views = {name: gaussians_of(model, name) for name, model in models.items()}
     first = next(iter(views), "")
@@ -213,7 +213,7 @@ def sources_of(models: Mapping[str, Any]) -> tuple[list[Source], tuple[str, ...]
                 f"The columns of {named} and {name} differ: {list(names)} and {list(view.names)}. "
                 "Fit both to the same columns, or to plain arrays to match them by position."
             )
-        sources.append(Source(view, name, order))
+        sources.append(AlignedModel(view, name, order))
     return sources, names
 
 

@@ -6,20 +6,19 @@ them feasible. The first ones, from the nearest words, already give at least the
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from deepmix._kernels.interpret import worth_compiling
 from deepmix.transport._checks import Floats, Integers
-
-Singles = NDArray[np.float32]
-
-V, SCALING, SUMS, N_NAMED_ROWS = range(
-    4
-)  # rows of the kernels' workspace, before one for each word
-STEPS = 8  # in each stage
-FIRST_EPSILON, FALL = 0.3, 0.45  # the first is a share of the bound so far
-ROUNDING = 2e-7  # what a float32 subtraction may add
-SMALL, LARGE = np.float32(1e-6), np.float32(1e6)
+from deepmix.transport._words import kernels
+from deepmix.transport._words.kernels import (
+    FALL,
+    FIRST_EPSILON,
+    LARGE,
+    ROUNDING,
+    SMALL,
+    STEPS,
+    Singles,
+)
 
 
 class QueryCosts:
@@ -31,14 +30,12 @@ class QueryCosts:
     def __init__(self, table: Singles, query: Floats, longest: int) -> None:
         self._table = table
         self._query = query
-        self._work = np.empty((N_NAMED_ROWS + longest, len(query)), np.float32)
+        self._work = np.empty((kernels.N_NAMED_ROWS + longest, len(query)), np.float32)
 
     def raise_all(self, starts: Integers, slots: Integers, weights: Floats, bounds: Floats) -> None:
         """Raise the documents' ``bounds``, with each word's cost to its nearest as its u."""
         table, query = self._table, self._query
         if worth_compiling(len(bounds) + len(slots) * len(query) // 1000):
-            from deepmix.transport._words import kernels
-
             nearest = np.empty(len(table), np.float32)
             kernels.rough_bounds(table, query, starts, slots, weights, nearest, bounds, self._work)
             return
@@ -51,8 +48,6 @@ class QueryCosts:
         """A bound for one document, raised in stages until it passes ``cutoff``."""
         table, query = self._table, self._query
         if worth_compiling(n_stages * STEPS):
-            from deepmix.transport._words import kernels
-
             return kernels.fine_bound(table, query, slots, weights, n_stages, cutoff, self._work)
         costs = table[slots]
         bound, v = self._make_feasible(costs, weights, costs.min(axis=0))

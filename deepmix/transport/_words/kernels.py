@@ -1,22 +1,18 @@
 """The kernels of `bounds`, which says what they do and holds their references."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from deepmix._kernels.compile import kernel
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._words.bounds import (
-    FALL,
-    FIRST_EPSILON,
-    LARGE,
-    N_NAMED_ROWS,
-    ROUNDING,
-    SCALING,
-    SMALL,
-    STEPS,
-    SUMS,
-    Singles,
-    V,
-)
+
+Singles = NDArray[np.float32]
+
+V, SCALING, SUMS, N_NAMED_ROWS = range(4)  # rows of the workspace, before one for each word
+STEPS = 8  # in each stage
+FIRST_EPSILON, FALL = 0.3, 0.45  # the first is a share of the bound so far
+ROUNDING = 2e-7  # what a float32 subtraction may add
+SMALL, LARGE = np.float32(1e-6), np.float32(1e6)
 
 
 @kernel

@@ -9,7 +9,6 @@ from scipy import sparse
 
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._words.bags import Bag, Bags
-from deepmix.transport._words.bounds import QueryCosts
 from deepmix.transport._words.distances import move_words
 
 _BATCH_DOCUMENTS = 1024
@@ -90,6 +89,8 @@ class _Batch:
         bounds: Floats,
         power: int,
     ) -> None:
+        from deepmix.transport._words.bounds import QueryCosts  # imports numba
+
         self.bounds = bounds
         lengths = index.lengths[documents]
         self._starts = np.concatenate(([0], lengths.cumsum()))

@@ -17,7 +17,7 @@ from deepmix.transport._mixtures.comparison import Matching
 from deepmix.transport._mixtures.factorisation import Factorisation, decomposition_work
 from deepmix.transport._mixtures.large.coarsening import coarsen, coarsen_by_site, expand
 from deepmix.transport._mixtures.large.costs import CostBounds, Nodes
-from deepmix.transport._mixtures.large.search import Search
+from deepmix.transport._mixtures.large.search import PlanSearch
 from deepmix.transport._result import Shipments
 
 _NODES = 16_384  # on each side of the simplex
@@ -44,7 +44,7 @@ def bound_work(
     # Three quarters of the exact distances go to the search, and the rest to the plan it finds.
     quarter = 0 if costs.exact else math.ceil(n_exact / 4)
     clusters = coarsen(costs, 0, rows, _NODES), coarsen(costs, 1, columns, _NODES)
-    search = Search(costs, clusters[0].coarse, clusters[1].coarse, 3 * quarter)
+    search = PlanSearch(costs, clusters[0].coarse, clusters[1].coarse, 3 * quarter)
     whole = costs.exact and max(len(rows.sites), len(columns.sites)) <= _NODES
     search.improve(_FINE_TOLERANCE if whole else _TOLERANCE)
 

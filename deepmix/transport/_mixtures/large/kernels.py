@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from deepmix._kernels.compile import kernel
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._mixtures.large.pricing import RUN
 
+RUN = 128  # targets of about one radius, which are ruled out together
 LEAST_RADIUS, MOST_RADIUS, MOST_POTENTIAL = range(3)
 
 

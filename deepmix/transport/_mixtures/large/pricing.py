@@ -6,8 +6,8 @@ from deepmix._kernels.switch import use_kernels
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.embedding import Singles
+from deepmix.transport._mixtures.large.kernels import RUN, cheapest
 
-RUN = 128  # targets of about one radius, which the kernel rules out together
 _PAIR_WORK = 16  # to price a pair and sort it among the others
 
 
@@ -43,8 +43,6 @@ class SortedTargets:
         """
         targets = self._columns, self._radii, self._potentials
         if use_kernels(_PAIR_WORK * int(starts[-1] - starts[0]) * len(self._radii)):
-            from deepmix.transport._mixtures.large.kernels import cheapest
-
             cheapest(*tables, starts, radii, *targets, self._runs, self._visits, values, partners)
             return
         sources = np.arange(starts[0], starts[-1])

@@ -16,7 +16,7 @@ _BIG_M = 64.0  # No cost is over 6, since no length is over 1.
 _BOUND_ERROR = 0.12  # the share of a shape distance that its lower bound tends to miss
 
 
-class Search:
+class PlanSearch:
     """It starts from a copy with a quarter of the nodes, solved the same way.
 
     The simplex sees each cost less the potentials of that start, so that it tries good arcs first.
@@ -47,7 +47,7 @@ class Search:
             f = costs.transform(0, rows, columns, np.zeros(len(columns.sites)))
             return f, north_west_corner(rows.units, columns.units)
         clusters = coarsen(costs, 0, rows, count), coarsen(costs, 1, columns, count)
-        coarse = Search(costs, clusters[0].coarse, clusters[1].coarse)
+        coarse = PlanSearch(costs, clusters[0].coarse, clusters[1].coarse)
         coarse.improve(_COARSE_TOLERANCE)
         f = costs.transform(0, rows, coarse.columns, coarse.potentials()[1])
         return f, expand(coarse.plan(), *clusters)
