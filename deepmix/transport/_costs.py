@@ -8,8 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from deepmix._kernels.switch import use_kernels
 from deepmix._threads import thread_map
-from deepmix.transport._checks import Floats, Integers
+from deepmix.transport._checks import Floats, Integers, read_only
 
 Block = tuple[Integers, Integers, Floats]
 
@@ -125,7 +126,7 @@ class PointCosts:
             yield from self._split(tile, np.flatnonzero(least - g <= f[tile].max()))
 
     def row_transform(self, g: Floats) -> Floats:
-        f = np.empty(len(self.x))
+        f = np.full(len(self.x), np.inf)
         for tile, least in self._tiles():
             # Any one column bounds f from above, and most columns cannot get under that bound.
             least -= g
@@ -133,7 +134,7 @@ class PointCosts:
             bound = (cdist(self.x[tile], self.y[best], self.metric) - g[best]).max()
             for rows, columns, block in self._split(tile, np.flatnonzero(least <= bound)):
                 block -= g[columns]
-                f[rows] = block.min(axis=1)
+                f[rows] = np.minimum(f[rows], block.min(axis=1))
         return f
 
     def column_transform(self, f: Floats) -> Floats:
@@ -149,10 +150,19 @@ class PointCosts:
             yield tile, _NORMS[self.metric](steps.T) * (1 - 1e-13)
 
     def _split(self, tile: Integers, columns: Integers) -> Iterator[Block]:
-        if len(columns):
-            y = self.y[columns]
-            for part in row_slices(len(tile), len(columns), _BLOCK_ENTRIES << 2):
-                yield tile[part], columns, cdist(self.x[tile[part]], y, self.metric)
+        """Yield the costs from a tile to these columns, in blocks that stay in cache."""
+        x = self.x[tile]
+        for part in row_slices(len(columns), len(tile)):
+            yield tile, columns[part], self._distances(x, columns[part])
+
+    def _distances(self, x: Floats, columns: Integers) -> Floats:
+        if not use_kernels(len(self.x) * len(self.y)):
+            return cdist(x, self.y[columns], self.metric)
+        from deepmix.transport._distance_kernels import distances
+
+        block = np.empty((len(x), len(columns)))
+        distances(x, read_only(self.y), columns, METRICS.index(self.metric), block)
+        return block
 
     def pairs(self, rows: Integers, columns: Integers) -> Floats:
         return _NORMS[self.metric](self.x[rows] - self.y[columns])

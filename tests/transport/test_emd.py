@@ -17,7 +17,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from deepmix.transport import emd
-from deepmix.transport._exact import network, pricing, pricing_kernels, small
+from deepmix.transport._exact import network, pricing, small
 
 S = np.array([[0.0, 1], [1, 0]])
 SIZES = [(7, 9), (300, 280), (4, 1100), (1100, 4)]  # small, by column generation, and lopsided
@@ -192,7 +192,7 @@ def test_input_types_give_the_float64_result_from_one_compile():
         assert emd(a, b, form).cost == expected
     assert emd(None, None, frozen[:1]).cost == emd(None, None, cost[:1]).cost
     assert np.array_equal(cost, frozen)
-    assert len(pricing_kernels.shortlist.signatures) == len(small.solve.signatures) == 1
+    assert len(pricing._shortlist.signatures) == len(small.solve.signatures) == 1
 
 
 def test_result_is_frozen_and_its_plans_agree():

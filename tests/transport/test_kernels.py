@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 from deepmix._kernels import interpret
 from deepmix.transport import emd
+from deepmix.transport._costs import METRICS, PointCosts
 from deepmix.transport._exact import small
 from deepmix.transport._exact.pricing import Shortlists, two_best
 from deepmix.transport._mixtures.large.pricing import SortedTargets
@@ -62,13 +63,30 @@ def test_shortlists_hold_the_arcs_of_least_slack(ties, both_ways):
         assert sorted(compiled[:2].T.tolist()) == expected.tolist()
 
 
-def test_the_two_best_columns(both_ways):
+def test_the_two_best_columns():
     random = np.random.default_rng(0)
     block, dual = random.random((40, 5)), random.random(5)
     block[0, 1:] = np.inf
-    for partners, margins in both_ways(lambda: two_best(block, dual)):
-        assert_array_equal(partners.T[1:], (block - dual).argsort()[1:, :2])
-        assert_array_equal(margins, np.diff(np.sort(block - dual)[:, :2])[:, 0])
+    partners, margins = two_best(block, dual)
+    assert_array_equal(partners.T[1:], (block - dual).argsort()[1:, :2])
+    assert_array_equal(margins, np.diff(np.sort(block - dual)[:, :2])[:, 0])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_blocks_hold_the_distances_between_points(metric, both_ways):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(130, 3)), random.normal(size=(601, 3))
+
+    def assemble():
+        matrix = np.zeros((130, 601))
+        for rows, columns, block in PointCosts(x, y, metric).blocks(
+            np.full(130, 99), np.zeros(601)
+        ):
+            matrix[np.ix_(rows, columns)] += block
+        return matrix
+
+    for matrix in both_ways(assemble):
+        assert_allclose(matrix, cdist(x, y, metric), rtol=1e-14)
 
 
 def test_the_cheapest_targets_of_each_source(both_ways):

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import wasserstein_distance
 
 from deepmix.transport import _costs, emd_points
+from deepmix.transport._exact import generation
 
 METRICS = ["euclidean", "sqeuclidean", "cityblock", "chebyshev"]
 
@@ -41,6 +42,19 @@ def test_large_sets_need_no_matrix_and_a_shift_costs_its_length():
     assert result.cost == pytest.approx(0.05**2, rel=1e-11)
     assert result.sparse_plan.indices.tolist() == list(range(5999, -1, -1))
     assert peak < 8 * 6000**2 / 4
+
+
+def test_the_coarse_plan_spares_shifted_clouds_a_third_of_their_pivots(monkeypatch):
+    x, y = np.random.default_rng(0).normal(size=(2, 1000, 2))
+    guided = emd_points(x, y + 3)
+    monkeypatch.setattr(
+        generation._IntegerTransport,
+        "_refined_arcs",
+        lambda self, _, base: self._arcs(*np.zeros((2, 1), int), base),
+    )
+    unguided = emd_points(x, y + 3)
+    assert guided.cost == pytest.approx(unguided.cost, rel=1e-13)
+    assert guided.n_iter < 2 / 3 * unguided.n_iter
 
 
 @pytest.mark.parametrize("n", [20, 400])

@@ -2,7 +2,8 @@
 
 The simplex works on a few arcs for each node. A sweep over all costs then finds those that its
 potentials undervalue, and the two alternate until a sweep finds none, which proves the plan
-optimal. The first arcs are chosen by the potentials of a coarse copy, solved the same way.
+optimal. The first arcs are chosen by the potentials of a coarse copy, solved the same way. Its plan
+adds a route for all mass, without which the first sweeps would chase potentials that mean nothing.
 """
 
 import math
@@ -17,6 +18,8 @@ from deepmix.transport._exact.masses import NEGLIGIBLE, is_negligible, to_units,
 from deepmix.transport._exact.network import Arcs, Network
 from deepmix.transport._exact.simplex import BIG_M_RANGE, FIRST_BIG_M
 from deepmix.transport._result import Shipments, Solution
+
+Plan = tuple[Integers, Integers, Integers]  # rows, columns and units
 
 _FIRST_ARCS = 10  # for each node
 _MORE_ARCS = 4  # for each node, at each sweep
@@ -39,7 +42,7 @@ def solve(a: Floats, b: Floats, costs: Costs, mass: float) -> Solution:
     exponent = unit_exponent(max(a.sum(), b.sum()))
     supply, demand = to_units(a, exponent), to_units(b, exponent)
     rows, columns = costs.arrange(supply.nonzero()[0], demand.nonzero()[0])
-    problem = _Problem(
+    problem = _IntegerTransport(
         supply[rows], demand[columns], costs.take(rows, columns), round(math.ldexp(mass, exponent))
     )
     (i, j, amounts), duals, n_pivots = problem.solve()
@@ -97,7 +100,7 @@ def _solve_small_with_empty_bins(
     return Solution(Shipments(rows[i], columns[j], amounts), f, g, part.n_pivots)
 
 
-class _Problem:
+class _IntegerTransport:
     """Transport between positive integer weights.
 
     The nodes are: a source that fills spare demand, if there is any; the rows; the columns; and a
@@ -119,7 +122,7 @@ class _Problem:
         self.lopsided = _is_lopsided(self.n, self.m)
         self.complete = self.n * self.m <= _ALL_ARCS * (self.n + self.m) and not self.lopsided
 
-    def solve(self) -> tuple[tuple[Integers, Integers, Integers], Floats, int]:
+    def solve(self) -> tuple[Plan, Floats, int]:
         """Return the shipments, the potentials of the rows and columns, and the pivots taken."""
         n = self.n
         base = self._base()
@@ -180,6 +183,17 @@ class _Problem:
         nodes = np.arange(self.real.start, self.real.stop, dtype=np.uint32)
         return Arcs(nodes[:n].repeat(m), nodes[None, n:].repeat(n, 0).ravel(), reduced.ravel())
 
+    def _arcs(self, i: Integers, j: Integers, base: Floats) -> Arcs:
+        tails, heads = np.array([i + self.first, j + self.first + self.n], np.uint32)
+        return Arcs(tails, heads, self.costs.pairs(i, j) - base[i] - base[self.n + j])
+
+    def _refined_arcs(self, coarse: Plan, base: Floats) -> Arcs:
+        """Every arc between two groups of nodes that a coarse plan joins."""
+        row_places, column_places = np.divmod(np.arange(_GROUP**2), _GROUP)
+        i = np.minimum(_GROUP * coarse[0][:, None] + row_places, self.n - 1)
+        j = np.minimum(_GROUP * coarse[1][:, None] + column_places, self.m - 1)
+        return self._arcs(i.ravel(), j.ravel(), base)
+
     def _spare_arcs(self) -> Arcs:
         """Mass that stays where it is costs nothing."""
         nodes = np.arange(self.real.start, self.real.stop, dtype=np.uint32)
@@ -189,23 +203,24 @@ class _Problem:
         heads = np.concatenate((np.full_like(rows, self.real.stop), columns))
         return Arcs(tails, heads, np.zeros(len(tails)))
 
-    def _guess_potentials(self, base: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
-        """Feasible potentials from a coarse copy, which keeps the short side of a lopsided one."""
+    def _guess(self, base: Floats, random: np.random.Generator) -> tuple[Floats, Floats, Plan]:
+        """Feasible potentials from a coarse copy, and its plan. A short side is kept whole."""
         keep_rows = self.lopsided and self.n < self.m
         keep_columns = self.lopsided and self.m < self.n
         rows, supply = _coarsen(self.supply, 1 if keep_rows else _GROUP, random)
         columns, demand = _coarsen(self.demand, 1 if keep_columns else _GROUP, random)
+        coarse = _IntegerTransport(supply, demand, self.costs.take(rows, columns), self.mass)
         try:
-            duals = _Problem(supply, demand, self.costs.take(rows, columns), self.mass).solve()[1]
+            plan, duals, _ = coarse.solve()
         except ValueError:  # the routes that it kept do not suffice
-            return base[: self.n], base[self.n :]
+            return base[: self.n], base[self.n :], (rows[:0], columns[:0], supply[:0])
         if keep_rows:
             f = duals[: self.n]
         else:
             g = np.full(self.m, -np.inf)  # the other columns do not count
             g[columns] = duals[len(rows) :]
             f = self.costs.row_transform(g)
-        return f, self.costs.column_transform(f)
+        return f, self.costs.column_transform(f), plan
 
     def _nearest_arcs(self, base: Floats) -> tuple[Arcs, Arcs]:
         """The best arc of each node of the long side, the surest first, and the runners-up."""
@@ -213,7 +228,7 @@ class _Problem:
         long, short = np.arange(max(n, m)), np.arange(min(n, m))
         guess = np.zeros(1)
         if len(short) > 1:
-            guess = self._guess_potentials(base, np.random.default_rng(0))[n > m]
+            guess = self._guess(base, np.random.default_rng(0))[:2][n > m]
         partners, margins = np.empty((2, len(long)), np.int64), np.empty(len(long))
         for part in row_slices(len(long), len(short)):
             ends = (long[part], short) if n > m else (short, long[part])
@@ -221,9 +236,7 @@ class _Problem:
             partners[:, part], margins[part] = pricing.two_best(block if n > m else block.T, guess)
 
         def arcs(nodes: Integers, others: Integers) -> Arcs:
-            i, j = (nodes, others) if n > m else (others, nodes)
-            tails, heads = np.array([i + self.first, j + self.first + n], np.uint32)
-            return Arcs(tails, heads, self.costs.pairs(i, j) - base[i] - base[n + j])
+            return self._arcs(nodes, others, base) if n > m else self._arcs(others, nodes, base)
 
         # The coarse copy misplaces about the root of the product of the sides.
         count = min(int(_UNCERTAIN * math.sqrt(n * m)), len(long) - 1)
@@ -234,7 +247,7 @@ class _Problem:
 
     def _first_arcs(self, base: Floats) -> Arcs:
         random = np.random.default_rng(0)
-        f, g = self._guess_potentials(base, random)
+        f, g, coarse = self._guess(base, random)
         all_rows, all_columns = np.arange(self.n), np.arange(self.m)
         # A few rows and columns show how much slack the arcs that will be kept have.
         rows, columns = random.integers(self.n, size=12), random.integers(self.m, size=12)
@@ -244,9 +257,13 @@ class _Problem:
         )
         threshold = max(np.sort(np.partition(s, _FIRST_ARCS)[:, _FIRST_ARCS])[-3] for s in slacks)
         threshold = min(threshold, max(s.max(where=s < 1e300, initial=0) for s in slacks))
-        return self._cheapest(
-            base, np.concatenate((f, g)) - base, _FIRST_ARCS, 1.01 * threshold + 1e-290
-        )
+        duals = np.concatenate((f, g)) - base
+        arcs = self._cheapest(base, duals, _FIRST_ARCS, 1.01 * threshold + 1e-290)
+        # Routes between groups help only where they are better than chance, as between points.
+        routes = self._refined_arcs(coarse, base)
+        paid = duals[routes.tails - self.first] + duals[routes.heads - self.first]
+        alike = typical_cost(routes.costs - paid) < typical_cost(slacks[0].ravel()) / 2
+        return arcs.joined(routes) if alike else arcs
 
     def _offer_more(self, network: Network, base: Floats) -> bool:
         """Offer the arcs that would lower the cost most, if there are any."""

@@ -1,11 +1,16 @@
-"""Pricing: sweeping blocks of costs for the arcs worth offering to the simplex."""
+"""Pricing: sweeping blocks of costs for the arcs worth offering to the simplex.
+
+As there, the reference of each kernel is its source run by Python.
+"""
+
+import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from deepmix._kernels.interpret import worth_compiling
+from deepmix._kernels.compile import kernel
+from deepmix._kernels.interpret import unless_compiled
 from deepmix.transport._checks import Floats, Integers, read_only
-from deepmix.transport._costs import row_slices
 
 JITTER = 1e-6  # Among ties all nodes would pick the same few partners, so a hash breaks them.
 
@@ -27,58 +32,124 @@ class Shortlists:
 
     def offer(self, block: Floats, rows: Integers, columns: Integers) -> None:
         """Meet the arcs between the nodes ``rows`` and ``columns``."""
-        base, duals = self._base, self._duals
-        if worth_compiling(block.size):
-            from deepmix.transport._exact.pricing_kernels import shortlist
-
-            lists = self._slacks, self._partners, self._costs
-            shortlist(read_only(block), rows, columns, base, duals, self._threshold, *lists)
-            return
-        for part in row_slices(*block.shape):
-            tails = rows[part, None]
-            mixed = (tails * 0x9E3779B1 + 1 & 0x7FFFFFFF) * (columns * 0x85EBCA6B & 0x7FFFFFFF)
-            with np.errstate(over="ignore"):
-                costs = block[part] - base[tails] - base[columns]
-                slacks = costs - duals[columns] - duals[tails] - self._threshold
-                slacks *= 1 + (mixed >> 16 & 0xFFFFFF) * (JITTER / 0x1000000)
-            self._keep_best(rows[part], columns, slacks, costs)
-            self._keep_best(columns, rows[part], slacks.T, costs.T)
-
-    def _keep_best(self, nodes: Integers, others: Integers, slacks: Floats, costs: Floats) -> None:
-        order = np.c_[self._slacks[nodes], slacks].argsort(axis=1, kind="stable")
-        best = order[:, : self._slacks.shape[1]]
-        partners = np.broadcast_to(others, slacks.shape)
-        for kept, new in (self._slacks, slacks), (self._partners, partners), (self._costs, costs):
-            kept[nodes] = np.take_along_axis(np.c_[kept[nodes], new], best, axis=1)
+        slack_terms = self._base, self._duals, self._threshold
+        lists = self._slacks, self._partners, self._costs
+        shortlist = unless_compiled(_shortlist, block.size)
+        shortlist(read_only(block), rows, columns, *slack_terms, *lists)
 
     def arcs(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
         """The tails, heads and costs of the listed arcs, best first and with no arc twice."""
-        if worth_compiling(self._partners.size):
-            from deepmix.transport._exact.pricing_kernels import list_arcs
-
-            return list_arcs(self._partners, self._costs)
-        ranks, nodes = (self._partners.T >= 0).nonzero()
-        ends = np.sort([nodes, self._partners[nodes, ranks]], axis=0)
-        firsts = np.sort(np.unique(ends[0] * len(self._partners) + ends[1], return_index=True)[1])
-        tails, heads = ends[:, firsts].astype(np.uint32)
-        return tails, heads, self._costs[nodes[firsts], ranks[firsts]]
+        return unless_compiled(_list_arcs, self._partners.size)(self._partners, self._costs)
 
 
 def two_best(block: Floats, dual: Floats) -> tuple[Integers, Floats]:
     """The two columns of least ``block - dual`` in each row, ``(2, n)``, and the margin between."""
-    partners = np.empty((2, len(block)), np.int64)
-    margins = np.full(len(block), np.inf)
-    if worth_compiling(block.size):
-        from deepmix.transport._exact import pricing_kernels
+    slacks, rows = block - dual, np.arange(len(block))
+    best = slacks.argmin(axis=1)
+    least = slacks[rows, best]
+    slacks[rows, best] = np.inf
+    runners_up = slacks.argmin(axis=1)
+    second = slacks[rows, runners_up]
+    margins = np.subtract(second, least, out=np.full(len(rows), np.inf), where=second < np.inf)
+    return np.array([best, runners_up]), margins
 
-        pricing_kernels.two_best(read_only(block), dual, partners, margins)
-        return partners, margins
-    slacks = block - dual
-    rows = np.arange(len(block))
-    partners[0] = slacks.argmin(axis=1)
-    least = slacks[rows, partners[0]]
-    slacks[rows, partners[0]] = np.inf
-    partners[1] = slacks.argmin(axis=1)
-    second = slacks[rows, partners[1]]
-    np.subtract(second, least, out=margins, where=second < np.inf)
-    return partners, margins
+
+@kernel
+def _shortlist(
+    block: Floats,
+    rows: Integers,
+    columns: Integers,
+    base: Floats,
+    dual: Floats,
+    threshold: float,
+    slacks: Floats,
+    partners: Integers,
+    costs: Floats,
+) -> None:
+    """`Shortlists.offer`. Most arcs fail a first test, which the processor makes on vectors."""
+    width = len(columns)
+    worst = slacks.shape[1] - 1
+    column_base, column_dual, column_worst = np.empty(width), np.empty(width), np.empty(width)
+    for j in range(width):
+        column_base[j], column_dual[j] = base[columns[j]], dual[columns[j]]
+        column_worst[j] = slacks[columns[j], worst]
+    n_words = (width + 7) // 8
+    words = np.empty(n_words, np.uint64)
+    words[-1] = 0
+    hits = words.view(np.uint8)  # a word is eight tests at a glance
+    # Costs often fall steadily towards a diagonal. Taken in order, each would displace the last.
+    row_step, word_step = _stride(len(rows)), _stride(n_words)
+    i = word = 0
+    for _ in range(len(rows)):
+        i = (i + row_step) % len(rows)
+        row = rows[i]
+        row_base, row_dual, row_worst = base[row], dual[row], slacks[row, worst]
+        for j in range(width):
+            slack = block[i, j] - row_base - column_base[j] - column_dual[j] - row_dual - threshold
+            slack *= 1 + JITTER
+            hits[j] = (slack < row_worst) | (slack < column_worst[j])
+        for _ in range(n_words):
+            word += word_step
+            word -= n_words if word >= n_words else 0
+            if not words[np.uint64(word)]:
+                continue
+            for k in range(np.uint64(8 * word), np.uint64(min(8 * word + 8, width))):
+                cost = block[i, k] - row_base - column_base[k]
+                slack = cost - column_dual[k] - row_dual - threshold
+                mixed = (row * 0x9E3779B1 + 1 & 0x7FFFFFFF) * (columns[k] * 0x85EBCA6B & 0x7FFFFFFF)
+                slack *= 1 + (mixed >> 16 & 0xFFFFFF) * (JITTER / 0x1000000)
+                if slack < row_worst:
+                    row_worst = _insert(slacks, partners, costs, row, slack, columns[k], cost)
+                if slack < column_worst[k]:
+                    column_worst[k] = _insert(slacks, partners, costs, columns[k], slack, row, cost)
+
+
+@kernel
+def _stride(count: int) -> int:
+    """A step that visits each of ``count`` places once, spread evenly."""
+    step = max(1, int(0.618 * count))
+    while math.gcd(step, count) > 1:
+        step += 1
+    return step
+
+
+@kernel
+def _insert(
+    slacks: Floats,
+    partners: Integers,
+    costs: Floats,
+    node: int,
+    slack: float,
+    partner: int,
+    cost: float,
+) -> float:
+    place = worst = slacks.shape[1] - 1
+    while place and slack < slacks[node, place - 1]:
+        slacks[node, place] = slacks[node, place - 1]
+        partners[node, place] = partners[node, place - 1]
+        costs[node, place] = costs[node, place - 1]
+        place -= 1
+    slacks[node, place], partners[node, place], costs[node, place] = slack, partner, cost
+    return slacks[node, worst]
+
+
+@kernel
+def _list_arcs(
+    partners: Integers, costs: Floats
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
+    n_nodes, depth = partners.shape
+    tails, heads = np.empty(partners.size, np.uint32), np.empty(partners.size, np.uint32)
+    listed = np.empty(partners.size)
+    count = 0
+    for rank in range(depth):
+        for node in range(n_nodes):
+            partner = partners[node, rank]
+            new = partner >= 0
+            if new:
+                for earlier in range(rank + (partner < node)):
+                    new &= partners[partner, earlier] != node
+            if new:
+                tails[count], heads[count] = min(node, partner), max(node, partner)
+                listed[count] = costs[node, rank]
+                count += 1
+    return tails[:count], heads[:count], listed[:count]
