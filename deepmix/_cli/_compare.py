@@ -2,6 +2,7 @@
 
 import json
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from deepmix._cli._shell import add_seed, positive, say
 
@@ -18,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> int:
     from deepmix import load
-    from deepmix._gaussians import gaussians_of, mixture_in
+    from deepmix._gaussians import gaussians_of
     from deepmix.transport import compare_mixtures
 
     method, epsilon, paths = options.method, options.epsilon, (options.first, options.second)
@@ -32,8 +33,8 @@ def main(options: Namespace) -> int:
             "Fit both to the same columns, or with the same --patch-size."
         )
     if method == "sinkhorn" and epsilon is None:
-        samples = [mixture_in(model).sample(10_000, options.seed)[0] for model in models]
-        epsilon = float(f"{1e-3 * sum(rows.var(axis=0).sum() for rows in samples) / 2:.2g}")
+        variance = sum(_total_variance(model, options.seed) for model in models) / 2
+        epsilon = float(f"{1e-3 * variance:.2g}")
         say(f"using --epsilon {epsilon:g}, a thousandth of the total variance")
     if max(first.count, second.count) > 4096 and not options.quiet:
         say(f"comparing {first.count:,} Gaussians with {second.count:,}")
@@ -45,3 +46,13 @@ def main(options: Namespace) -> int:
     result |= {"lower": lower, "upper": upper}
     print(json.dumps(result, indent=2) if options.json else f"{distance:.6g}")
     return 0
+
+
+def _total_variance(model: Any, seed: int) -> float:
+    from deepmix._gaussians import mixture_in
+    from deepmix.transport import reduce_mixture
+
+    model = mixture_in(model)
+    if hasattr(model, "columns_"):  # A table's rows may hold text and dates.
+        return float(reduce_mixture(model, 1).covariances_[0].trace())
+    return float(model.sample(10_000, seed)[0].var(axis=0).sum())

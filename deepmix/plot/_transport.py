@@ -14,6 +14,8 @@ from deepmix._frames import as_array
 from deepmix._gaussians import gaussians_of
 from deepmix.plot._axes import axes_or_new, label_apart
 from deepmix.plot._mixtures import Marginal, draw_ellipses, marginal
+from deepmix.transport import compare_mixtures
+from deepmix.transport.internal import check_points
 
 _MAX_NUMBERED = 16
 _MAX_LINES = 5000
@@ -57,7 +59,7 @@ def transport_plan(plan: Any, x: Any = None, y: Any = None, *, ax: Axes | None =
             f"For this plan, x and y must have shapes ({n}, 2) and ({m}, 2); got {np.shape(x)} and "
             f"{np.shape(y)}. Pass two columns of each, or neither to draw the matrix."
         )
-    x, y, ax = as_array(x, "x"), as_array(y, "y"), axes_or_new(ax)
+    (x, y), ax = check_points(x, y), axes_or_new(ax)
     _draw_moves(ax, masses, x, y, widest=2.0)
     for points, colour, label in [(x, "C0", "source"), (y, "C1", "target")]:
         ax.scatter(points[:, 0], points[:, 1], s=24, c=colour, zorder=3, label=label)
@@ -93,8 +95,6 @@ def matching(
     named = gaussians_of(p, "p").names and gaussians_of(q, "q").names
     second = marginal(q, first.labels if named else first.positions)
     if comparison is None:
-        from deepmix.transport import compare_mixtures
-
         comparison = compare_mixtures(p, q)
     masses, shape = _masses(comparison), (len(first.means), len(second.means))
     if masses.shape != shape:
@@ -143,6 +143,8 @@ def _draw_moves(
     if len(visible) > _MAX_LINES:
         message = f"Only the {_MAX_LINES:,} heaviest of {len(visible):,} moves are drawn."
         warnings.warn(message, stacklevel=3)
+        # Among equal moves, draw a fair sample, and not those of the last rows.
+        visible = np.random.default_rng(0).permutation(visible)
     heaviest = visible[np.argsort(masses.data[visible])[-_MAX_LINES:]]
     ends = list(np.stack([x[masses.row[heaviest]], y[masses.col[heaviest]]], axis=1))
     widths = widest * masses.data[heaviest] / top

@@ -122,14 +122,23 @@ def check_points(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
             f"x has {first.shape[1]} coordinates a point and y has {second.shape[1]}. "
             "They must lie in the same space."
         )
-    order = column_order(column_names(x), column_names(y))
-    return first, second if order is None else second[:, order].copy()
+    left, right = (
+        getattr(v, "columns", None) if hasattr(v, "iloc") else column_names(v) for v in (x, y)
+    )
+    if left is None or right is None:
+        return first, second
+    if order := column_order(left, right):
+        return first, second[:, order].copy()
+    if any(mine != theirs and mine in right for mine, theirs in zip(left, right, strict=True)):
+        raise ValueError(
+            f"x has the columns {list(left)} and y has {list(right)}. Give both the same ones, or "
+            "pass arrays to match them by position."
+        )
+    return first, second
 
 
-def column_order(wanted: Collection[str] | None, given: Collection[str] | None) -> list[int] | None:
+def column_order(wanted: Collection[str], given: Collection[str]) -> list[int] | None:
     """Where each wanted column stands, if both name the same distinct columns."""
-    if wanted is None or given is None:
-        return None
     places = {name: place for place, name in enumerate(given)}
     if places.keys() != set(wanted) or not len(places) == len(wanted) == len(given):
         return None

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from deepmix import GaussianMixture, load, plot, save
+from deepmix import GaussianMixture, TableMixture, load, plot, save
 from deepmix._cli import main
 from deepmix.plot import differences
 from deepmix.transport import compare_mixtures, emd_points
@@ -77,6 +77,15 @@ def test_sinkhorn_says_which_epsilon_it_chose(compare):
     assert f"--epsilon {json.loads(out)['epsilon']}" in err
 
 
+def test_sinkhorn_finds_an_epsilon_for_tables(compare):
+    frame = pd.DataFrame(
+        {"x": np.random.default_rng(0).normal(0, 10, 200), "kind": ["u", "v"] * 100}
+    )
+    model = TableMixture(GaussianMixture(1), random_state=0).fit(frame)
+    out = compare(model, model, "--method sinkhorn --json")[1]
+    assert json.loads(out)["epsilon"] == pytest.approx(frame["x"].var() / 1000, rel=0.1)
+
+
 def test_large_models_get_bounds(compare):
     means = np.random.default_rng(0).normal(size=(4200, 2))
     p, q = blobs(means, 1e-4), blobs(means[:9] + [3, 4], 1e-4)
@@ -134,11 +143,19 @@ def test_matching_finds_columns_by_name(ax):
     assert ax.collections[-1].get_segments()[0].tolist() == [[1, 2], [1, 5]]
 
 
+def test_a_plan_between_frames_is_drawn_by_name(ax):
+    x, y = pd.DataFrame({"a": [1], "b": [2]}), pd.DataFrame({"b": [5], "a": [1]})
+    plot.transport_plan(emd_points(x, y), x, y, ax=ax)
+    assert ax.collections[0].get_segments()[0].tolist() == [[1, 2], [1, 5]]
+
+
 def test_a_large_plan_is_drawn_without_its_matrix(ax):
     x = np.random.default_rng(0).random((70_000, 2))
+    x[:, 0].sort()
     result = emd_points(x[:, 0], x[:, 1])
     with pytest.warns(UserWarning, match="5,000 heaviest of 70,000 moves"):
         plot.transport_plan(result, x, x + 1, ax=ax)
     assert len(ax.collections[0].get_segments()) == 5000
+    assert np.mean(ax.collections[0].get_segments(), axis=0)[0] == pytest.approx(0.5, abs=0.02)
     with pytest.raises(ValueError, match="Pass x and y"):
         plot.transport_plan(result, ax=ax)

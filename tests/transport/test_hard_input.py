@@ -75,6 +75,14 @@ def test_frames_of_points_are_matched_by_name(frame):
     assert sinkhorn_divergence(x, y, epsilon=1) == sinkhorn_divergence(X, Y, epsilon=1)
 
 
+def test_integer_labels_are_names_and_a_name_out_of_place_is_an_error():
+    x, expected = pd.DataFrame(X, columns=[2019, 2020]), emd_points(X, Y).cost
+    assert emd_points(x, pd.DataFrame(Y[:, ::-1], columns=[2020, 2019])).cost == expected
+    assert emd_points(x, pd.DataFrame(Y, columns=["u", "v"])).cost == expected
+    with pytest.raises(ValueError, match="the same ones"):
+        emd_points(x, pd.DataFrame(Y, columns=[2020, 2021]))
+
+
 def test_a_series_of_numbers_is_counts_and_one_of_words_is_tokens():
     words = pd.Series(["a", "a", "a", "b"])
     counts = words.value_counts()
