@@ -13,7 +13,7 @@ from deepmix.transport import compare_mixtures, pairwise_mixture_distances, redu
 from deepmix.transport._mixtures import compare
 from deepmix.transport._mixtures.bures import ShapeDistances
 from deepmix.transport._mixtures.embedding import embed, lower_bounds, upper_bounds
-from deepmix.transport._mixtures.factorisation import AlignedModel, sources_of
+from deepmix.transport._mixtures.factorisation import ModelReader, readers_of
 from deepmix.transport._mixtures.large import bounded, costs
 
 
@@ -34,7 +34,7 @@ def test_the_bounds_on_shape_distances_hold(seed, d, decay, noise):
     random = np.random.default_rng(seed)
     roots = random.normal(size=(12, d, d)) * decay ** np.arange(d)
     p, q = (
-        AlignedModel(Gaussians.listed(np.ones(12), np.zeros((12, d)), r @ r.mT), "p").read()
+        ModelReader(Gaussians.listed(np.ones(12), np.zeros((12, d)), r @ r.mT), "p").read()
         for r in (roots, roots + noise * random.normal(size=roots.shape))
     )
     lower, exact, upper = all_bounds(p, q, random.choice([3, 4096]))
@@ -44,13 +44,13 @@ def test_the_bounds_on_shape_distances_hold(seed, d, decay, noise):
 def test_the_lower_bound_is_tight_between_near_shapes(layered):
     p, q = layered(0), layered(0)
     q.layer_matrices_[1] += np.random.default_rng(0).normal(size=(2, 8, 8)) / 20
-    lower, exact, _ = all_bounds(*(source.read() for source in sources_of({"p": p, "q": q})[0]))
+    lower, exact, _ = all_bounds(*(source.read() for source in readers_of({"p": p, "q": q})[0]))
     assert (lower.diagonal() > 0.9 * exact.diagonal()).all()
 
 
 def test_shape_distances_under_symmetries_are_shared_and_bounded(layered):
     models = {"p": layered(0), "q": layered(1)}
-    p, q = (source.read() for source in sources_of(models)[0])
+    p, q = (source.read() for source in readers_of(models)[0])
     lower, exact, upper = all_bounds(p, q)
     assert (lower <= exact).all() and (exact <= upper).all()
     assert (

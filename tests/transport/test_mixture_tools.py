@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import ot
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -215,8 +216,8 @@ def test_the_map_matches_names_and_returns_the_frame(gaussians):
     assert_allclose(moved[["c0", "c1", "c2"]], compare_mixtures(p, q).transform(X), atol=1e-8)
     for bad, cause in [
         (X[:, :2], "shape"),
-        (X * np.nan, "NaN"),
-        (frame.add_prefix("x"), "has the columns"),
+        (X + np.inf, "infinity"),
+        (frame.add_prefix("x"), "lacks the columns"),
     ]:
         with pytest.raises(ValueError, match=cause):
             result.transform(bad)
@@ -357,3 +358,37 @@ def test_results_keep_their_names_and_can_be_saved(gaussians, tmp_path):
 def test_bad_input(gaussians, call, cause):
     with pytest.raises(ValueError, match=cause):
         call(gaussians(0))
+
+
+def test_a_missing_value_moves_the_rest_as_its_mean_would():
+    covariances = np.array([[[1, 0.8], [0.8, 1]], [[4, 0], [0, 1]]])
+    p, q = (GaussianMixture.from_parameters([1], [[0, 0]], [each]) for each in covariances)
+    transform = compare_mixtures(p, q).transform
+    moved = transform([[2, np.nan], [np.nan, np.nan]])
+    assert_allclose(moved, [[transform([[2, 1.6]])[0, 0], np.nan], [np.nan, np.nan]])
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_the_map_takes_the_frame_that_tables_were_fitted_to(library):
+    price, days = 5 * np.random.default_rng(0).normal(size=(2, 150)) + 50
+    price[3] = np.nan
+    day = np.datetime64("2020-01-01", "us") + (86_400 * days).astype("m8[s]")
+    before = {"meal": ["none", "full", "half"] * 50, "price": price, "day": day}
+    after = before | {"price": price + 30, "day": day + np.timedelta64(7, "D")}
+    p, q = (
+        deepmix.TableMixture(GaussianMixture(1), warp=False, random_state=0).fit(
+            library.DataFrame(table)
+        )
+        for table in (before, after)
+    )
+    frame, transform = (
+        library.DataFrame(before)[["day", "meal", "price"]],
+        compare_mixtures(p, q).transform,
+    )
+    moved = transform(frame)
+    assert list(moved.columns) == ["day", "meal", "price"] and list(moved["meal"]) == before["meal"]
+    assert_allclose(moved["price"].to_numpy(), after["price"], rtol=1e-4)
+    assert np.abs(moved["day"].to_numpy() - after["day"]).max() < np.timedelta64(1, "m")
+    assert_allclose(frame["price"].to_numpy(), price)
+    with pytest.raises(ValueError, match=r"lacks the columns \['day'\]"):
+        transform(frame[["meal", "price"]])

@@ -1,5 +1,6 @@
 import pickle
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import ot
@@ -115,8 +116,8 @@ def test_singular_covariances_and_zero_weights():
 def test_bounding_most_shape_distances_leaves_the_optimum(d, monkeypatch):
     monkeypatch.setattr(listed, "_TABLE_WORK", 0)
     p, q = draw(0, 40, d), draw(1, 50, d)
-    result = compare_mixtures(p, q)
-    assert result._matching.cost is None
+    with mock.patch.object(listed.ShapeDistances, "table", side_effect=AssertionError):
+        result = compare_mixtures(p, q)
     assert result.lower == result.upper == result.distance
     exact = ot.emd2(p.weights_, q.weights_, result.ground_cost)
     assert result.distance**2 == pytest.approx(exact, rel=1e-12)

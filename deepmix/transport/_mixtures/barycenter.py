@@ -27,7 +27,7 @@ from deepmix.transport._mixtures.factorisation import (
     Factorisation,
     check_size,
     decomposition_work,
-    sources_of,
+    readers_of,
     to_estimator,
 )
 from deepmix.transport._mixtures.listed import cost_matrix, match
@@ -59,6 +59,18 @@ class _Assignment(NamedTuple):
 
     plan: sparse.coo_array
     objective: float
+
+
+class _Line(NamedTuple):
+    """A plan from the centres to one mixture, with its moves laid end to end, centre by centre.
+
+    The lines of all mixtures are equally long. A place on them meets one component of each mixture,
+    which make a tuple, and the tuple lasts until a move of any line ends.
+    """
+
+    components: Integers  # (n_moves,): where each move goes
+    lengths: Integers  # (n_moves,): its weight, in whole units
+    costs: Floats  # (n_moves, n_centres): from its component to each centre, times the share
 
 
 def mixture_barycenter(
@@ -95,19 +107,19 @@ def mixture_barycenter(
     >>> middle.means_.item(), round(middle.covariances_.item(), 6)
     (5.0, 4.0)
     """
-    sources, names = sources_of({f"models[{i}]": model for i, model in enumerate(models)})
-    if not sources:
+    readers, names = readers_of({f"models[{i}]": model for i, model in enumerate(models)})
+    if not readers:
         raise ValueError("models is empty. Pass at least one fitted mixture.")
-    shares = check_weights(weights, "weights", len(sources))
+    shares = check_weights(weights, "weights", len(readers))
     if n_components is not None:
         check_integer("n_components", n_components, 1)
-    d = sources[0].gaussians.n_features
+    d = readers[0].gaussians.n_features
     largest = max(min(_LARGEST, _LARGEST_VALUES // d**2), n_components or 0, 32)
-    sizes = [min(source.gaussians.count, largest) for source in sources]
+    sizes = [min(reader.gaussians.count, largest) for reader in readers]
     check_size(sum(sizes), d, "The barycentre")
     mixtures = [
-        Factorisation.of(reduce(source.read(), largest))
-        for source, share in zip(sources, shares, strict=True)
+        Factorisation.of(reduce(reader.read(), largest))
+        for reader, share in zip(readers, shares, strict=True)
         if share
     ]
     with single_threaded_blas():
@@ -231,40 +243,18 @@ class _Barycenter:
         return reduce(found, centres.count)
 
     def _assign(self, centres: Factorisation) -> _Assignment:
-        """Glue the optimal plans from the centres into tuples, and give each its nearest centre.
+        """Glue the optimal plans from the centres into tuples, and give each its nearest centre."""
+        lines = [_lay_out(centres, *each) for each in zip(self.mixtures, self.shares, strict=True)]
+        ends, costs = _glue(lines)
+        objective = math.ldexp(costs.min(axis=1) @ np.diff(ends, prepend=0), -BITS)
+        owners, lengths = _runs(ends, costs.argmin(axis=1))
 
-        Each plan lays its moves along the unit interval, centre by centre. Between two ends of
-        moves lies one tuple, which differs from the last only in the mixture whose move ended. So
-        the tuples' costs are a running sum, and their members are never listed.
-        """
-        moves = []
-        for mixture, share in zip(self.mixtures, self.shares, strict=True):
-            cost = cost_matrix(centres, mixture, "emd", None)
-            result = transport(centres.weights[:, 0], mixture.weights[:, 0], MatrixCosts(cost))
-            plan = result.sparse_plan.tocoo()
-            moves.append((plan.col, to_whole_units(plan.data), share * cost))
-        ends = np.unique(np.concatenate([units.cumsum() for _, units, _ in moves]))
-        changes = np.zeros((len(ends) + 1, len(centres.means)))
-        for components, units, cost in moves:
-            first_tuples = ends.searchsorted(units.cumsum() - units, side="right")
-            np.add.at(changes, first_tuples, np.diff(cost.T[components], axis=0, prepend=0))
-        costs = changes[:-1].cumsum(axis=0)
-        lengths = np.diff(ends, prepend=0)
-        objective = math.ldexp(costs.min(axis=1) @ lengths, -BITS)
-
-        # Join neighbours with one centre into runs. A tuple left by rounding joins a real one.
-        real = lengths > _ROUNDING_UNITS
-        labels = costs[real].argmin(axis=1)
-        (lasts,) = np.diff(labels).nonzero()
-        run_labels = np.r_[labels[lasts], labels[-1]]
-        run_units = np.diff(np.r_[0, ends[real][lasts], ends[-1]])
+        # A centre takes from each component as much as its runs overlap that component's moves.
         entries = []
-        for (components, units, _), start, share in zip(
-            moves, self.starts, self.shares, strict=True
-        ):
-            runs, places, amounts = north_west_corner(run_units, units)
-            weights = share * np.ldexp(amounts, -BITS)
-            entries.append((weights, run_labels[runs], start + components[places]))
+        for line, start, share in zip(lines, self.starts, self.shares, strict=True):
+            runs, moves, overlaps = north_west_corner(lengths, line.lengths)
+            weights = share * np.ldexp(overlaps, -BITS)
+            entries.append((weights, owners[runs], start + line.components[moves]))
         weights, rows, columns = map(np.concatenate, zip(*entries, strict=True))
         plan = sparse.coo_array((weights, (rows, columns)), (len(centres.means), len(self.means)))
         return _Assignment(plan, objective)
@@ -279,6 +269,36 @@ class _Barycenter:
         roots = self._average_roots(_roots_of(centres)[kept], averaging, tolerance)[0]
         means = averaging.tocsr() @ self.means
         return Factorisation.of(Gaussians.listed(weights[kept], means, roots @ roots.mT))
+
+
+def _lay_out(centres: Factorisation, mixture: Factorisation, share: float) -> _Line:
+    cost = cost_matrix(centres, mixture, "emd", None)
+    result = transport(centres.weights[:, 0], mixture.weights[:, 0], MatrixCosts(cost))
+    plan = result.sparse_plan.tocoo()
+    return _Line(plan.col, to_whole_units(plan.data), share * cost.T[plan.col])
+
+
+def _glue(lines: list[_Line]) -> tuple[Integers, Floats]:
+    """Where each tuple ends, and its cost to each centre.
+
+    A tuple differs from the one before it only where a move begins. So the costs are a running sum
+    of those changes, and the members are never listed.
+    """
+    ends = np.unique(np.concatenate([line.lengths.cumsum() for line in lines]))
+    changes = np.zeros((len(ends) + 1, lines[0].costs.shape[1]))
+    for line in lines:
+        beginnings = line.lengths.cumsum() - line.lengths
+        first_tuples = ends.searchsorted(beginnings, side="right")
+        np.add.at(changes, first_tuples, np.diff(line.costs, axis=0, prepend=0))
+    return ends, changes[:-1].cumsum(axis=0)
+
+
+def _runs(ends: Integers, nearest: Integers) -> tuple[Integers, Integers]:
+    """The centre and the length of each run of tuples that have one nearest centre."""
+    real = np.diff(ends, prepend=0) > _ROUNDING_UNITS  # A sliver joins the tuple beside it.
+    owners = nearest[real]
+    (lasts,) = np.diff(owners).nonzero()
+    return np.r_[owners[lasts], owners[-1]], np.diff(np.r_[0, ends[real][lasts], ends[-1]])
 
 
 def _roots_of(flat: Factorisation) -> Floats:

@@ -14,8 +14,12 @@ from deepmix.transport._checks import Floats, check_number
 from deepmix.transport._costs import MatrixCosts
 from deepmix.transport._entropic.sinkhorn import sinkhorn
 from deepmix.transport._exact.emd import transport
-from deepmix.transport._mixtures.comparison import MAX_LISTED, Matching, MixtureComparison, Problem
-from deepmix.transport._mixtures.factorisation import Factorisation, decomposition_work, sources_of
+from deepmix.transport._mixtures.comparison import MAX_LISTED, Matching, MixtureComparison
+from deepmix.transport._mixtures.factorisation import (
+    Factorisation,
+    decomposition_work,
+    readers_of,
+)
 from deepmix.transport._mixtures.listed import cost_matrix, match
 from deepmix.transport._result import Shipments
 
@@ -63,17 +67,11 @@ def compare_mixtures(
     5.0
     """
     _check_method(method, epsilon)
-    (first, second), names = sources_of({"p": p, "q": q})
-    spread = method != "wmd"
-    matching = _compare(
-        first.read(spread=spread), second.read(spread=spread), method, epsilon, n_jobs
-    )
+    readers, names = readers_of({"p": p, "q": q})
+    first, second = (reader.read(spread=method != "wmd") for reader in readers)
+    found = _compare(first, second, method, epsilon, n_jobs)
     return MixtureComparison(
-        matching.upper,
-        matching.lower,
-        matching.upper,
-        matching,
-        Problem(first, second, names, method, n_jobs),
+        found.upper, found.lower, found.upper, found, readers, names, method, n_jobs
     )
 
 
@@ -100,8 +98,8 @@ def pairwise_mixture_distances(
         mixture's match with itself. For a model past 4,096 Gaussians, these are the upper bounds.
     """
     _check_method(method, epsilon)
-    sources, _ = sources_of({f"models[{i}]": model for i, model in enumerate(models)})
-    mixtures = [source.read(spread=method != "wmd") for source in sources]
+    readers, _ = readers_of({f"models[{i}]": model for i, model in enumerate(models)})
+    mixtures = [reader.read(spread=method != "wmd") for reader in readers]
     choose = combinations_with_replacement if method == "sinkhorn" else combinations
     pairs = list(choose(range(len(mixtures)), 2))
     # Threads go inside a long comparison, which Ctrl-C can then stop, and across short ones.
@@ -156,16 +154,14 @@ def _solve_listed(
     p: Factorisation, q: Factorisation, method: str, epsilon: float | None, n_jobs: int | None
 ) -> Matching:
     a, b = p.listed()[1], q.listed()[1]
-    whole = True  # whether every cost is exact
     if method == "emd":
-        result, cost, whole = match(p, q, n_jobs)
+        result, cost = match(p, q, n_jobs)
     else:
         cost = cost_matrix(p, q, method, n_jobs)
         result = sinkhorn(a, b, cost, epsilon) if epsilon else transport(a, b, MatrixCosts(cost))
     plan = result.sparse_plan.tocoo()
     shipments = Shipments(plan.row, plan.col, plan.data)
-    prices = cost[plan.row, plan.col]
-    return Matching(result.cost, result.cost, shipments, prices, cost if whole else None)
+    return Matching(result.cost, result.cost, shipments, cost[plan.row, plan.col])
 
 
 def _bound_entropic_work(

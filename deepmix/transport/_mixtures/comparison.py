@@ -1,17 +1,16 @@
 """The result of comparing two mixtures."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from scipy import sparse
 
-from deepmix._frames import like
 from deepmix.transport._checks import Floats
-from deepmix.transport._mixtures.factorisation import AlignedModel
+from deepmix.transport._mixtures.factorisation import ModelReader
 from deepmix.transport._mixtures.listed import cost_matrix
-from deepmix.transport._mixtures.mapping import check_rows, move_rows
+from deepmix.transport._mixtures.mapping import move_rows
+from deepmix.transport._mixtures.rows import move_table
 from deepmix.transport._result import Shipments
 
 MAX_LISTED = 4096  # Gaussians of a model, up to which all pairs fit in one matrix
@@ -24,15 +23,6 @@ class Matching(NamedTuple):
     upper: float
     shipments: Shipments
     prices: Floats
-    cost: Floats | None = None  # between all pairs, if the solver worked them out
-
-
-class Problem(NamedTuple):
-    p: AlignedModel
-    q: AlignedModel
-    names: tuple[str, ...]
-    method: str
-    n_jobs: int | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +58,10 @@ class MixtureComparison:
     lower: float
     upper: float
     _matching: Matching = field(repr=False)
-    _problem: Problem = field(repr=False)
+    _readers: list[ModelReader] = field(repr=False)
+    _names: tuple[str, ...] = field(repr=False)
+    _method: str = field(repr=False)
+    _n_jobs: int | None = field(repr=False)
 
     @cached_property
     def sparse_plan(self) -> sparse.csr_array:
@@ -90,11 +83,8 @@ class MixtureComparison:
     def ground_cost(self) -> Floats:
         """The price of each move, worked out when first read, for at most 4,096 x 4,096 pairs."""
         self._check_listable("ground_cost")
-        if self._matching.cost is not None:
-            return self._matching.cost
-        p, q, _, method, n_jobs = self._problem
-        spread = method != "wmd"
-        return cost_matrix(p.read(spread=spread), q.read(spread=spread), method, n_jobs)
+        p, q = (reader.read(spread=self._method != "wmd") for reader in self._readers)
+        return cost_matrix(p, q, self._method, self._n_jobs)
 
     def transform(self, X: Any) -> Any:
         """Move rows from the distribution ``p`` to ``q``, by the plan's mean map.
@@ -104,25 +94,22 @@ class MixtureComparison:
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-            Finite rows. The columns of a frame are matched by name.
+        X : array-like or data frame
+            The columns of a frame are matched by name. Those that the models' Gaussians lack, such
+            as categories, stay as they are, and so do missing values.
 
         Returns
         -------
-        ndarray or data frame of shape (n_samples, n_features)
-            The moved rows, in the column order of ``X``. A frame comes back as a frame.
+        ndarray or data frame of the shape of ``X``
+            The moved rows. A frame comes back as a frame, with its moved numbers as floats.
         """
-        p, q, names, _, n_jobs = self._problem
-        rows, order = check_rows(X, p.gaussians.n_features, names)
-        moved = np.empty_like(rows)
-        moved[:, order] = move_rows(
-            rows[:, order], p.read(), q.read(), self._matching.shipments, n_jobs
-        )
-        return like(X, moved)
+        p, q = (reader.read() for reader in self._readers)
+        move = partial(move_rows, p=p, q=q, plan=self._matching.shipments, n_jobs=self._n_jobs)
+        return move_table(X, self._names, move)
 
     @property
-    def _shape(self) -> tuple[int, int]:
-        return self._problem.p.gaussians.count, self._problem.q.gaussians.count
+    def _shape(self) -> tuple[int, ...]:
+        return tuple(reader.gaussians.count for reader in self._readers)
 
     def _check_listable(self, name: str) -> None:
         n, m = self._shape

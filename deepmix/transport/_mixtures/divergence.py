@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from deepmix._checks import check_integer
 from deepmix._gaussians import mixture_in
 from deepmix.transport._checks import Floats
-from deepmix.transport._mixtures.factorisation import AlignedModel, sources_of
+from deepmix.transport._mixtures.factorisation import ModelReader, readers_of
 
 MAX_SAMPLES = 10**9
 _BATCH_VALUES = 1 << 23
@@ -78,7 +78,7 @@ def kl_divergence(
     random = check_random_state(random_state)
     if isinstance(first, _Table) or isinstance(second, _Table):
         return _average(lambda ratios: ratios, first, second, n_samples, random)
-    source, target = first.source.gaussians, second.source.gaussians
+    source, target = first.reader.gaussians, second.reader.gaussians
     if target.dof is None:
         if source.dof is None and source.count == target.count == 1:
             return Estimate(_between_gaussians(first, second), 0.0)
@@ -125,13 +125,13 @@ def js_divergence(
 class _Density:
     """A model that samples and scores plain arrays, with their columns in the shared order."""
 
-    def __init__(self, model: Any, source: AlignedModel) -> None:
+    def __init__(self, model: Any, reader: ModelReader) -> None:
         from deepmix.mixture import GaussianMixture
 
-        self.source = source
-        view = source.gaussians
+        self.reader = reader
+        view = reader.gaussians
         model = mixture_in(model)
-        self.order = np.arange(view.n_features) if source.order is None else np.array(source.order)
+        self.order = np.arange(view.n_features) if reader.order is None else np.array(reader.order)
         # A Bayesian mixture scores by an expected log-density, which does not integrate to 1.
         if hasattr(model, "__deepmix_gaussians__") and not hasattr(model, "weight_concentration_"):
             self.model = copy.copy(model)
@@ -144,7 +144,7 @@ class _Density:
             )
         else:
             raise ValueError(
-                f"{source.name} has dof_ but is not a StudentMixture. Fit one of those."
+                f"{reader.name} has dof_ but is not a StudentMixture. Fit one of those."
             )
 
     def sample(self, n: int, random: np.random.RandomState) -> Floats:
@@ -155,8 +155,8 @@ class _Density:
 
     def low_rank(self) -> tuple[Floats, Floats] | None:
         """``variances`` and ``W``, if a single Gaussian has ``diag(variances) + W @ W.T``."""
-        if self.source.gaussians.diagonal:
-            variances = self.source.gaussians.flatten(self.order)[2][0]
+        if self.reader.gaussians.diagonal:
+            variances = self.reader.gaussians.flatten(self.order)[2][0]
             return variances, np.zeros((len(variances), 1))
         if not hasattr(self.model, "loadings_"):
             return None
@@ -164,7 +164,7 @@ class _Density:
 
     def cholesky(self) -> tuple[Floats, Floats]:
         """A single Gaussian's mean, and the lower triangular root of its covariance."""
-        _, (mean,), (covariance,) = self.source.gaussians.flatten(self.order)
+        _, (mean,), (covariance,) = self.reader.gaussians.flatten(self.order)
         return mean, np.linalg.cholesky(np.diag(covariance) if covariance.ndim == 1 else covariance)
 
 
@@ -172,10 +172,10 @@ class _Table:
     """A `TableMixture`, which samples and scores every column. Beside a plain mixture, its rows
     are arrays with their columns in the shared ``order``."""
 
-    def __init__(self, model: Any, source: AlignedModel | None) -> None:
-        self.model, self.as_arrays = model, source is not None
-        own = source is None or source.order is None
-        self.order = np.arange(model.n_features_in_) if own else np.array(source.order)  # type: ignore[union-attr]
+    def __init__(self, model: Any, reader: ModelReader | None) -> None:
+        self.model, self.as_arrays = model, reader is not None
+        own = reader is None or reader.order is None
+        self.order = np.arange(model.n_features_in_) if own else np.array(reader.order)  # type: ignore[union-attr]
 
     def sample(self, n: int, random: np.random.RandomState) -> Any:
         rows = self.model.sample(n, random_state=random)[0]
@@ -198,10 +198,10 @@ def _densities(p: Any, q: Any, n_samples: int) -> tuple[Any, Any]:
             "A divergence uses every column, and p and q do not have the same ones. Fit both as a "
             "TableMixture of the same columns."
         )
-    sources, _ = sources_of({"p": p, "q": q})
+    readers, _ = readers_of({"p": p, "q": q})
     first, second = (
-        (_Table if each else _Density)(model, source)
-        for each, model, source in zip(kinds, models, sources, strict=True)
+        (_Table if each else _Density)(model, reader)
+        for each, model, reader in zip(kinds, models, readers, strict=True)
     )
     return first, second
 
@@ -229,7 +229,7 @@ def _average(
 def _between_gaussians(p: _Density, q: _Density) -> float:
     first, second = p.low_rank(), q.low_rank()
     if first is not None and second is not None:
-        step = p.source.gaussians.means[0, p.order] - q.source.gaussians.means[0, q.order]
+        step = p.reader.gaussians.means[0, p.order] - q.reader.gaussians.means[0, q.order]
         return _between_factor_models(step, *first, *second)
     mean_p, root_p = p.cholesky()
     mean_q, root_q = q.cholesky()

@@ -56,7 +56,7 @@ class Factorisation:
 
     @classmethod
     def of(cls, gaussians: Gaussians) -> "Factorisation":
-        return AlignedModel(gaussians, "the result").read()
+        return ModelReader(gaussians, "the result").read()
 
     @classmethod
     def points(cls, weights: Floats, means: Floats, n_symmetries: int = 1) -> "Factorisation":
@@ -122,7 +122,7 @@ class Factorisation:
 
 
 @dataclass(frozen=True)
-class AlignedModel:
+class ModelReader:
     """A model's Gaussians, its name in errors, and the order to read its columns in."""
 
     gaussians: Gaussians
@@ -193,13 +193,13 @@ class AlignedModel:
         return 1 / np.sqrt(1 - 2 / dof)
 
 
-def sources_of(models: Mapping[str, Any]) -> tuple[list[AlignedModel], tuple[str, ...]]:
+def readers_of(models: Mapping[str, Any]) -> tuple[list[ModelReader], tuple[str, ...]]:
     """Line up the columns of models, by name where they have names. Returns those names too."""
     views = {name: gaussians_of(model, name) for name, model in models.items()}
     first = next(iter(views), "")
     named = next((name for name, view in views.items() if view.names), None)
     names = views[named].names if named else ()
-    sources = []
+    readers = []
     for name, view in views.items():
         if view.n_features != views[first].n_features:
             raise ValueError(
@@ -213,8 +213,8 @@ def sources_of(models: Mapping[str, Any]) -> tuple[list[AlignedModel], tuple[str
                 f"The columns of {named} and {name} differ: {list(names)} and {list(view.names)}. "
                 "Fit both to the same columns, or to plain arrays to match them by position."
             )
-        sources.append(AlignedModel(view, name, order))
-    return sources, names
+        readers.append(ModelReader(view, name, order))
+    return readers, names
 
 
 def to_estimator(gaussians: Gaussians, names: tuple[str, ...]) -> "GaussianMixture":

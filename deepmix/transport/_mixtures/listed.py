@@ -23,10 +23,8 @@ def cost_matrix(p: Factorisation, q: Factorisation, method: str, n_jobs: int | N
     return _assemble(p, q, ShapeDistances(p, q, n_jobs).table())
 
 
-def match(
-    p: Factorisation, q: Factorisation, n_jobs: int | None
-) -> tuple[TransportResult, Floats, bool]:
-    """The optimal plan under the squared distance, the costs, and whether all are exact.
+def match(p: Factorisation, q: Factorisation, n_jobs: int | None) -> tuple[TransportResult, Floats]:
+    """The optimal plan under the squared distance, and costs that are exact where it goes.
 
     Each cost starts as a lower bound, and is made exact once the plan uses it or nearly would. A
     plan that is optimal for those costs, and uses only exact ones, is optimal.
@@ -38,7 +36,7 @@ def match(
     few = max(8 * n_shapes, _TABLE_WORK // decomposition_work(p.n_features))
     if distances.n_distinct <= few or (p.diagonal and q.diagonal):
         cost = _assemble(p, q, distances.table())
-        return transport(a, b, MatrixCosts(cost)), cost, True
+        return transport(a, b, MatrixCosts(cost)), cost
 
     left, right = embed(p, q, _FEATURES, n_jobs)
     table = lower_bounds(left.features, right.features, p.n_features).astype(np.float64)
@@ -50,7 +48,7 @@ def match(
         result = transport(a, b, MatrixCosts(cost))
         i, j = result.sparse_plan.nonzero()
         if not bounded[rows[i], columns[j]].any():
-            return result, cost, False
+            return result, cost
         # Turn each cost into its slack, as a share of the part of it that is only bounded.
         f, g = result.potentials
         slack = cost

@@ -6,17 +6,15 @@ component i to component j. In the coordinates ``z`` that make i standard, that 
 
 from collections.abc import Callable
 from itertools import chain
-from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
-from deepmix._frames import column_names
 from deepmix._threads import thread_map
-from deepmix.transport._checks import Floats, Integers, as_floats, column_order
+from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.bures import aligned
-from deepmix.transport._mixtures.factorisation import Factorisation
+from deepmix.transport._mixtures.factorisation import Factorisation, check_size, to_estimator
 from deepmix.transport._result import Shipments
 
 _NEGLIGIBLE = -32.0  # nats under a row's likeliest component
@@ -24,27 +22,23 @@ _BLOCK_VALUES = 1 << 23
 _SITES_IN_TASK = 2
 
 
-def check_rows(X: Any, width: int, names: tuple[str, ...]) -> tuple[Floats, Integers]:
-    """The rows, and where each of the model's columns stands in them."""
-    rows, given = as_floats(X, "X"), column_names(X)
-    if rows.ndim != 2 or rows.shape[1] != width:
-        raise ValueError(f"X must have shape (n_samples, {width}); got {rows.shape}.")
-    if not (np.abs(rows) < 1e150).all():
-        raise ValueError("X holds NaN, a missing value or a number past 1e150. Impute it first.")
-    if not names or given is None or tuple(given) == names:
-        return rows, np.arange(width)
-    if (order := column_order(names, given)) is None:
-        raise ValueError(f"X has the columns {list(given)}, but the models have {list(names)}.")
-    return rows, np.array(order)
-
-
 def move_rows(
     X: Floats, p: Factorisation, q: Factorisation, plan: Shipments, n_jobs: int | None
 ) -> Floats:
+    """A missing value counts as its mean under ``p``, given the rest of its row, and stays NaN."""
+    if X.ndim != 2 or X.shape[1] != p.n_features:
+        raise ValueError(f"X must have shape (n_samples, {p.n_features}); got {X.shape}.")
+    if (np.abs(X) >= 1e150).any():
+        raise ValueError("X holds infinity or a number past 1e150. Make it NaN, or drop its row.")
+    missing = np.isnan(X)
+    if missing.any():
+        check_size(p.weights.size, p.n_features, "Moving rows with missing values")
+        X = to_estimator(p.gaussians(*p.weights.nonzero()), ()).impute(X)
     mean_map = _MeanMap(p, q, plan)
     moved = np.empty_like(X)
     for part in row_slices(len(X), max(X.shape[1], len(mean_map.sites)), _BLOCK_VALUES):
         moved[part] = mean_map.move(X[part], n_jobs)
+    moved[missing] = np.nan
     return moved
 
 

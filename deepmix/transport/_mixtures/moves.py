@@ -9,7 +9,7 @@ from deepmix.transport._checks import Floats
 from deepmix.transport._costs import sum_by
 from deepmix.transport._mixtures.bures import aligned
 from deepmix.transport._mixtures.comparison import MixtureComparison
-from deepmix.transport._mixtures.factorisation import check_size, sources_of
+from deepmix.transport._mixtures.factorisation import check_size, readers_of
 
 
 class Moves(NamedTuple):
@@ -25,16 +25,16 @@ class Moves(NamedTuple):
 
 def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -> Moves:
     """All moves between two paths count as one, which the costliest of them shows."""
-    sources, names = sources_of({"p": p, "q": q})
-    shape = tuple(source.gaussians.count for source in sources)
+    readers, names = readers_of({"p": p, "q": q})
+    shape = tuple(reader.gaussians.count for reader in readers)
     if comparison.sparse_plan.shape != shape:
         raise ValueError(
             f"The comparison's plan has shape {comparison.sparse_plan.shape}, but p and q have "
             f"{shape} components. Pass the result of compare_mixtures(p, q), in that order."
         )
     (rows, columns, amounts), prices = comparison._matching.shipments, comparison._matching.prices
-    check_size(min(count, len(rows)), sources[0].gaussians.n_features, "The plot")
-    first, second = (source.read() for source in sources)
+    check_size(min(count, len(rows)), readers[0].gaussians.n_features, "The plot")
+    first, second = (reader.read() for reader in readers)
     work = amounts * prices
     order = np.argsort(-work, kind="stable")
     from_sites, from_scales = first.locate(rows[order])

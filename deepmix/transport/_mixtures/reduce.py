@@ -18,7 +18,7 @@ from deepmix.transport._mixtures.factorisation import (
     Factorisation,
     check_size,
     decomposition_work,
-    sources_of,
+    readers_of,
     to_estimator,
 )
 
@@ -58,10 +58,10 @@ def reduce_mixture(model: Any, n_components: int) -> "GaussianMixture":
     [2.0, 1.0]
     """
     check_integer("n_components", n_components, 1)
-    (source,), names = sources_of({"model": model})
-    count = min(n_components, source.gaussians.count)
-    check_size(count, source.gaussians.n_features, "The result")
-    return to_estimator(reduce(source.read(), n_components), names)
+    (reader,), names = readers_of({"model": model})
+    count = min(n_components, reader.gaussians.count)
+    check_size(count, reader.gaussians.n_features, "The result")
+    return to_estimator(reduce(reader.read(), n_components), names)
 
 
 def reduce(model: Factorisation, count: int) -> Gaussians:
