@@ -1,6 +1,6 @@
 """Time the transport solvers beside POT, on the same input and to the same accuracy.
 
-    python examples/benchmarks/transport.py DOTMARK_FOLDER [emd] [sinkhorn] [mixtures]
+    python examples/benchmarks/transport.py DOTMARK_FOLDER [emd] [points] [sinkhorn] [histograms] [mixtures]
 
 The folder holds DOTmark's data32_1001.csv and data32_1002.csv.
 """
@@ -19,7 +19,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
-from deepmix.transport import compare_mixtures, emd, sinkhorn
+from deepmix.transport import compare_mixtures, emd, emd_points, sinkhorn
 
 PEER_SECONDS = 10
 
@@ -80,6 +80,41 @@ def time_emd(folder):
             f"emd, {name}: {ours * 1e3:.3g} ms, POT {theirs * 1e3:.4g} ms, "
             f"ratio {theirs / ours:.1f}, costs differ by {gap:.0e}"
         )
+
+
+def time_points():
+    random = np.random.default_rng(0)
+    emd_points(*random.random((2, 2500, 2)))  # Compile.
+    for n, d, metric in [
+        (10_000, 2, "euclidean"),
+        (20_000, 2, "euclidean"),
+        (10_000, 2, "sqeuclidean"),
+        (10_000, 10, "euclidean"),
+    ]:
+        x, y = random.normal(size=(2, n, d))
+        (seconds,), _ = race([partial(emd_points, x, y + 1, metric=metric)], 1)
+        print(f"emd_points, {n} shifted points, {d} dimensions, {metric}: {seconds:.2f} s")
+
+
+def time_histograms():
+    """One histogram against 200, pair by pair, and in POT's one call for all of them."""
+
+    def loop(solve, a, others, cost, epsilon):
+        return [solve(a, b, cost, epsilon) for b in others]
+
+    warnings.simplefilter("ignore")  # POT may run out of iterations, which only saves it time.
+    for side in (4, 8, 16):
+        pixels = np.indices((side, side)).reshape(2, -1).T
+        cost = cdist(pixels, pixels, "sqeuclidean") / (2 * (side - 1) ** 2)
+        a, *others = np.random.default_rng(0).dirichlet(np.ones(side**2), size=201)
+        for epsilon in (1, 0.1, 0.01):
+            loops = [partial(loop, f, a, others, cost, epsilon) for f in (sinkhorn, ot.sinkhorn)]
+            batch = partial(ot.sinkhorn, a, np.transpose(others), cost, epsilon)
+            ours, theirs, at_once = 1e3 * race([*loops, batch], 3)[0]
+            print(
+                f"sinkhorn, {side**2} bins, epsilon {epsilon}: {ours:.0f} ms, POT {theirs:.0f} ms, "
+                f"ratio {theirs / ours:.1f}; POT at once, for costs alone, {at_once:.1f} ms"
+            )
 
 
 def run_peer(method, weights, cost, epsilon, threshold, answers):
@@ -172,13 +207,15 @@ def time_mixtures():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dotmark", type=Path)
-    parser.add_argument("parts", nargs="*", default=["emd", "sinkhorn", "mixtures"])
+    parser.add_argument("parts", nargs="*")
     options = parser.parse_args()
     parts = {
         "emd": partial(time_emd, options.dotmark),
+        "points": time_points,
         "sinkhorn": time_sinkhorn,
+        "histograms": time_histograms,
         "mixtures": time_mixtures,
     }
     print("POT", ot.__version__)
-    for part in options.parts:
+    for part in options.parts or parts:
         parts[part]()

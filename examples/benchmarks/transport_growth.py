@@ -23,11 +23,12 @@ random = np.random.default_rng(0)
 FIRST_CALLS = """
 import time
 import numpy as np
-from deepmix.transport import WMDNeighbors, emd
+from deepmix.transport import WMDNeighbors, emd, emd_points
 costs = np.random.default_rng(0).random((300, 300))
 for name, call in {
     "emd": lambda: (emd(None, None, costs), emd(None, None, costs[:9, :9])),
     "neighbours": lambda: WMDNeighbors({"a": [0, 1]}, 1).fit(["a"]).kneighbors(["a"]),
+    "points": lambda: emd_points(*np.random.default_rng(0).random((2, 2100, 2))),
 }.items():
     start = time.perf_counter()
     call()

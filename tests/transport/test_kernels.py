@@ -63,13 +63,13 @@ def test_shortlists_hold_the_arcs_of_least_slack(ties, both_ways):
         assert sorted(compiled[:2].T.tolist()) == expected.tolist()
 
 
-def test_the_two_best_columns():
+def test_the_two_best_columns(both_ways):
     random = np.random.default_rng(0)
     block, dual = random.random((40, 5)), random.random(5)
     block[0, 1:] = np.inf
-    partners, margins = two_best(block, dual)
-    assert_array_equal(partners.T[1:], (block - dual).argsort()[1:, :2])
-    assert_array_equal(margins, np.diff(np.sort(block - dual)[:, :2])[:, 0])
+    for partners, margins in both_ways(lambda: two_best(block, dual)):
+        assert_array_equal(partners.T[1:], (block - dual).argsort()[1:, :2])
+        assert_array_equal(margins, np.diff(np.sort(block - dual)[:, :2])[:, 0])
 
 
 @pytest.mark.parametrize("metric", METRICS)

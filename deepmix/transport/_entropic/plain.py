@@ -7,9 +7,9 @@ import numpy as np
 from deepmix.transport._checks import Floats
 from deepmix.transport._entropic.rounding import spread
 
-_WIDEST = 40  # epsilons between the least cost and the greatest. The steps grow with them.
+_WIDEST = 30  # epsilons between the least cost and the greatest. The steps grow with them.
 _MOST_STEPS = 150  # which take about as long as a whole `Scaling`
-_MOST_ENTRIES = 1 << 21  # Past the cache, `Scaling` reads less, and on every core.
+_MOST_ENTRIES = 1 << 16  # On more, the overheads of `Scaling` matter less than a wasted try.
 _FIRST_STEPS = 4
 
 

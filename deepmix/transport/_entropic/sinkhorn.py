@@ -94,9 +94,10 @@ def sinkhorn(
     plan *= mass
 
     def measure(rows: slice) -> Floats:
-        amounts = plan[rows]
-        prices, logs = np.minimum(matrix[rows], _LARGEST), np.log(np.maximum(amounts, _SMALLEST))
-        return np.array([np.vdot(amounts, prices), -np.vdot(amounts, logs)])
+        buffer = np.minimum(matrix[rows], _LARGEST)
+        work = np.vdot(plan[rows], buffer)
+        np.log(np.maximum(plan[rows], _SMALLEST, out=buffer), out=buffer)
+        return np.array([work, -np.vdot(plan[rows], buffer)])
 
     work, entropy = sum_over_rows(measure, *plan.shape).tolist()
     level = ((a * (a > _NO_WEIGHT)) @ f - (b * (b > _NO_WEIGHT)) @ g) / 2
@@ -125,7 +126,7 @@ def _solve(
         warnings.warn(
             f"sinkhorn ran out of its {max_iter} iterations, at epsilon {scaling.epsilon:.3g} and "
             f"a marginal error of {scaling.error:.3g}. The plan is feasible but not optimal. Raise "
-            "max_iter, tol or epsilon, or use emd.",
+            "max_iter or epsilon, or use emd.",
             ConvergenceWarning,
             stacklevel=3,
         )

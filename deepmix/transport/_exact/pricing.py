@@ -44,14 +44,9 @@ class Shortlists:
 
 def two_best(block: Floats, dual: Floats) -> tuple[Integers, Floats]:
     """The two columns of least ``block - dual`` in each row, ``(2, n)``, and the margin between."""
-    slacks, rows = block - dual, np.arange(len(block))
-    best = slacks.argmin(axis=1)
-    least = slacks[rows, best]
-    slacks[rows, best] = np.inf
-    runners_up = slacks.argmin(axis=1)
-    second = slacks[rows, runners_up]
-    margins = np.subtract(second, least, out=np.full(len(rows), np.inf), where=second < np.inf)
-    return np.array([best, runners_up]), margins
+    partners, margins = np.empty((2, len(block)), np.int64), np.empty(len(block))
+    unless_compiled(_two_best, block.size)(read_only(block), dual, partners, margins)
+    return partners, margins
 
 
 @kernel
@@ -102,6 +97,22 @@ def _shortlist(
                     row_worst = _insert(slacks, partners, costs, row, slack, columns[k], cost)
                 if slack < column_worst[k]:
                     column_worst[k] = _insert(slacks, partners, costs, columns[k], slack, row, cost)
+
+
+@kernel
+def _two_best(block: Floats, dual: Floats, partners: Integers, margins: Floats) -> None:
+    for i in range(len(block)):
+        least = second = np.inf
+        best = runner_up = 0
+        for j in range(len(dual)):
+            slack = block[i, j] - dual[j]
+            if slack < least:
+                second, runner_up = least, best
+                least, best = slack, j
+            elif slack < second:
+                second, runner_up = slack, j
+        partners[0, i], partners[1, i] = best, runner_up
+        margins[i] = second - least if second < np.inf else np.inf
 
 
 @kernel
