@@ -39,6 +39,7 @@ nav:
       - comparing.md
       - transport.md
       - words.md
+      - methods-transport.md
   - saving.md
   - plots.md
   - command-line.md
