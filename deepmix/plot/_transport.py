@@ -60,10 +60,11 @@ def transport_plan(plan: Any, x: Any = None, y: Any = None, *, ax: Axes | None =
             f"{np.shape(y)}. Pass two columns of each, or neither to draw the matrix."
         )
     (x, y), ax = check_points(x, y), axes_or_new(ax)
-    _draw_moves(ax, masses, x, y, widest=2.0)
+    shrink = min(1.0, 100 / max(n, m)) ** 0.6  # so that many points do not become one blot
+    _draw_moves(ax, masses, x, y, widest=2 * shrink)
     for points, colour, label in [(x, "C0", "source"), (y, "C1", "target")]:
-        ax.scatter(points[:, 0], points[:, 1], s=24, c=colour, zorder=3, label=label)
-    ax.legend()
+        ax.scatter(points[:, 0], points[:, 1], s=24 * shrink, c=colour, zorder=3, label=label)
+    ax.legend(markerscale=shrink**-0.5)
     return ax
 
 

@@ -1,7 +1,8 @@
 """Time the transport solvers beside POT, on the same input and to the same accuracy.
 
-    python examples/benchmarks/transport.py DOTMARK_FOLDER [emd] [points] [sinkhorn] [histograms] [mixtures]
+    python examples/benchmarks/transport.py DOTMARK_FOLDER [PART ...]
 
+The parts are emd, points, sinkhorn, histograms and mixtures, and by default all run.
 The folder holds DOTmark's data32_1001.csv and data32_1002.csv.
 """
 
