@@ -26,6 +26,11 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
+def check_jobs(n_jobs: Any) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or an integer but 0; got {n_jobs!r}.")
+
+
 @contextmanager
 def all_or_nothing(estimator: object) -> Iterator[None]:
     """Put the estimator's attributes back if the body fails or is interrupted."""

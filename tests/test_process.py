@@ -1,6 +1,5 @@
 """What deepmix shares with the rest of a process: threads, forks, caches and files."""
 
-import io
 import multiprocessing
 import os
 import stat
@@ -113,51 +112,15 @@ def test_a_cached_kernel_follows_a_change_in_another_file(tmp_path):
     assert results == ["1 0", "1 1", "22 0"]
 
 
-@pytest.mark.parametrize("terminal", [True, False])
-def test_a_terminal_is_told_of_a_compile_once(terminal, monkeypatch):
-    from deepmix._kernels import compile
-
-    monkeypatch.setattr(compile._NOTICE, "told", False)
-    monkeypatch.setattr(sys, "stderr", io.StringIO())
-    sys.stderr.isatty = lambda: terminal
-    compiled = compile.kernel(eval("lambda x: x", globals()))  # With no file, it has no cache.
-    assert compiled(1) == compiled(1.0)
-    assert sys.stderr.getvalue().count("compiling") == terminal
-
-
-def test_numba_code_of_others_is_left_alone(monkeypatch):
-    import numba
-
-    from deepmix._kernels import compile
-
-    monkeypatch.setattr(compile._NOTICE, "told", False)
-    monkeypatch.setattr(sys, "stderr", io.StringIO())
-    sys.stderr.isatty = lambda: True
-    assert numba.njit(eval("lambda x: x + 1", {}))(1) == 2
-    assert sys.stderr.getvalue() == ""
-
-
-def test_a_cache_that_cannot_be_written_works_and_a_damaged_one_says_what_to_do(tmp_path):
-    (tmp_path / "own.py").write_text(
-        "from deepmix._kernels.compile import kernel\n@kernel\ndef f(x): return x + 1"
-    )
+def test_numba_is_switched_off_by_its_own_settings_too():
     code = """if True:
-        import os, pathlib, own
-        def full(*names):
-            raise OSError("No space left on device")
-        replace, os.replace = os.replace, full
-        print(own.f(1))
-        os.replace = replace
-        own.f(1.0)
-        for index in pathlib.Path(own.f.stats.cache_path).glob("own.*.nbi"):
-            index.write_bytes(b"")
-        try:
-            own.f(1j)
-        except RuntimeError as error:
-            print(error)
+        import numba, numpy as np
+        numba.config.DISABLE_JIT = True
+        from deepmix import GaussianMixture
+        X = np.random.default_rng(0).normal(size=(20_000, 8))
+        print(round(GaussianMixture(2, tol=1, random_state=0).fit(X).score(X), 1))
     """
-    result, message = python(code, tmp_path).splitlines()
-    assert result == "2" and "Delete its .nbi files" in message
+    assert python(code) == str(round(-4 * np.log(2 * np.pi * np.e), 1))
 
 
 @posix

@@ -170,7 +170,7 @@ def test_numpy_and_json_alone_read_a_file(path):
     save(model, path)
     with np.load(path, allow_pickle=False) as file:
         header = json.loads(file["deepmix"].item(), parse_constant=pytest.fail)
-        assert (header["version"], header["release"]) == (3, __version__)
+        assert (header["version"], header["release"]) == (4, __version__)
         assert_array_equal(file[header["model"]["fields"]["means"]["array"]], [[4, 5]])
 
 
@@ -221,9 +221,9 @@ def test_a_foreign_file(write, path):
 
 def test_a_newer_file(path):
     rewrite(
-        "full", path, lambda header, _: header.update(version=4, release="7.1", model="unheard of")
+        "full", path, lambda header, _: header.update(version=5, release="7.1", model="unheard of")
     )
-    with pytest.raises(ValueError, match=r"newer deepmix, 7\.1.*version 4.*Upgrade"):
+    with pytest.raises(ValueError, match=r"newer deepmix, 7\.1.*version 5.*Upgrade"):
         load(path)
 
 

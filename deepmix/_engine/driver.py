@@ -6,7 +6,7 @@ A model gives it a `Steps`: a start, an E-step and an M-step.
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _SLOW, _NEAR = 0.2, 0.05
 # plateau, so there a few must add up to a share of the tolerance, or many to all of it.
 _WINDOW, _CAUTION, _LONG_WINDOW = 3, 0.05, 15
 _NOTHING = 1e-3  # of the tolerance
+_SILENT = Progress()
 
 
 class Expected(NamedTuple):
@@ -32,6 +33,7 @@ class Expected(NamedTuple):
     statistics: Any
     objective: float  # in nats a row, less any penalty
     carried: Any = None  # what the next E-step on the same rows may start from
+    level_counts: Any = None  # of each component, if the E-step was given categories
 
 
 class Steps(ABC, Generic[Model]):
@@ -119,10 +121,10 @@ class Run(Generic[Model]):
 
     steps: Steps[Model]
     model: Model
+    limits: Limits
     objective: float = -np.inf  # of the last E-step
     iterations: list[Iteration] = field(default_factory=list)
     converged: bool = False
-    deadline: float = np.inf
 
     def __post_init__(self) -> None:
         self._began = time.perf_counter()
@@ -133,14 +135,29 @@ class Run(Generic[Model]):
         self._accelerator: QuasiNewton | None = None  # once EM has slowed down
         self._proposal: Model | None = None  # what the next E-step tries first
 
-    def fit(self, max_iter: int, tol: float, progress: Progress) -> None:
-        """Grow to full size and converge. Growth takes at most half of the iterations."""
-        stages, max_iter = self.steps.stages(self.model), int(max_iter)
+    @property
+    def finished(self) -> bool:
+        return self.converged or len(self.iterations) >= self.limits.max_iter
+
+    def advance(self, n_iter: float = np.inf, progress: Progress = _SILENT) -> Self:
+        """Grow to full size and converge, or pause after so many more iterations.
+
+        Growth takes at most half of the iterations.
+        """
+        if self.iterations and self.finished:
+            return self
+        until = int(min(len(self.iterations) + n_iter, self.limits.max_iter))
+        stages = self.steps.stages(self.model)
         for sizes in stages[:-1]:
             self._grow(sizes)
-            self._converge(max_iter // (2 * len(stages)), tol, progress)
+            self._converge(until // (2 * len(stages)), progress)
         self._grow(stages[-1])
-        self._converge(max_iter - len(self.iterations), tol, progress)
+        self._converge(until - len(self.iterations), progress)
+        return self
+
+    def recent_gain(self) -> float:
+        """In nats a row, over the later half of the iterations."""
+        return self._gain_over(len(self.iterations) // 2)
 
     def learn_batch(self, step_size: float) -> None:
         """One iteration of stepwise EM, at full size."""
@@ -149,7 +166,7 @@ class Run(Generic[Model]):
         if self._revive(statistics, batch=True):
             self.iterations[-1].event = self.iterations[-1].event or "revived"
 
-    def _converge(self, budget: int, tol: float, progress: Progress) -> None:
+    def _converge(self, budget: int, progress: Progress) -> None:
         """Iterate until EM stalls with no better start to escape to, or the budget is spent."""
         self.converged = False
         revivals = _Revivals(self.steps.settling, budget, changed=self._event is not None)
@@ -162,33 +179,34 @@ class Run(Generic[Model]):
             progress.iterated(self.objective, self.objective - before, self._sizes)
             if revivals.allowed(done) and self._revive(expected.statistics, batch=False):
                 revivals.record(done)
-            self._accelerate(gain, earlier_gain, tol)
-            stalled = self._has_stalled(gain, earlier_gain, tol, last=done == budget)
-            if stalled and revivals.settled(done):
+            self._accelerate(gain, earlier_gain)
+            last = done == budget
+            if self._has_stalled(gain, earlier_gain, last) and revivals.settled(done):
                 better = self.steps.escape(self.model, expected) if may_escape else None
                 self.converged = better is None
-                if self.converged or done == budget:
+                if self.converged or last:
                     return
                 self._adopt(better, "restarted")
                 may_escape = False
-            if time.perf_counter() > self.deadline:
+            if time.perf_counter() > self.limits.deadline:
                 return
             del expected  # It is large, and the next pass is about to make another.
 
     def _revive(self, statistics: Any, batch: bool) -> bool:
         return self._adopt(self.steps.revive(self.model, statistics, batch), "revived")
 
-    def _accelerate(self, gain: float, earlier_gain: float, tol: float) -> None:
+    def _accelerate(self, gain: float, earlier_gain: float) -> None:
         """Once EM has slowed down, propose a point for each next E-step."""
         slow = _SLOW * earlier_gain < gain < _NEAR
-        if self._accelerator is None and slow and tol > 0:
+        if self._accelerator is None and slow and self.limits.tol > 0:
             coordinates = self.steps.coordinates()
             if coordinates is not None:
                 self._accelerator = QuasiNewton(coordinates)
         if self._accelerator is not None:
             self._proposal = self._accelerator.propose(self._earlier, self.model)
 
-    def _has_stalled(self, gain: float, earlier_gain: float, tol: float, last: bool) -> bool:
+    def _has_stalled(self, gain: float, earlier_gain: float, last: bool) -> bool:
+        tol = self.limits.tol
         if gain < _NOTHING * tol:
             return True
         # Small gains that still rise are those of a fit that is leaving a plateau.
@@ -255,17 +273,22 @@ class Run(Generic[Model]):
 
 
 def fit(
-    steps: Steps[Model], limits: Limits, progress: Progress, resumed: Run[Model] | None = None
+    steps: Steps[Model],
+    limits: Limits,
+    progress: Progress = _SILENT,
+    resumed: Run[Model] | None = None,
 ) -> Run[Model]:
     """The best of ``n_init`` runs, or else the ``resumed`` one."""
     best: Run[Model] | None = None
     for index in range(1 if resumed else limits.n_init):
-        run = resumed or Run(steps, steps.start(), deadline=limits.deadline)
+        run = resumed or Run(steps, steps.start(), limits)
         with progress.of_start(index, limits.max_iter):
-            run.fit(limits.max_iter, limits.tol, progress)
+            run.advance(progress=progress)
         progress.ended(run.converged, run.objective)
         if best is None or run.objective > best.objective:
             best = run
+        if time.perf_counter() > limits.deadline:
+            break
     assert best is not None
     return best
 

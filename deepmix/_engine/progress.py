@@ -19,7 +19,7 @@ class Progress:
         pass
 
 
-class Lines(Progress):
+class Printed(Progress):
     """Prints every so many iterations, as scikit-learn does."""
 
     def __init__(self, detailed: bool, interval: int) -> None:

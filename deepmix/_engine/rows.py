@@ -5,25 +5,20 @@ parameters and not the tables derived from them.
 """
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from deepmix._repeats import row_weight
 from deepmix._threads import thread_map
 
 MAX_MAGNITUDE = 1e100  # Squares of differences, over variances, must stay finite.
 _MAX_BLOCK_VALUES = 2**22
+_MAX_COMPARED = 2**16  # rows
 _MAX_BLOCK_WORK = 2**27  # multiply-adds outside BLAS: a fraction of a second
-
-
-class Evidence(NamedTuple):
-    """What else is known of a block's rows, such as their categories. An E-step multiplies it into
-    each component, which in a deep model is a path, and adds its posteriors to those here."""
-
-    log_likelihoods: np.ndarray  # (k, n)
-    posteriors: np.ndarray  # (k, n): zeros at first. The rows' weights are not in them.
 
 
 class Block(NamedTuple):
@@ -31,7 +26,7 @@ class Block(NamedTuple):
     weights: np.ndarray | None
     complete: bool  # no NaN
     carried: np.ndarray | None  # what the last pass left for these rows
-    evidence: Evidence | None = None  # Only an E-step reads it.
+    codes: Any = None  # (n, n_variables): the level of each category, if the rows have any
 
     def total(self, values: np.ndarray) -> float:
         """The weighted sum of one value a row. Rows of weight zero do not count at all."""
@@ -112,8 +107,10 @@ class Rows:
         *,
         allow_nan: bool = False,
         n_jobs: int | None = 1,
+        codes: Any = None,
     ) -> None:
-        self.X, self.weights, self.allow_nan, self.n_jobs = X, weights, allow_nan, n_jobs
+        self.X, self.weights, self.codes = X, weights, codes
+        self.allow_nan, self.n_jobs = allow_nan, n_jobs
         self.n_features: int = X.shape[1]
         self.in_float32: bool = X.dtype == np.float32  # Scores may then use float32 products.
 
@@ -130,8 +127,14 @@ class Rows:
 
     @cached_property
     def row_weight(self) -> float:
-        """The weight that counts as one row: 1, unless the weights average less."""
-        return 1.0 if self.weights is None else min(1.0, self.total_weight() / self.n_positive())
+        """The weight that counts as one row. Among very many, copies are not looked for."""
+        size = min(_MAX_COMPARED, _MAX_BLOCK_VALUES // self.n_features)
+        if self.weights is None and self.n_rows > size:
+            return 1.0
+        if (mean := self.total_weight() / self.n_positive()) < 1:
+            return mean
+        block = self.sample(size, np.random.default_rng(0))
+        return max(1.0, row_weight(block.X, block.weights))
 
     @cached_property
     def n_counted(self) -> float:
@@ -163,7 +166,14 @@ class Rows:
         """At most ``size`` rows of positive weight, in memory, whatever the blocks."""
         chosen = self._positive_rows(size, rng)
         X, weights = self._take(chosen)
-        return load_block(X, weights, None, self.allow_nan)
+        block = load_block(X, weights, None, self.allow_nan)
+        return block if self.codes is None else block._replace(codes=self.codes[chosen])
+
+    def of_columns(self, columns: np.ndarray) -> Self:
+        narrower = copy(self)
+        narrower.X = self.X[:, columns]
+        narrower.n_features = narrower.X.shape[1]
+        return narrower
 
     def _positive_rows(self, size: int, rng: np.random.Generator) -> np.ndarray:
         counts = [self.n_rows] if self.weights is None else self._count_positive()
@@ -198,8 +208,10 @@ class Rows:
         self, job: Job, carried: np.ndarray | None, progress: bool
     ) -> Iterator[tuple[slice, Any]]:
         def run(span: slice) -> tuple[slice, Any]:
-            weights, carry = (a if a is None else a[span] for a in (self.weights, carried))
-            return span, job(load_block(self.X[span], weights, carry, self.allow_nan))
+            beside = self.weights, carried, self.codes
+            weights, carry, codes = (each if each is None else each[span] for each in beside)
+            block = load_block(self.X[span], weights, carry, self.allow_nan)
+            return span, job(block._replace(codes=codes))
 
         spans = self._spans(job.block_rows)
         if hasattr(job, "n_pieces"):

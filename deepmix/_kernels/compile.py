@@ -3,13 +3,11 @@
 import hashlib
 import sys
 from collections.abc import Callable
-from functools import cache, partial
-from pickle import UnpicklingError
+from functools import cache
 from types import ModuleType
 from typing import Any
 
 import numba
-from numba.core import event
 from numba.extending import is_jitted
 
 
@@ -25,28 +23,11 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         # numba notices changes to a kernel's own file alone, but names its cache by this.
         function.__qualname__ += f"_{_digest_of_imports(function.__module__)}"
         try:
-            dispatcher: Any = numba.njit(cache=True, **settings)(function)
+            return numba.njit(cache=True, **settings)(function)
         except RuntimeError:
-            dispatcher = numba.njit(**settings)(function)
-        if is_jitted(dispatcher):  # It is not under NUMBA_DISABLE_JIT.
-            vars(dispatcher)["compile"] = partial(_compile, dispatcher, dispatcher.compile)
-            _NOTICE.kernels.add(dispatcher)
-        return dispatcher
+            return numba.njit(**settings)(function)
 
     return decorate if function is None else decorate(function)
-
-
-def _compile(dispatcher: Any, plain_compile: Callable[[Any], Any], signature: Any) -> Any:
-    """numba's own compile, with a remedy for the errors of its cache."""
-    try:
-        return plain_compile(signature)
-    except (OSError, EOFError, UnpicklingError) as error:
-        if signature in dispatcher.signatures:  # It was compiled, and only not stored.
-            return plain_compile(signature)
-        raise RuntimeError(
-            f"The cache of compiled kernels in {dispatcher.stats.cache_path} cannot be read "
-            f"({error!r}). Delete its .nbi files, or set NUMBA_CACHE_DIR to another folder."
-        ) from error
 
 
 @cache
@@ -67,24 +48,3 @@ def _digest_of_imports(name: str) -> str:
             if source and source not in queue:
                 queue.append(source)
     return digest.hexdigest()[:8]
-
-
-class _Notice(event.Listener):
-    """Tells someone who waits at a terminal why, once."""
-
-    def __init__(self) -> None:
-        self.kernels: set[Any] = set()  # numba tells of every compile in the process.
-        self.told = False
-
-    def on_start(self, started: event.Event) -> None:
-        ours = started.data["dispatcher"] in self.kernels
-        if ours and not self.told and sys.stderr and sys.stderr.isatty():
-            self.told = True
-            print("deepmix: compiling kernels, which later runs will reuse", file=sys.stderr)
-
-    def on_end(self, ended: event.Event) -> None:
-        pass
-
-
-_NOTICE = _Notice()
-event.register("numba:compile", _NOTICE)

@@ -1,11 +1,7 @@
-"""The one choice between a compiled kernel and its plain numpy reference. It imports no numba."""
+"""The one choice between a compiled kernel and its plain numpy reference."""
 
-import math
-import os
-
-JIT_DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
 # Below so many multiply-adds numpy is quick enough, and a small job never has to load numba.
-LEAST_WORK = math.inf if JIT_DISABLED else 2**17
+LEAST_WORK = 2**17
 
 
 def use_kernels(work: float) -> bool:
@@ -13,4 +9,10 @@ def use_kernels(work: float) -> bool:
 
     It depends on the job alone, so a result never depends on what the process did before.
     """
-    return work >= LEAST_WORK
+    return work >= LEAST_WORK and not _is_switched_off()
+
+
+def _is_switched_off() -> bool:
+    from numba import config
+
+    return bool(getattr(config, "DISABLE_JIT"))  # noqa: B009  (numba sets it as it runs)

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from deepmix import __version__
+from deepmix._saving.migrations import FORMAT
 from deepmix._targets import replacing
 
-VERSION = 3
 MAX_BYTES = 4 * 2**30  # of all arrays together
 _HEADER = "deepmix"
 # What zipfile, numpy and json raise on bytes that have changed.
@@ -28,7 +28,7 @@ _DAMAGE = (
 
 def write_archive(path: str | os.PathLike[str], record: Any, arrays: dict[str, Any]) -> None:
     header = json.dumps(
-        {"version": VERSION, "release": __version__, "model": record}, allow_nan=False
+        {"version": FORMAT, "release": __version__, "model": record}, allow_nan=False
     )
     members = {_HEADER: np.array(header.encode()), **arrays}
     _check_size(sum(array.nbytes for array in members.values()), "The model has")
@@ -36,8 +36,8 @@ def write_archive(path: str | os.PathLike[str], record: Any, arrays: dict[str, A
         np.savez(file, **members)
 
 
-def read_archive(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
-    """The model's record, and the arrays that it refers to."""
+def read_archive(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarray], int]:
+    """The model's record, the arrays that it refers to, and the version of the format."""
     with open(path, "rb") as file, _open_zip(file, path) as archive:
         names = archive.namelist()
         if f"{_HEADER}.npy" not in names:
@@ -50,17 +50,18 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[Any, dict[str, np.ndarra
             version = header["version"]
             if type(version) is not int or version < 1:
                 raise ValueError(f"its format version is {version!r}")
-        if version > VERSION:
+        if version > FORMAT:
             raise ValueError(
                 f"{path} is from a newer deepmix, {header.get('release', 'of unknown release')}: "
                 f"its format is version {version}, and this release, {__version__}, reads up to "
-                f"version {VERSION}. Upgrade deepmix."
+                f"version {FORMAT}. Upgrade deepmix."
             )
         with _reading(path):
             size = sum(_declared_bytes(archive, name) for name in names)
         _check_size(size, f"{path} declares")
         with _reading(path):
-            return header["model"], {n.removesuffix(".npy"): _read_array(archive, n) for n in names}
+            arrays = {name.removesuffix(".npy"): _read_array(archive, name) for name in names}
+            return header["model"], arrays, version
 
 
 def _open_zip(file: BinaryIO, path: object) -> zipfile.ZipFile:

@@ -11,6 +11,8 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.utils.validation import check_is_fitted
 
+from deepmix._saving._objects import make, maker_of
+from deepmix._saving.migrations import migrate
 from deepmix.clusters import MixtureClustering
 from deepmix.mixture import (
     BayesianGaussianMixture,
@@ -76,16 +78,16 @@ def encode_model(model: Any, place: str, arrays: Arrays, fitted: bool = True) ->
     return record
 
 
-def decode_model(record: Any, arrays: Arrays, fitted: bool = True) -> Any:
-    """The model of a record, once every field has passed its checks."""
+def decode_model(record: Any, arrays: Arrays, version: int, fitted: bool = True) -> Any:
+    """The model of a record in this version of the format, once every field has been checked."""
     if record["class"] not in _CLASSES:
         raise ValueError(f"It holds the unknown class {record['class']!r}.")
-    cls, settings = _CLASSES[record["class"]], _decode_each(record["settings"], arrays)
-    # A setting newer than the file has the value that the class keeps for old pickles, if any.
-    older = {name: getattr(cls, name) for name in signature(cls).parameters if hasattr(cls, name)}
-    model = cls(**older | settings)
+    cls, settings = _CLASSES[record["class"]], _decode_each(record["settings"], arrays, version)
+    fields = _decode_each(record["fields"], arrays, version) if fitted else {}
+    migrate(cls, settings, fields, version)
+    model = cls(**settings)
     if fitted:
-        model.__deepmix_restore__(_decode_each(record["fields"], arrays))
+        model.__deepmix_restore__(fields)
     return model
 
 
@@ -123,6 +125,8 @@ def _encode(value: Any, place: str, arrays: Arrays) -> Any:
         return {
             "model" if fitted else "estimator": encode_model(value, f"{place}.", arrays, fitted)
         }
+    if maker := maker_of(value):
+        return {"object": _encode(list(maker), place, arrays)}
     if hasattr(value, "__array__"):
         array = np.asarray(value)
         if array.dtype.kind not in "biuf":
@@ -135,14 +139,14 @@ def _encode(value: Any, place: str, arrays: Arrays) -> Any:
     )
 
 
-def _decode(value: Any, arrays: Arrays) -> Any:
+def _decode(value: Any, arrays: Arrays, version: int) -> Any:
     if isinstance(value, list):
-        return [_decode(item, arrays) for item in value]
+        return [_decode(item, arrays, version) for item in value]
     if not isinstance(value, dict):
         return value
     ((tag, content),) = value.items()
     if tag in _COLLECTIONS:
-        return _COLLECTIONS[tag](_decode(content, arrays))
+        return _COLLECTIONS[tag](_decode(content, arrays, version))
     match tag:
         case "float":
             return float(content)
@@ -151,22 +155,24 @@ def _decode(value: Any, arrays: Arrays) -> Any:
         case "times":
             return np.array(content[1], np.int64).astype(content[0])
         case "splitter":
-            return _SPLITTERS[content[0]](**_decode(content[1], arrays))
+            return _SPLITTERS[content[0]](**_decode(content[1], arrays, version))
         case "pairs":
-            return dict(_decode(content, arrays))
+            return dict(_decode(content, arrays, version))
+        case "object":
+            return make(*_decode(content, arrays, version))
         case "array":
             return arrays[content]
         case "dict":
-            return _decode_each(content, arrays)
+            return _decode_each(content, arrays, version)
         case "model" | "estimator":
-            return decode_model(content, arrays, fitted=tag == "model")
+            return decode_model(content, arrays, version, fitted=tag == "model")
         case "RandomState" | "Generator":
-            return _decode_seed(tag, _decode(content, arrays))
+            return _decode_seed(tag, _decode(content, arrays, version))
     raise ValueError(f"It holds a value of the unknown type {tag!r}.")
 
 
-def _decode_each(values: Any, arrays: Arrays) -> dict[str, Any]:
-    return {name: _decode(value, arrays) for name, value in dict(values).items()}
+def _decode_each(values: Any, arrays: Arrays, version: int) -> dict[str, Any]:
+    return {name: _decode(value, arrays, version) for name, value in dict(values).items()}
 
 
 def _decode_seed(tag: str, state: Any) -> np.random.RandomState | np.random.Generator:

@@ -7,22 +7,32 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import all_or_nothing, check_integer
-from deepmix._frames import read_weights
+from deepmix._checks import all_or_nothing, check_integer, check_jobs
+from deepmix._frames import rows_of
 from deepmix._gaussians import gaussians_of, mixture_in
-from deepmix._state import Fields, require
+from deepmix._models.start.sample import one_hot
+from deepmix._state import COLUMN_FIELDS, Fields, require
+from deepmix._summary import pooled, profiles_of, summarise
 from deepmix._threads import single_threaded_blas
-from deepmix.clusters._components import fit_components
+from deepmix.clusters._components import fit_components, searched_sizes
 from deepmix.clusters._graph import cut
 from deepmix.clusters._valleys import count_clusters, landscape
 from deepmix.mixture import Summary
-from deepmix.mixture.internal import one_hot, pooled, profiles_of, summarise
-from deepmix.selection.internal import COLUMN_FIELDS, Holder, check_held, fit_to, rows_of, seeded
+from deepmix.selection.internal import (
+    Contest,
+    Holder,
+    as_it_came,
+    check_held,
+    fit_to,
+)
 from deepmix.tables import TableMixture
-from deepmix.tables.internal import STRUCTURES, has_labels, model_in, read
+from deepmix.tables.internal import Input, model_in
 
 _MAX_ROWS = 20_000  # of the sample that sets the overlaps, and any size past the search's
 _BATCH = 20_000
+_LEAST_MASS = (
+    1 / 3
+)  # A few readings at the end of an instrument's range belong with their neighbours.
 
 
 class MixtureClustering(ClusterMixin, Holder):
@@ -38,6 +48,8 @@ class MixtureClustering(ClusterMixin, Holder):
         None counts the peaks of the density that a deep valley parts.
     estimator : unfitted flat mixture, `TableMixture` of one, or `MixtureSearch`, optional
         A copy is fitted, and its components are grouped. None chooses up to 250 by BIC.
+    columns : mapping, optional
+        Overrides the kind of some columns, as in `TableMixture`.
     n_jobs : int, optional
         Threads, as in `GaussianMixture`. Results do not depend on it.
     random_state : int, RandomState or None
@@ -78,12 +90,14 @@ class MixtureClustering(ClusterMixin, Holder):
         n_clusters: int | None = None,
         *,
         estimator: Any = None,
+        columns: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
         self.n_clusters = n_clusters
         self.estimator = estimator
+        self.columns = columns
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -105,20 +119,21 @@ class MixtureClustering(ClusterMixin, Holder):
         """
         if self.n_clusters is not None:
             check_integer("n_clusters", self.n_clusters, 1)
+        check_jobs(self.n_jobs)
         seed = int(check_random_state(self.random_state).randint(2**31))
         with all_or_nothing(self), single_threaded_blas():
-            if labelled := has_labels(X):
-                self._note_columns(read(X))
-            rows = X if labelled else self._read(X, reset=True)
-            weights = read_weights(sample_weight, len(rows))
-            sampled = np.random.default_rng(seed).permutation(len(rows)) < _MAX_ROWS
-            X = X if hasattr(X, "columns") and not hasattr(X, "__dask_graph__") else rows
-            self.estimator_ = self._fit_mixture(X, weights, sampled, seed)
-            own = np.ones(len(rows)) if weights is None else weights
-            table = isinstance(self.estimator_, TableMixture)
-            land = landscape(self.estimator_, rows_of(X if table else rows, sampled), own[sampled])
+            given = self._read_training(X, sample_weight)
+            X = X.compute() if hasattr(X, "__dask_graph__") else X
+            fit = self._choose_mixture if self.estimator is None else self._fit_copy
+            self.estimator_, draws = fit(given, X, seed)
+            sampled = _sampled(len(draws.origins), seed)
+            rows = rows_of(X, given.kept[draws.origins[sampled]])
+            if not isinstance(self.estimator_, TableMixture):
+                rows = self._read_numbers(rows)
+            weights = np.ones(len(sampled)) if draws.weights is None else draws.weights[sampled]
+            land = landscape(self.estimator_, rows, weights)
             # An overlap of under one row may have gone unseen, so it cannot decide a cut.
-            overlaps = land.overlaps + 1 / (sampled.sum() * land.overlaps.size)
+            overlaps = land.overlaps + 1 / (len(sampled) * land.overlaps.size)
             groups = cut(overlaps, int(self.n_clusters or count_clusters(land)))
             ranks = np.argsort(-np.bincount(groups, self.estimator_.weights_), kind="stable")
             self.component_labels_ = np.argsort(ranks)[groups]
@@ -189,42 +204,43 @@ class MixtureClustering(ClusterMixin, Holder):
         heading = f"{self.n_clusters_} cluster(s), from {len(groups)} component(s) of {mixture!r}"
         return summarise([heading], weights, profiles, "cluster")
 
-    def _fit_mixture(
-        self, X: Any, weights: np.ndarray | None, sampled: np.ndarray, seed: int
-    ) -> Any:
-        least = int(self.n_clusters or 1)
-        if self.estimator is None:
-            settings = {"random_state": seed, "n_jobs": self.n_jobs, "verbose": self.verbose}
-            return fit_components(X, weights, sampled, least, settings)
-        model = seeded(self.estimator, seed, self.n_jobs)
-        if isinstance(model, STRUCTURES) and has_labels(X):
-            model = TableMixture(model, warp=False, random_state=seed)
-        mixture = mixture_in(fit_to(model, X, weights))
+    def _choose_mixture(self, given: Input, X: Any, seed: int) -> tuple[Any, Any]:
+        """A fitted mixture, and the draws that it saw."""
+        least, own_seed = int(self.n_clusters or 1), int(check_random_state(seed).randint(2**31))
+        coded = given.with_masses(X, own_seed, _LEAST_MASS)
+        whole = coded.table(searched_sizes(least)[-1], own_seed, self.n_jobs)
+        settings = {"random_state": seed, "n_jobs": self.n_jobs}
+        contest = Contest(whole, coded.schema, settings, verbose=bool(self.verbose))
+        best = fit_components(contest, whole.part(_sampled(whole.n_rows, seed)), least)
+        return contest.estimator(best, self, given.weights), coded
+
+    def _fit_copy(self, given: Input, X: Any, seed: int) -> tuple[Any, Any]:
+        least, copy = int(self.n_clusters or 1), self._copy_for(given, self.estimator, seed)
+        mixture = mixture_in(fit_to(copy, rows_of(X, given.kept), given.weights))
         numbers = mixture.estimator_ if isinstance(mixture, TableMixture) else mixture
         if not hasattr(numbers, "means_") or len(numbers.means_) < least:
             raise ValueError(
                 f"estimator must be a flat mixture with at least {least} components, one for each "
                 f"cluster; got {self.estimator!r}."
             )
-        return mixture
+        return mixture, given.draws()
 
     def _checked(self, X: Any) -> Any:
         """A `TableMixture` checks for itself, and any mixture may want its names."""
-        if isinstance(self.estimator_, TableMixture) and (hasattr(X, "columns") or has_labels(X)):
+        if isinstance(self.estimator_, TableMixture):
             return X
-        rows = self._read(X, reset=False)
-        return (
-            X if hasattr(self.estimator_, "feature_names_in_") and hasattr(X, "columns") else rows
-        )
+        return as_it_came(self.estimator_, X, self._read_numbers(X))
 
     def _posteriors(self, X: Any) -> Any:
         """A batch at a time, since the components may be many."""
         check_is_fitted(self)
         X = self._checked(X.compute() if hasattr(X, "__dask_graph__") else X)
         members = one_hot(self.component_labels_, self.n_clusters_)
-        for start in range(0, len(X), _BATCH):
-            batch = getattr(X, "iloc", X)[start : start + _BATCH]
-            yield self.estimator_.predict_proba(batch) @ members.T
+        if len(X) <= _BATCH:
+            yield self.estimator_.predict_proba(X) @ members.T
+            return
+        for batch in np.array_split(np.arange(len(X)), len(X) // _BATCH + 1):
+            yield self.estimator_.predict_proba(rows_of(X, batch)) @ members.T
 
     def _check_state(self, fields: Fields) -> None:
         check_held(fields, [fields["estimator"]])
@@ -239,3 +255,7 @@ class MixtureClustering(ClusterMixin, Holder):
             used == set(range(len(used))) >= set(np.unique(labels).tolist()),
             "Clusters must be numbered from 0",
         )
+
+
+def _sampled(n_rows: int, seed: int) -> np.ndarray:
+    return np.flatnonzero(np.random.default_rng(seed).permutation(n_rows) < _MAX_ROWS)

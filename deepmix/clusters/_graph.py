@@ -8,7 +8,8 @@ normalised cut is the sum of the clusters' confusions.
 import numpy as np
 
 from deepmix._clustering import merge_greedily
-from deepmix.mixture.internal import k_means, one_hot
+from deepmix._models.start.k_means import k_means
+from deepmix._models.start.sample import one_hot
 
 
 def confusions(overlaps: np.ndarray, groups: np.ndarray) -> np.ndarray:

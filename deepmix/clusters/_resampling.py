@@ -13,11 +13,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_choice, check_integer
-from deepmix._frames import as_array
+from deepmix._engine.driver import Limits
+from deepmix._frames import as_array, read_weights
 from deepmix._gaussians import gaussians_of, mixture_in
+from deepmix._models.mixed.model import MixedModel
+from deepmix._models.table import Table
+from deepmix._summary import aligned
 from deepmix._threads import single_threaded_blas, thread_map
 from deepmix.mixture import FactorMixture, GaussianMixture, StudentMixture, Summary
-from deepmix.mixture.internal import aligned, fit_quietly, refit
+from deepmix.mixture.internal import model_of, read_numbers, resume, run_whole, was_weighted
 from deepmix.selection.internal import seeded
 
 _FLAT = (GaussianMixture, StudentMixture, FactorMixture)
@@ -173,6 +177,7 @@ def bootstrap(
     model: Any,
     X: Any,
     *,
+    sample_weight: Any = None,
     n_resamples: int = 200,
     n_jobs: int | None = None,
     random_state: Any = None,
@@ -184,6 +189,8 @@ def bootstrap(
     model : fitted Gaussian, Student-t or factor mixture, or a search that one of those won
     X : array-like of shape (n_samples, n_features)
         The rows that it was fitted to. NaN is a missing value.
+    sample_weight : array-like of shape (n_samples,), optional
+        The weights that it was fitted with. A weight of 2 counts as the row twice.
     n_resamples : int, default=200
     n_jobs : int, optional
         Threads, over the resamples. Results do not depend on it.
@@ -202,18 +209,35 @@ def bootstrap(
             f"A {type(mixture).__name__} cannot be bootstrapped. Fit a Gaussian, Student-t or "
             "factor mixture to the numeric columns."
         )
-    posteriors, rows, estimates = mixture.predict_proba(X), as_array(X, "X"), _parameters(mixture)
+    rows = read_numbers(mixture, X.compute() if hasattr(X, "__dask_graph__") else X, reset=False)
+    weights = read_weights(sample_weight, len(rows))
+    if weights is None and was_weighted(mixture, len(rows)):
+        raise ValueError(
+            f"The model was fitted with weights, or to other than these {len(rows):,} rows. Give "
+            "the same rows and the same sample_weight as its fit had."
+        )
+    whole, fitted = Table.of(rows.astype(np.float64), weights, 1, 0, 1), model_of(mixture)
+    estimates = _parameters(fitted)
     if int(n_resamples) * estimates["covariances"].size > MAX_VALUES:
         raise ValueError(
             f"The resamples' covariances are limited to {MAX_VALUES:,} values. Take fewer."
         )
-    posteriors, tol = np.asarray(posteriors), min(mixture.tol, _LEFT_TO_GAIN / len(rows))
+    posteriors = MixedModel.of(fitted).posteriors(whole.rows)
+    unit = min(whole.rows.row_weight, 1.0)  # the weight of one of the rows that are drawn
+    n_drawn = round(whole.weight / unit)
+    limits = Limits(10 * mixture.max_iter, min(mixture.tol, _LEFT_TO_GAIN / n_drawn))
 
     def resample(rng: np.random.RandomState) -> dict[str, np.ndarray]:
-        counts = np.bincount(rng.randint(len(rows), size=len(rows)), minlength=len(rows))
-        again, own = refit(mixture, rows[counts > 0], counts[counts > 0], tol)
-        order = linear_sum_assignment(posteriors[counts > 0].T @ own, maximize=True)[1]
-        return {name: values[order] for name, values in _parameters(again).items()}
+        if weights is None:
+            counts = np.bincount(rng.randint(n_drawn, size=n_drawn), minlength=n_drawn)
+        else:
+            counts = rng.multinomial(n_drawn, weights / whole.weight)
+        table = Table.of(whole.rows.X[counts > 0], unit * counts[counts > 0], 1, 0, 1)
+        table.rows.row_weight = whole.rows.row_weight  # These copies are draws.
+        again = _sound(resume(mixture, table, limits))
+        overlaps = posteriors[counts > 0].T @ again.posteriors(table.rows)
+        order = linear_sum_assignment(overlaps, maximize=True)[1]
+        return {name: values[order] for name, values in _parameters(again.numbers).items()}
 
     sound, n_failed = _resample(
         resample, n_resamples, n_jobs if rows.size > 10_000 else 1, random_state
@@ -265,8 +289,9 @@ def likelihood_ratio_test(
     def resample(rng: np.random.RandomState) -> float:
         drawn = np.where(np.isnan(rows), np.nan, null.sample(len(rows), rng)[0])
         own = int(rng.randint(2**31))
-        first, second = (fit_quietly(seeded(model, own, 1), drawn) for model in (smaller, larger))
-        return float(2 * len(rows) * (second.score(drawn) - first.score(drawn)))
+        table = Table.of(drawn, None, 1, 0, 1)
+        fits = [_sound(run_whole(seeded(model, own, 1), table)) for model in (smaller, larger)]
+        return float(2 * (fits[1].scores(table.rows) - fits[0].scores(table.rows)).sum())
 
     statistic = float(2 * len(rows) * (other.score(X) - null.score(X)))
     sound, n_failed = _resample(resample, n_resamples, n_jobs if rows.size > 10_000 else 1, rng)
@@ -274,8 +299,15 @@ def likelihood_ratio_test(
     return LikelihoodRatioResult(statistic, pvalue, np.array(sound), n_failed)
 
 
-def _parameters(mixture: Any) -> dict[str, np.ndarray]:
-    gaussians = gaussians_of(mixture)
+def _sound(run: Any) -> MixedModel:
+    """Threads cannot catch warnings, so a collapse is an error."""
+    if collapses := run.steps.collapse(run.model):
+        raise ValueError(collapses[0].message)
+    return MixedModel.of(run.model)
+
+
+def _parameters(model: Any) -> dict[str, np.ndarray]:
+    gaussians = model.gaussians()
     covariances = gaussians.covariances(slice(None), slice(None))
     return {"weights": gaussians.weights, "means": gaussians.means, "covariances": covariances}
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import expit
 
 from deepmix._gaussians import gaussians_of
-from deepmix.mixture.internal import mixture_of
+from deepmix._models.flat.student import free_model
+from deepmix.mixture.internal import estimator_around
 from deepmix.tables import TableMixture
 from deepmix.tables.internal import model_in, numbers_of
 
@@ -31,7 +32,7 @@ def landscape(model: Any, X: Any, weights: np.ndarray) -> Landscape:
     shares, table = weights / weights.sum(), isinstance(model, TableMixture)
     wide = None
     if not table or model.means_.size:
-        wide = _widened(model, numbers_of(model, X) if table else X)
+        wide = _widened(model, numbers_of(model, X) if table else X, shares)
     posteriors = model.predict_proba(X) if wide is None or table else wide.predict_proba(X)
     overlaps = posteriors.T @ (posteriors * shares[:, None]) + 1e-15
     pairs = _neighbours(overlaps)
@@ -59,16 +60,16 @@ def count_clusters(land: Landscape) -> int:
     return len(np.unique(homes))
 
 
-def _widened(model: Any, X: np.ndarray) -> Any:
+def _widened(model: Any, X: np.ndarray, shares: np.ndarray) -> Any:
     gaussians = gaussians_of(model)
     weights, means, covariances = gaussians.flatten()
     variances = covariances if gaussians.diagonal else np.einsum("kii->ki", covariances)
-    spread = np.ma.masked_invalid(X).var(axis=0).filled(0)
+    known = np.ma.masked_invalid(X)
+    residuals = known - np.ma.average(known, 0, shares)
+    spread = np.ma.filled(np.ma.average(residuals**2, 0, shares), 0)
     added = _OF_COMPONENTS * weights @ variances + _OF_TABLE * spread
     covariances = covariances + (added if gaussians.diagonal else np.diag(added))
-    return mixture_of(
-        weights, means, covariances, np.inf if gaussians.dof is None else gaussians.dof
-    )
+    return estimator_around(free_model(weights, means, covariances, gaussians.dof))
 
 
 def _neighbours(overlaps: np.ndarray) -> np.ndarray:

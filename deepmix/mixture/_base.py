@@ -1,5 +1,6 @@
 """How every estimator is fitted: through the driver, and all or nothing."""
 
+import time
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -9,30 +10,32 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import all_or_nothing, check_amount, check_integer
+from deepmix._checks import all_or_nothing, check_amount, check_integer, check_jobs
 from deepmix._engine import driver
 from deepmix._engine.driver import Limits, Run, Steps
 from deepmix._engine.progress import Progress
 from deepmix._engine.rows import Rows
-from deepmix._models.covariance.collapse import Collapse, warn_of
 from deepmix._models.covariance.regularise import (
     NAMED_AMOUNTS,
     rescale_constant_columns,
     resolution_of,
 )
+from deepmix._models.steps import Resumed
+from deepmix._models.table import Table
 from deepmix._state import Saveable
+from deepmix._summary import Summary, profiles_of, summarise
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture._density import Density
-from deepmix.mixture._input import check_enough, read_rows
-from deepmix.mixture._summary import Summary, profiles_of, summarise
+from deepmix.mixture._input import check_enough, note_weights, read_rows
 
 STREAM_HISTORY = 1000  # The iterations that a stream keeps a record of: its last ones.
 
 
 class Mixture(Saveable, Density):
-    """A subclass gives its `Steps`, moves a model to and from its attributes, and scores blocks."""
+    """A subclass gives its steps, and moves a model to and from its attributes."""
 
     tol: float
     reg_covar: float | str
@@ -44,18 +47,19 @@ class Mixture(Saveable, Density):
     _weight_seen: float  # the total weight of the rows trained on
     _resolution: np.ndarray  # the least difference between two values of each column
     _named_amounts: ClassVar[tuple[str, ...]] = NAMED_AMOUNTS  # that reg_covar takes
+    _optional: ClassVar[tuple[str, ...]] = (*Saveable._optional, "weighted")
 
     @abstractmethod
-    def _em_steps(self, rows: Rows, resumed: Any) -> Steps:
-        """EM on these rows, from scratch or from the ``resumed`` model."""
+    def _steps(self, table: Table, resumed: Resumed | None) -> Any:
+        """The `MixtureSteps` that the settings ask for. It changes no attribute."""
 
     @abstractmethod
-    def _resumed(self) -> Any:
-        """The fitted model, if the present settings let it train on."""
+    def _resumed(self) -> tuple[Any, Any]:
+        """The fitted model and its prior, if the present settings let it train on."""
 
     @abstractmethod
     def _adopt(self, run: Run, continues_stream: bool) -> None:
-        """Set the fitted attributes, but for ``converged_`` and ``n_iter_``."""
+        """Set the fitted attributes that are particular to this estimator."""
 
     @abstractmethod
     def _n_nodes(self) -> int:
@@ -64,10 +68,6 @@ class Mixture(Saveable, Density):
     @abstractmethod
     def _progress(self) -> Progress:
         """What shows the iterations of a verbose fit."""
-
-    @abstractmethod
-    def _collapse(self, row_weight: float = 1.0) -> list[Collapse]:
-        """What to warn of, if the rows do not determine some component."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit by EM. A fit that fails or is interrupted leaves the earlier model whole.
@@ -86,23 +86,14 @@ class Mixture(Saveable, Density):
         self
         """
         warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
-        with self._training(X, sample_weight, warm, batch=False) as (steps, resumed, _):
-            run = Run(steps, resumed, self._last_objective()) if warm else None
-            limits = Limits(self.max_iter, self.tol, self.n_init)
+        with self._training(X, sample_weight, warm, batch=False) as (steps, resumed):
+            limits = self._limits()
+            run = Run(steps, resumed, limits, self._last_objective()) if warm else None
             progress = self._progress() if self.verbose else Progress()
-            self._record(driver.fit(steps, limits, progress, run), continues_stream=False)
-        self._warn(steps.rows.row_weight)
+            run = driver.fit(steps, limits, progress, run)
+            self._record(run, continues_stream=False)
+        warn_of_trouble(run, getattr(self, "feature_names_in_", ()))
         return self
-
-    def _warn(self, row_weight: float, out_of_time: bool = False) -> None:
-        if not self.converged_ and self.max_iter > 0 and not out_of_time:
-            warnings.warn(
-                f"EM did not converge in max_iter={self.max_iter} iterations. Raise max_iter or "
-                "tol, or use fewer components.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-        warn_of(self._collapse(row_weight))
 
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, step_size: float | None = None
@@ -171,19 +162,18 @@ class Mixture(Saveable, Density):
         gaussians = self.__deepmix_gaussians__()
         return summarise(heading, gaussians.weights, profiles_of(gaussians), dof=gaussians.dof)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        renamed = {"_steps": "_resolution"}  # since release 0.1
-        super().__setstate__({renamed.get(name, name): value for name, value in state.items()})
-
     def _check_settings(self) -> None:
         check_amount("tol", self.tol)
         check_amount("reg_covar", self.reg_covar, self._named_amounts)
         check_integer("max_iter", self.max_iter, 0)
         check_integer("n_init", self.n_init, 1)
-        if self.n_jobs is not None and (
-            not isinstance(self.n_jobs, int | np.integer) or self.n_jobs == 0
-        ):
-            raise ValueError(f"n_jobs must be None or an integer but 0; got {self.n_jobs!r}.")
+        check_jobs(self.n_jobs)
+
+    def _limits(self, deadline: float = np.inf) -> Limits:
+        return Limits(int(self.max_iter), self.tol, self.n_init, deadline)
+
+    def _table(self, rows: Rows) -> Table:
+        return Table(rows, self._n_nodes(), 0, check_random_state(self.random_state))
 
     def _objective_line(self) -> str:
         return f"penalised log-likelihood: {self._objective():.4f} nats a row"
@@ -198,7 +188,7 @@ class Mixture(Saveable, Density):
 
     def _start_stream(self, steps: Any) -> Run:
         """Fit the first batch."""
-        return driver.fit(steps, Limits(max_iter=1, tol=0.0), Progress())
+        return driver.fit(steps, Limits(max_iter=1, tol=0.0))
 
     def _learn_batch(
         self,
@@ -209,12 +199,12 @@ class Mixture(Saveable, Density):
     ) -> Run:
         """`partial_fit`, for which a stream's schedule may ``adapt`` the steps."""
         warm = self.__sklearn_is_fitted__()
-        with self._training(X, sample_weight, warm, batch=True) as (steps, resumed, weight):
+        with self._training(X, sample_weight, warm, batch=True) as (steps, resumed):
             if warm:
                 window = 100 * self._n_nodes() * (self._n_columns() + 1)
-                default = driver.default_step_size(weight, self._weight_seen, window)
-                run = Run(adapt(steps), resumed)
-                run.learn_batch(float(step_size or default))
+                weights = steps.rows.total_weight(), steps.weight_seen
+                run = Run(adapt(steps), resumed, self._limits())
+                run.learn_batch(float(step_size or driver.default_step_size(*weights, window)))
             else:
                 run = self._start_stream(steps)
             self._record(run, continues_stream=warm)
@@ -223,36 +213,53 @@ class Mixture(Saveable, Density):
     @contextmanager
     def _training(
         self, X: Any, sample_weight: Any, warm: bool, batch: bool
-    ) -> Iterator[tuple[Steps, Any, float]]:
-        """The steps, the model to resume, and the rows' weight. A failure changes nothing."""
+    ) -> Iterator[tuple[Any, Any]]:
+        """The steps, and the model to resume. A failure changes nothing."""
         with all_or_nothing(self), single_threaded_blas():
             self._check_settings()
-            in_stream, resumed = warm and batch, self._resumed() if warm else None
+            in_stream = warm and batch
             rows = read_rows(self, X, sample_weight, reset=not warm, resident=not in_stream)
-            weight = check_enough(rows, 1 if in_stream else max(2, self._n_nodes()))
-            self._weight_seen = weight + (self._weight_seen if in_stream else 0.0)
-            if warm:
-                resumed = self._meet_columns(rows, resumed)
-            yield self._em_steps(rows, resumed), resumed, weight
+            check_enough(rows, 1 if in_stream else max(2, self._n_nodes()))
+            if not in_stream:
+                note_weights(self, rows.weights)
+            resumed = self._resume(rows, in_stream) if warm else None
+            yield self._steps(self._table(rows), resumed), resumed and resumed.model
 
-    def _meet_columns(self, rows: Rows, resumed: Any) -> Any:
-        """Give a column that was constant so far the spread that it now shows."""
-        if not hasattr(self, "_resolution"):
-            self._resolution = resolution_of(self.__deepmix_gaussians__())
-        if self._resolution.all():
+    def _resume(self, rows: Rows, in_stream: bool) -> Resumed:
+        """A column that was constant so far gets the spread that these rows show."""
+        model, prior = self._resumed()
+        known = hasattr(self, "_resolution")  # A model that was given its parameters has none.
+        resolution = self._resolution if known else resolution_of(model.gaussians())
+        resumed = Resumed(model, prior, resolution, self._weight_seen if in_stream else 0.0)
+        if resolution.all():
             return resumed
         X = rows.sample(20_000, np.random.default_rng(0)).X
-        rescaling = rescale_constant_columns(self.__deepmix_gaussians__(), self._resolution, X)
-        if rescaling is None:
+        if (rescaling := rescale_constant_columns(model.gaussians(), resolution, X)) is None:
             return resumed
-        self._resolution = rescaling.resolution
+        resumed = resumed._replace(resolution=rescaling.resolution)
         return self._rescaled(resumed, rescaling.factors, rescaling.shifts)
 
-    def _rescaled(self, resumed: Any, factors: np.ndarray, shifts: np.ndarray) -> Any:
+    def _rescaled(self, resumed: Resumed, factors: np.ndarray, shifts: np.ndarray) -> Resumed:
         """The model of ``factors * x + shifts``, where this estimator can give it."""
         return resumed
 
     def _record(self, run: Run, continues_stream: bool) -> None:
+        steps: Any = run.steps
         self._adopt(run, continues_stream)
+        self._resolution, self._weight_seen = steps.regulariser.resolution, steps.weight_seen
         self.converged_ = run.converged
         self.n_iter_ = len(run.iterations) + (self.n_iter_ if continues_stream else 0)
+
+
+def warn_of_trouble(run: Any, names: Any) -> None:
+    """Of a run that was cut short, unless by its deadline; and of a collapse."""
+    limits = run.limits
+    if not run.converged and limits.max_iter > 0 and time.perf_counter() <= limits.deadline:
+        warnings.warn(
+            f"EM did not converge in max_iter={limits.max_iter} iterations. Raise max_iter or "
+            "tol, or use fewer components.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    for collapse in run.steps.collapse(run.model, names):
+        warnings.warn(collapse.message, ConvergenceWarning, stacklevel=3)

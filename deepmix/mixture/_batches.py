@@ -25,7 +25,7 @@ def is_approximated(model: Any) -> bool:
     """Whether ``shortlist="auto"`` gives anything but exact scores."""
     from deepmix._models.deep.searches.beam import beam_for_maps
 
-    return _scores_as(DeepGaussianMixture, model) and beam_for_maps(model._layers()) is not None
+    return _scores_as(DeepGaussianMixture, model) and beam_for_maps(model._model()) is not None
 
 
 def batch_scorer(model: Any, shortlist: int | str | None) -> BatchScorer:
@@ -52,7 +52,7 @@ def _beam_job(model: DeepGaussianMixture) -> Job:
     from deepmix._models.deep.e_step import Scoring
     from deepmix._models.deep.searches.beam import beam_for_maps
 
-    layers = model._layers()
+    layers = model._model()
     digest = joblib.hash(layers)
     known, job = _BEAM_JOBS.get(model, (None, None))
     if job is None or known != digest:

@@ -1,7 +1,6 @@
 """The variational Bayesian mixture estimator."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -9,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from deepmix._checks import check_choice
-from deepmix._engine.driver import Run
-from deepmix._engine.rows import Rows
 from deepmix._models.covariance.parameters import check_definite, check_shaped
 from deepmix._models.covariance.types import COVARIANCE_TYPES, CovarianceType
 from deepmix._models.flat.model import FlatModel, free_type
 from deepmix._models.flat.steps import GaussianSteps
 from deepmix._models.flat.variational import Posterior, Priors, VariationalSteps
 from deepmix._models.missing.conditioning import Known
+from deepmix._models.steps import Resumed
+from deepmix._models.table import Table
 from deepmix._state import Fields, check_floats, require
 from deepmix.mixture._flat_mixture import FlatMixture
 from deepmix.mixture._gaussian import GaussianMixture
@@ -31,9 +30,10 @@ _POSITIVE = ("weight_concentration_prior", "mean_precision_prior", "degrees_of_f
 class BayesianGaussianMixture(FlatMixture):
     """A Gaussian mixture by variational Bayes, which empties the components that it does not need.
 
-    It has scikit-learn's arguments, defaults, attributes and iterations. It also takes weights,
-    NaN as a missing value, and streams. As in scikit-learn, `score_samples` averages the log of
-    each component's density over the posterior, and so lies a little below a normalised density.
+    It has scikit-learn's arguments, attributes and iterations, and its defaults but for the two
+    that depend on the columns' units. It also takes weights, NaN as a missing value, and streams.
+    As in scikit-learn, `score_samples` averages the log of each component's density over the
+    posterior, and so lies a little below a normalised density.
 
     Parameters
     ----------
@@ -42,9 +42,9 @@ class BayesianGaussianMixture(FlatMixture):
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
     tol : float, default=1e-3
         The fit stops when ``lower_bound_``, a total over the rows, changes by less.
-    reg_covar : float or "auto", default=1e-6
+    reg_covar : float or "auto", default="auto"
         Added to the variances of each component's rows. "auto" is as in `GaussianMixture`.
-    init_params : {"kmeans", "auto", "k-means++", "random", "random_from_data"}, default="kmeans"
+    init_params : {"auto", "kmeans", "k-means++", "random", "random_from_data"}, default="auto"
     weight_concentration_prior_type : {"dirichlet_process", "dirichlet_distribution"}
         Weights that break a stick, the default, or weights that are all alike beforehand.
     weight_concentration_prior : float, default=1 / n_components
@@ -108,10 +108,10 @@ covariance_prior_
         *,
         covariance_type: str = "full",
         tol: float = 1e-3,
-        reg_covar: float | str = 1e-6,
+        reg_covar: float | str = "auto",
         max_iter: int = 100,
         n_init: int = 1,
-        init_params: str = "kmeans",
+        init_params: str = "auto",
         weight_concentration_prior_type: str = "dirichlet_process",
         weight_concentration_prior: float | None = None,
         mean_precision_prior: float | None = None,
@@ -166,13 +166,15 @@ covariance_prior_
             if getattr(self, name) is not None:
                 _check_above(name, getattr(self, name), 0)
 
-    def _em_steps(self, rows: Rows, resumed: Any) -> Any:
-        plain = super()._em_steps(rows, resumed)
-        priors = partial(self._priors_for, plain)
-        return VariationalSteps(rows, plain.regulariser, plain.starter, priors)
+    def _prior_setting(self) -> float:
+        """Its own priors take the place of the one that the other mixtures share."""
+        return 0.0
 
-    def _learn_batch(self, X: Any, sample_weight: Any, step_size: Any, adapt: Any = None) -> Run:
-        return super()._learn_batch(X, sample_weight, step_size, partial(replace, in_stream=True))
+    def _steps(self, table: Table, resumed: Resumed | None) -> VariationalSteps:
+        plain = super()._steps(table, resumed)
+        shared = plain.rows, plain.regulariser, plain.starter
+        priors, in_stream = partial(self._priors_for, plain), bool(resumed and resumed.weight)
+        return VariationalSteps(*shared, priors, plain.weight_seen, in_stream)
 
     def _priors_for(self, plain: GaussianSteps) -> Priors:
         """Those given, and for the others scikit-learn's defaults."""
@@ -209,7 +211,7 @@ covariance_prior_
         self.weight_concentration_ = model.priors.concentrations(model.counts)
         self.degrees_of_freedom_ = model.degrees if model.kind.own_volumes else model.degrees[0]
 
-    def _components(self) -> Posterior:
+    def _model(self) -> Posterior:
         priors = Priors(
             self._process,
             self.weight_concentration_prior_,
@@ -218,23 +220,19 @@ covariance_prior_
             self.degrees_of_freedom_prior_,
             self.covariance_prior_,
         )
-        plain = super()._components()
+        plain = super()._model()
         arrays = (plain.weights, plain.means, plain.covariances, plain.factors)
         return Posterior(plain.kind, *arrays, priors, self._counts)
 
     def _conditional(self, known: Known) -> GaussianMixture:
         """That of the posterior means."""
-        return GaussianMixture._from(super()._components())._conditional(known)
+        return GaussianMixture._from(super()._model())._conditional(known)
 
-    def _rescaled(self, resumed: Any, factors: np.ndarray, shifts: np.ndarray) -> Any:
+    def _rescaled(self, resumed: Resumed, factors: np.ndarray, shifts: np.ndarray) -> Resumed:
         return resumed
 
     def _objective_line(self) -> str:
         return f"bound on the log-evidence, less a constant: {self.lower_bound_:.2f} nats in all"
-
-    def _collapse(self, row_weight: float = 1.0) -> list[Any]:
-        """The prior keeps every component from collapsing."""
-        return []
 
 
 def _check_above(name: str, value: Any, least: float) -> None:

@@ -1,11 +1,11 @@
 """The Deep GMM estimator."""
 
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_amount, check_choice, check_integer
@@ -15,7 +15,6 @@ from deepmix._engine.progress import Bar, Progress
 from deepmix._engine.rows import JobFactory, Rows
 from deepmix._engine.symmetry import Symmetries
 from deepmix._gaussians import Gaussians
-from deepmix._models.covariance.collapse import Collapse, find_collapse
 from deepmix._models.covariance.prior import rounding_share
 from deepmix._models.covariance.regularise import RELATIVE, Regulariser
 from deepmix._models.deep.diagonals.layer import Diagonals
@@ -32,11 +31,13 @@ from deepmix._models.deep.settings import (
 from deepmix._models.deep.start import Starter
 from deepmix._models.deep.summary import above_the_top, lower_nodes, top_nodes
 from deepmix._models.missing.conditioning import Known, condition
+from deepmix._models.steps import Resumed
+from deepmix._models.table import Table
 from deepmix._state import Fields
+from deepmix._summary import Summary, aligned, profiles_of, summarise
 from deepmix.mixture._base import STREAM_HISTORY, Mixture
 from deepmix.mixture._gaussian import GaussianMixture
-from deepmix.mixture._saved import DEEP_FIELDS, DIAGONAL_FIELDS, check_deep
-from deepmix.mixture._summary import Summary, aligned, profiles_of, summarise
+from deepmix.mixture._saved import DEEP_FIELDS, check_deep
 
 _M_STEP_TOL = 3  # Times tol: an M-step leaves smaller gains to the next, whose weights are newer.
 
@@ -140,8 +141,6 @@ class DeepGaussianMixture(Mixture):
     _noise_setting: float | str  # the reg_covar that gave it
 
     _saved = DEEP_FIELDS
-    _optional = ("feature_names", *DIAGONAL_FIELDS)
-    n_diagonals = 1  # as in older pickles and files
 
     def __init__(
         self,
@@ -232,9 +231,6 @@ class DeepGaussianMixture(Mixture):
             flat.feature_names_in_ = self.feature_names_in_
         return flat.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
 
-    def __deepmix_gaussians__(self) -> Gaussians:
-        return self._layers().gaussians(tuple(getattr(self, "feature_names_in_", ())))
-
     def _listable(self) -> Gaussians:
         model = self.__deepmix_gaussians__()
         if model.count > (limit := MAX_VALUES // model.n_features**2):
@@ -252,8 +248,7 @@ class DeepGaussianMixture(Mixture):
         return self.history_[-1]["objective"]
 
     def _summary(self, heading: list[str]) -> Summary:
-        model = self._layers()
-        prior = Prior(0.0, self._prior_root, self._prior_centre, self._noise, self._noise, 1.0)
+        model, prior = self._model(), self._prior()
         heading = [
             *heading,
             "",
@@ -311,9 +306,9 @@ class DeepGaussianMixture(Mixture):
         """More rows are to come, so the top layer commits as little as the lower ones."""
         starter = steps.starter
         lower = starter.strength * starter.stiffness
-        if (top := min(lower, self._weight_seen)) > starter.strength:
+        if (top := min(lower, steps.weight_seen)) > starter.strength:
             starter.strength, starter.stiffness = top, lower / top
-        return driver.fit(steps, Limits(2 + 4 * len(steps.sizes), tol=0.0), Progress())
+        return driver.fit(steps, Limits(2 + 4 * len(steps.sizes), tol=0.0))
 
     def _learn_paced(
         self,
@@ -327,7 +322,7 @@ class DeepGaussianMixture(Mixture):
         that this one began from, or None if it added or replaced nodes."""
         from deepmix._models.deep.schedule import PacedSteps
 
-        before = self._layers() if self.__sklearn_is_fitted__() else None
+        before = self._model() if self.__sklearn_is_fitted__() else None
         pace = {"inertia": inertia, "momentum": momentum, "earlier": earlier}
         run = self._learn_batch(X, None, step_size, lambda steps: PacedSteps(**vars(steps) | pace))
         return None if run.iterations[-1].event else before
@@ -335,12 +330,15 @@ class DeepGaussianMixture(Mixture):
     def _sizes(self) -> tuple[int, ...]:
         return check_layer_sizes(self.layer_sizes)
 
-    def _em_steps(self, rows: Rows, resumed: Layers | None) -> Steps:
+    def _steps(self, table: Table, resumed: Resumed | None) -> Steps:
         from deepmix._models.deep.e_step import Search
         from deepmix._models.deep.m_step import Effort
         from deepmix._models.deep.steps import DeepSteps
 
-        d, sizes, prior = rows.n_features, self._sizes(), None
+        rows, sizes = table.rows, self._sizes()
+        d = rows.n_features
+        model, prior, resolution, weight = resumed or Resumed(None, None, np.zeros(d))
+        weight += table.weight
         check_paths(sizes, d)
         n_diagonals = int(self.n_diagonals)
         check_diagonals(n_diagonals, sizes, d)
@@ -350,17 +348,16 @@ class DeepGaussianMixture(Mixture):
         if isinstance(strength, str):
             count = count_parameters(sizes, d, int(self.n_scales), len(symmetries), n_diagonals)
             strength, stiffness = auto_strengths(
-                sizes, n_diagonals, d, count, self._weight_seen, rows.row_weight
+                sizes, n_diagonals, d, count, weight, rows.row_weight
             )
+        rounding = rounding_share(strength, sizes[0], weight)
+        regulariser = Regulariser(self.reg_covar, resolution, rounding)
         if resumed is not None:
-            noise, rounding = self._noise, rounding_share(strength, sizes[0], self._weight_seen)
-            regulariser = Regulariser(self.reg_covar, self._resolution, rounding)
+            noise = prior.noise
             if self.reg_covar != self._noise_setting:
-                noise = regulariser.amount(resumed.weights.ravel(), *self._path_spreads())
-            prior = Prior(
-                strength, self._prior_root, self._prior_centre, noise, regulariser.floor, stiffness
-            )
-        seed, n_iter = check_random_state(self.random_state), self.n_iter_ if resumed else 0
+                spreads = model.path_means(), model.path_variances()
+                noise = regulariser.amount(model.weights.ravel(), *spreads)
+            prior = Prior(strength, prior.root, prior.centre, noise, regulariser.floor, stiffness)
         starter = Starter(
             sizes[0],
             int(self.n_scales),
@@ -368,25 +365,32 @@ class DeepGaussianMixture(Mixture):
             strength,
             stiffness,
             self.reg_covar,
-            seed,
-            n_iter,
+            table.rng,
+            self.n_iter_ if resumed else 0,
         )
         shortlist = self.shortlist and int(self.shortlist)
         search = Search(self.assignment, int(self.n_restarts), shortlist)
         effort = Effort(int(self.m_step_max_iter), _M_STEP_TOL * self.tol, self.n_jobs)
-        return DeepSteps(rows, sizes, n_diagonals, search, effort, starter, prior)
+        return DeepSteps(
+            rows, sizes, n_diagonals, search, effort, starter, regulariser, weight, prior
+        )
 
-    def _rescaled(self, resumed: Layers, factors: np.ndarray, shifts: np.ndarray) -> Layers:
-        if not resumed.symmetries.trivial:
+    def _rescaled(self, resumed: Resumed, factors: np.ndarray, shifts: np.ndarray) -> Resumed:
+        model, prior, noise = resumed.model, resumed.prior, resumed.prior.noise
+        if not model.symmetries.trivial:
             return resumed
-        self._prior_root = factors[:, None] * self._prior_root
         if isinstance(self._noise_setting, str):  # The noise was all of such a column's variance.
-            self._noise = np.where(factors != 1, RELATIVE * factors**2, 1.0) * self._noise
-        self._prior_centre = factors * self._prior_centre + shifts
-        return resumed.rescaled(factors, shifts)
+            noise = np.where(factors != 1, RELATIVE * factors**2, 1.0) * noise
+        root, centre = factors[:, None] * prior.root, factors * prior.centre + shifts
+        prior = replace(prior, root=root, centre=centre, noise=noise)
+        return resumed._replace(model=model.rescaled(factors, shifts), prior=prior)
 
-    def _resumed(self) -> Layers:
-        model, sizes = self._layers(), self._sizes()
+    def _prior(self) -> Prior:
+        """What is kept of it. Its strength follows the settings and the rows."""
+        return Prior(0.0, self._prior_root, self._prior_centre, self._noise, self._noise, 1.0)
+
+    def _resumed(self) -> tuple[Layers, Prior]:
+        model, sizes = self._model(), self._sizes()
         symmetries = check_symmetries(self.symmetries, model.n_features)
         shrunk = len(sizes) < len(model.sizes) or any(map(int.__lt__, sizes, model.sizes))
         for name, changed in [
@@ -400,19 +404,19 @@ class DeepGaussianMixture(Mixture):
                     f"{name}, so the fitted model cannot go on training. Set it back, or call fit "
                     "with warm_start=False."
                 )
-        return model
+        return model, self._prior()
 
     def _adopt(self, run: Run, continues_stream: bool) -> None:
         steps: Any = run.steps
         model, prior = run.model, steps.prior
-        if steps.resumed_prior is None:
-            self._resolution = steps.starter.resolution
         self.layer_matrices_ = [np.ascontiguousarray(A) for A in model.matrices]
         self.layer_biases_ = [np.ascontiguousarray(b) for b in model.biases]
         self.weights_, self.scales_ = model.weights, model.scales
         self.scale_weights_, self.symmetry_weights_ = model.scale_weights, model.symmetry_weights
         self._symmetries = model.symmetries.matrices
-        self._set_diagonals(model.diagonals)
+        self.diagonals_ = np.ascontiguousarray(model.diagonals.deviations)
+        self.diagonal_biases_ = np.ascontiguousarray(model.diagonals.biases)
+        self.diagonal_weights_ = model.diagonals.weights
         self._prior_centre, self._prior_root = prior.centre, prior.root
         self._noise, self._noise_setting = prior.noise, self.reg_covar
         earlier = self.history_[1 - STREAM_HISTORY :] if continues_stream else []
@@ -427,25 +431,7 @@ class DeepGaussianMixture(Mixture):
             for i in run.iterations
         ]
 
-    def _set_diagonals(self, diagonals: Diagonals) -> None:
-        self.diagonals_ = np.ascontiguousarray(diagonals.deviations)
-        self.diagonal_biases_ = np.ascontiguousarray(diagonals.biases)
-        self.diagonal_weights_ = diagonals.weights
-
-    def _complete_older(self) -> None:
-        """A model of an older release has one diagonal, the identity."""
-        if hasattr(self, "layer_biases_") and not hasattr(self, "diagonals_"):
-            self._set_diagonals(Diagonals.identity(*self.layer_biases_[0].shape))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._complete_older()
-
-    def __deepmix_restore__(self, fields: Fields) -> None:
-        super().__deepmix_restore__(fields)
-        self._complete_older()
-
-    def _layers(self) -> Layers:
+    def _model(self) -> Layers:
         diagonals = Diagonals.identity(*self.layer_biases_[0].shape)
         if self.diagonal_weights_.shape[1] > 1:
             arrays = self.diagonals_, self.diagonal_biases_, self.diagonal_weights_
@@ -467,33 +453,9 @@ class DeepGaussianMixture(Mixture):
 
         layer = self._label_layer(self.weights_.ndim)
         beam = None if shortlist is None else Beam(int(shortlist))
-        return partial(Scoring, self._layers(), rows.in_float32, output, layer, beam)
+        return partial(Scoring, self._model(), rows.in_float32, output, layer, beam)
 
     def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
-        X, paths = self._layers().sample(n, rng)
+        X, paths = self._model().sample(n, rng)
         layer = self._label_layer(self.weights_.ndim)
         return X, paths if layer is None else np.unravel_index(paths, self.weights_.shape)[layer]
-
-    def _n_parameters(self) -> int:
-        extras = len(self.scales_), len(self.symmetry_weights_), self.diagonal_weights_.shape[1]
-        return count_parameters(self.weights_.shape, self.n_features_in_, *extras)
-
-    def _path_spreads(self) -> tuple[np.ndarray, np.ndarray]:
-        """The means and variances of the paths."""
-        model = self._layers()
-        roots = model.path_roots()
-        return model.path_means(), np.einsum("pij,pij->pi", roots, roots)
-
-    def _collapse(self, row_weight: float = 1.0) -> list[Collapse]:
-        return find_collapse(
-            Regulariser(self.reg_covar, self._resolution),
-            self.weights_.reshape(len(self.weights_), -1) * self._weight_seen / row_weight,
-            *self._path_spreads(),
-            needed=self.n_features_in_ + 1,
-            has_prior=self.prior_strength != 0,
-            names=getattr(self, "feature_names_in_", ()),
-        )
-
-
-def layers_of(model: DeepGaussianMixture) -> Layers:
-    return model._layers()

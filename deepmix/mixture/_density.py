@@ -16,11 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
 from deepmix._engine.rows import JobFactory, Rows, Summed, load_block
-from deepmix._frames import with_column
+from deepmix._frames import labels_of, place_of
+from deepmix._frames.writing import with_null_column
 from deepmix._gaussians import Gaussians
-from deepmix._models.missing.conditioning import Known, position_of, read_known
+from deepmix._models.missing.conditioning import Known, read_known
+from deepmix._models.mixed.model import job_of
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture._input import check_enough, labelled_like, read_rows
+from deepmix.mixture._input import check_enough, labels_in, read_rows, with_imputed
 
 if TYPE_CHECKING:
     from deepmix._models.mixed.prediction import ColumnDistribution
@@ -36,17 +38,8 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
     _allow_nan = True
 
     @abstractmethod
-    def __deepmix_gaussians__(self) -> Gaussians: ...
-
-    @abstractmethod
-    def _job(self, rows: Rows, output: str) -> JobFactory:
-        """The job that gives an ``output`` of a `Scorer`, or the "imputed" rows."""
-
-    @abstractmethod
-    def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]: ...
-
-    @abstractmethod
-    def _n_parameters(self) -> int: ...
+    def _model(self) -> Any:
+        """The fitted model as a value, from the attributes."""
 
     @abstractmethod
     def _conditional(self, known: Known) -> Any:
@@ -225,11 +218,11 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         Returns
         -------
         array or DataFrame of shape (n_samples, n_features)
-            A copy. A DataFrame comes back as the same kind of DataFrame.
+            A copy. A DataFrame keeps its kind, its known cells, and each type that holds the means.
         """
         check_is_fitted(self)
         if not sample:
-            return labelled_like(X, self._map(X, "imputed", (self._n_columns(),), np.float64))
+            return with_imputed(self, X, self._map(X, "imputed", (self._n_columns(),), np.float64))
         from deepmix._models.mixed.prediction import ColumnDistribution, batches, conditionals
 
         X = X.compute() if hasattr(X, "__dask_graph__") else X
@@ -239,7 +232,7 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
             for rows in batches(np.flatnonzero(np.isnan(values[:, column])), gaussians.count):
                 given = ColumnDistribution(conditionals(gaussians, values[rows], column))
                 values[rows, column] = given.rvs(rng)
-        return labelled_like(X, values)
+        return with_imputed(self, X, values)
 
     def predict_column(self, X: Any, column: Any) -> "ColumnDistribution":
         """The distribution of one column in each row, given the row's other known values.
@@ -258,10 +251,10 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         from deepmix._models.mixed.prediction import ColumnDistribution, conditionals
 
         check_is_fitted(self)
-        names = list(getattr(self, "feature_names_in_", ()))
-        place = position_of(column, names, self._n_columns())
-        if names and hasattr(X, "columns") and set(names) - set(X.columns) == {names[place]}:
-            X = with_column(X, names, names[place])
+        labels, given = labels_in(self), labels_of(X)
+        place = place_of(column, labels, self._n_columns())
+        if labels and given and set(labels) - set(given) == {labels[place]}:
+            X = with_null_column(X, labels, labels[place])
         return ColumnDistribution(
             conditionals(self.__deepmix_gaussians__(), self._in_memory(X), place)
         )
@@ -281,11 +274,12 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
             component for each path, scale and symmetry.
         """
         check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", None)
-        known = read_known(values, [] if names is None else list(names), self._n_columns())
+        known = read_known(values, labels_in(self), self._n_columns())
         result = self._conditional(known)
-        if names is not None:
-            result.feature_names_in_ = names[known.rest]
+        if hasattr(self, "feature_names_in_"):
+            result.feature_names_in_ = self.feature_names_in_[known.rest]
+        if hasattr(self, "_column_labels"):
+            result._column_labels = [self._column_labels[place] for place in known.rest]
         return result.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -295,6 +289,19 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self._allow_nan
         return tags
+
+    def __deepmix_gaussians__(self) -> Gaussians:
+        return self._model().gaussians(tuple(getattr(self, "feature_names_in_", ())))
+
+    def _job(self, rows: Rows, output: str) -> JobFactory:
+        """The job that gives an ``output`` of a `Scorer`, or the "imputed" rows."""
+        return job_of(self._model(), rows.in_float32, output)
+
+    def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        return self._model().sample(n, rng)
+
+    def _n_parameters(self) -> int:
+        return self._model().n_parameters()
 
     def _n_columns(self) -> int:
         return self.n_features_in_

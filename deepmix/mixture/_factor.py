@@ -1,6 +1,5 @@
 """The estimator of a mixture of factor analysers."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,16 +7,13 @@ import numpy as np
 from deepmix._checks import check_choice, check_integer, check_unchanged
 from deepmix._engine import driver
 from deepmix._engine.driver import Limits, Run
-from deepmix._engine.progress import Progress
-from deepmix._engine.rows import Block, JobFactory, Rows
-from deepmix._gaussians import Gaussians
-from deepmix._models.covariance.collapse import Collapse, find_collapse
 from deepmix._models.covariance.parameters import MAX_COVARIANCE_VALUES
-from deepmix._models.covariance.regularise import Regulariser
 from deepmix._models.covariance.types import COVARIANCE_TYPES, CovarianceType
 from deepmix._models.flat.factor_steps import FactorSteps
-from deepmix._models.flat.factors import FactorJob, Factors
+from deepmix._models.flat.factors import Factors
 from deepmix._models.missing.conditioning import Known
+from deepmix._models.steps import Resumed
+from deepmix._models.table import Table
 from deepmix._state import Fields, check_floats, require
 from deepmix.mixture._flat_mixture import FlatMixture
 from deepmix.mixture._saved import MAX_LENGTH, check_flat
@@ -115,10 +111,6 @@ class FactorMixture(FlatMixture):
         self.verbose_interval = verbose_interval
         self.n_jobs = n_jobs
 
-    def __deepmix_gaussians__(self) -> Gaussians:
-        model, names = self._components(), tuple(getattr(self, "feature_names_in_", ()))
-        return Gaussians(model.weights, model.means, model.covariances, names=names)
-
     def _check_state(self, fields: Fields) -> None:
         means, loadings = fields["means"], fields["loadings"]
         check_choice("covariance_type", fields["covariance_type"], _NOISES)
@@ -140,8 +132,8 @@ class FactorMixture(FlatMixture):
         if not isinstance(self.tied_loadings, bool | np.bool_):
             raise ValueError(f"tied_loadings must be True or False; got {self.tied_loadings!r}.")
 
-    def _steps_of(self, rows: Rows, block: Block, rng: np.random.RandomState, resumed: Any) -> Any:
-        k, d, q = self._n_nodes(), rows.n_features, int(self.n_factors)
+    def _steps(self, table: Table, resumed: Resumed | None) -> FactorSteps:
+        k, d, q = self._n_nodes(), table.rows.n_features, int(self.n_factors)
         if q > d and resumed is None:
             raise ValueError(f"n_factors={q} is more than X's n_features={d}. Use at most {d}.")
         if k * d * q > MAX_COVARIANCE_VALUES:
@@ -149,25 +141,23 @@ class FactorMixture(FlatMixture):
                 f"This model has {k * d * q:,} loadings, and the limit is "
                 f"{MAX_COVARIANCE_VALUES:,}. Use fewer components or factors."
             )
-        if resumed is not None and self._strength(1.0) and not hasattr(self, "_prior_root"):
-            self._prior_root = np.sqrt(resumed.weights @ resumed.noise)
-        plain, tied = super()._steps_of(rows, block, rng, resumed), bool(self.tied_loadings)
-        prior = plain.strength, plain.prior_root, self._weight_seen
-        return FactorSteps(rows, plain.regulariser, plain.starter, q, tied, *prior)
+        plain, tied = super()._steps(table, resumed), bool(self.tied_loadings)
+        prior = plain.strength, plain.prior_root, plain.weight_seen
+        return FactorSteps(table.rows, plain.regulariser, plain.starter, q, tied, *prior)
 
     def _start_stream(self, steps: Any) -> Run:
         """Loadings turn slowly under stepwise EM, so the first batch takes them most of the way."""
-        return driver.fit(steps, Limits(30, self.tol), Progress())
+        return driver.fit(steps, Limits(30, self.tol))
 
-    def _resumed(self) -> Any:
-        model = self._components()
+    def _resumed(self) -> tuple[Factors, Any]:
+        model = self._model()
         check_unchanged(
             n_components=(len(model.weights), self.n_components),
             n_factors=(model.loadings.shape[2], self.n_factors),
             noise=(model.kind.name, self.noise),
             tied_loadings=(model.tied, self.tied_loadings),
         )
-        return model
+        return model, getattr(self, "_prior_root", None)
 
     def _set_components(self, model: Any) -> None:
         self._covariance_type, self._tied = model.kind.name, model.tied
@@ -176,35 +166,11 @@ class FactorMixture(FlatMixture):
             for values in (model.weights, model.means, model.loadings, model.noise)
         )
 
-    def _components(self) -> Any:
+    def _model(self) -> Any:
         arrays = (self.weights_, self.means_, self.loadings_, self.noise_variances_)
         return Factors(COVARIANCE_TYPES[self._covariance_type], self._tied, *arrays)
 
-    def _job_of(self, model: Any, in_float32: bool, output: str) -> JobFactory:
-        return partial(FactorJob, model, output)
-
-    def _n_parameters(self) -> int:
-        return int(self._components().n_parameters())
-
     def _conditional(self, known: Known) -> "FactorMixture":
-        model = self._components().given(known)
+        model = self._model().given(known)
         k, _, q = model.loadings.shape
         return FactorMixture(k, q, noise=model.kind.name, tied_loadings=model.tied)._become(model)
-
-    def _collapse(self, row_weight: float = 1.0) -> list[Collapse]:
-        regulariser = Regulariser(self.reg_covar, self._resolution)
-        counts = self.weights_[:, None] * self._weight_seen / row_weight
-        variances, needed = (
-            self._components().variances(),
-            0 if self._tied else int(self.n_factors) + 2,
-        )
-        has_prior = self._strength(1.0) > 0
-        return find_collapse(
-            regulariser,
-            counts,
-            self.means_,
-            variances,
-            needed,
-            has_prior,
-            getattr(self, "feature_names_in_", ()),
-        )

@@ -186,7 +186,7 @@ class GaussianMixture(FlatMixture):
         from sklearn import mixture
 
         check_is_fitted(self)
-        model = self._components()
+        model = self._model()
         if model.kind.name not in ("full", "tied", "diag", "spherical"):
             model = model.unconstrained()
         theirs = mixture.GaussianMixture(
@@ -203,7 +203,7 @@ class GaussianMixture(FlatMixture):
         return theirs
 
     def _conditional(self, known: Known) -> "GaussianMixture":
-        kind = self._components().kind
+        kind = self._model().kind
         weights, means, covariances, _ = condition(self.__deepmix_gaussians__(), known)
         if kind.name not in _KEPT_BY_CONDITIONING:
             kind = free_type(kind.diagonal)

@@ -10,7 +10,9 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from deepmix._engine.rows import Rows
-from deepmix._frames import as_array, like, nan_for_missing
+from deepmix._frames import column_names, labels_of, nan_for_missing
+from deepmix._frames.reading import Type, Values, as_frame, read
+from deepmix._frames.writing import filled, is_numeric
 
 
 def read_rows(
@@ -24,17 +26,12 @@ def read_rows(
     if _is_lazy(X, "dask.array", "Array") or _is_lazy(X, "dask.dataframe", "DataFrame"):
         from deepmix._engine.dask_rows import DaskRows, as_table
 
-        table, header = as_table(X)
+        refuse_text_on_dask(X)
+        table, header = as_table(match_labels(estimator, X, reset))
         validate_data(estimator, header, reset=reset, skip_check_array=True)
         return DaskRows(table, weights, allow_nan=allow_nan, resident=resident)
     if reset or not _is_plain(estimator, X):
-        try:
-            X = validate_data(
-                estimator, nan_for_missing(X), reset=reset, dtype="numeric", ensure_all_finite=False
-            )
-        except (TypeError, ValueError):
-            _refuse_other_columns(estimator, X)
-            raise
+        X = read_numbers(estimator, X, reset)
     if X.dtype.kind not in "biufO":
         raise ValueError(f"X must hold numbers, not {X.dtype}. Convert it first.")
     if isinstance(weights, Real):
@@ -44,6 +41,70 @@ def read_rows(
         if weights.shape != (len(X),):
             raise ValueError(f"sample_weight must have shape ({len(X)},); got {weights.shape}.")
     return Rows(X, weights, allow_nan=allow_nan, n_jobs=estimator.n_jobs)
+
+
+def read_numbers(estimator: BaseEstimator, X: Any, reset: bool) -> np.ndarray:
+    """A table in memory as an array. Its values are checked later, block by block."""
+    X = match_labels(estimator, X, reset)
+    try:
+        return validate_data(
+            estimator, nan_for_missing(X), reset=reset, dtype="numeric", ensure_all_finite=False
+        )
+    except (TypeError, ValueError):
+        if as_frame(X) is not None and len(X) and (others := _other_columns(X)):
+            raise ValueError(
+                f"The column {others[0]!r} holds strings, dates or other values that are not "
+                f"numbers, which {type(estimator).__name__} cannot take. Use TableMixture, which "
+                "models them, or drop the column."
+            ) from None
+        raise
+
+
+def match_labels(estimator: Any, X: Any, reset: bool) -> Any:
+    """Labels that are not text, which scikit-learn takes for positions. Only pandas has such."""
+    labels = labels_of(X)
+    if reset:
+        vars(estimator).pop("_column_labels", None)
+        if labels and column_names(X) is None:
+            estimator._column_labels = labels
+    known = getattr(estimator, "_column_labels", labels)
+    if not labels or labels == known:
+        return X
+    if set(labels) != set(known):
+        raise ValueError(
+            f"X has the columns {labels[:20]}, and the model was fitted to {known[:20]}. Rename "
+            "them, or give an array to match them by position."
+        )
+    return X[known]
+
+
+def note_weights(estimator: Any, weights: Any) -> None:
+    """Record whether the user gave weights, without which a bootstrap would be of other rows."""
+    vars(estimator).pop("_weighted", None)
+    if weights is not None and bool((weights != 1).any()):
+        estimator._weighted = True
+
+
+def was_weighted(estimator: Any, n_rows: int) -> bool:
+    """Whether it was fitted to anything but so many rows of weight 1."""
+    return hasattr(estimator, "_weighted") or (
+        estimator.n_iter_ > 0 and estimator._weight_seen != n_rows
+    )
+
+
+def labels_in(estimator: Any) -> list[Any]:
+    """Those of the columns that it was fitted to. An array had none."""
+    return list(getattr(estimator, "feature_names_in_", getattr(estimator, "_column_labels", ())))
+
+
+def refuse_text_on_dask(X: Any) -> None:
+    for name, dtype in getattr(X, "dtypes", {}).items():
+        if dtype.kind not in "biuf":
+            raise ValueError(
+                f"The column {name!r} is of the type {dtype}, and a frame on Dask must hold "
+                "numbers. Drop or convert it, or call compute() and give the result to an "
+                "estimator that models categories, such as TableMixture."
+            )
 
 
 def check_enough(rows: Rows, least: int) -> float:
@@ -59,24 +120,33 @@ def check_enough(rows: Rows, least: int) -> float:
     return rows.total_weight()
 
 
-def labelled_like(X: Any, values: Any) -> Any:
-    """``values`` as the kind of frame that ``X`` is, if it is one."""
+def with_imputed(estimator: BaseEstimator, X: Any, values: Any) -> Any:
+    """A copy of a frame with these values in its null cells. For an array, the values."""
     if _is_lazy(X, "dask.dataframe", "DataFrame"):
-        return sys.modules["dask.dataframe"].from_dask_array(values, list(X.columns), X.index)
-    return like(X, values)
+        labels = getattr(estimator, "_column_labels", labels_of(X))
+        lazy = sys.modules["dask.dataframe"].from_dask_array(values, labels, X.index)
+        whole = [
+            n for n, own in X.dtypes.items() if own.kind != "f" and not isinstance(own, np.dtype)
+        ]
+        return X.astype(dict.fromkeys(whole, "Float64")).fillna(lazy)
+    if as_frame(X) is None:
+        return values
+    frame, fills = read(X), {}
+    for name, imputed in zip(
+        getattr(estimator, "_column_labels", frame.series), values.T, strict=True
+    ):
+        own = frame.column(name)
+        if (rows := ~own.known()).any():
+            fills[name] = (
+                rows,
+                Values(imputed[rows], "number", own.type if own.nature == "number" else Type()),
+            )
+    return filled(X, frame, fills)
 
 
-def _refuse_other_columns(estimator: BaseEstimator, X: Any) -> None:
-    """Name the first column of a frame that does not hold numbers, if there is one."""
-    for name in dict.fromkeys(getattr(X, "columns", ())):
-        try:
-            as_array(X[name], "It")
-        except ValueError:
-            raise ValueError(
-                f"The column {name!r} holds strings, dates or other values that are not numbers, "
-                f"which {type(estimator).__name__} cannot take. Use TableMixture, which models "
-                "them, or drop the column."
-            ) from None
+def _other_columns(X: Any) -> list[Any]:
+    frame = read(X)
+    return [name for name in frame.not_numbers() if not is_numeric(frame.column(name))]
 
 
 def _is_plain(estimator: BaseEstimator, X: Any) -> bool:

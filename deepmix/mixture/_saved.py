@@ -11,15 +11,22 @@ from deepmix._models.covariance.parameters import check_definite
 from deepmix._models.covariance.regularise import NAMED_AMOUNTS
 from deepmix._models.covariance.types import COVARIANCE_TYPES
 from deepmix._models.deep.settings import check_diagonals, check_paths, check_symmetries
-from deepmix._state import Fields, check_floats, check_probabilities, is_list, require
+from deepmix._state import (
+    COLUMN_FIELDS,
+    Fields,
+    check_columns,
+    check_floats,
+    check_probabilities,
+    is_list,
+    require,
+)
 
-MIXTURE_FIELDS = {
-    "n_features": "n_features_in_",
-    "feature_names": "feature_names_in_",
+MIXTURE_FIELDS = COLUMN_FIELDS | {
     "weights": "weights_",
     "converged": "converged_",
     "n_iter": "n_iter_",
     "weight_seen": "_weight_seen",
+    "weighted": "_weighted",
     "column_steps": "_resolution",
 }
 FLAT_FIELDS = MIXTURE_FIELDS | {
@@ -30,14 +37,10 @@ FLAT_FIELDS = MIXTURE_FIELDS | {
     "lower_bounds": "lower_bounds_",
     "prior_root": "_prior_root",
 }
-DIAGONAL_FIELDS = {
+DEEP_FIELDS = MIXTURE_FIELDS | {
     "diagonals": "diagonals_",
     "diagonal_biases": "diagonal_biases_",
     "diagonal_weights": "diagonal_weights_",
-}
-DEEP_FIELDS = {
-    **MIXTURE_FIELDS,
-    **DIAGONAL_FIELDS,
     "layer_matrices": "layer_matrices_",
     "layer_biases": "layer_biases_",
     "scales": "scales_",
@@ -55,17 +58,13 @@ MAX_LENGTH = 1e125  # of a mean or a deviation, whose square must stay finite
 
 def check_mixture(fields: Fields) -> int:
     """The checks that all mixtures share. Returns the width."""
-    d = fields["n_features"]
-    check_integer("n_features", d, 1)
+    d = check_columns(fields)
     check_integer("n_iter", fields["n_iter"], 0)
     check_amount("weight_seen", fields["weight_seen"])
     require(isinstance(fields["converged"], bool), "converged must be true or false")
-    if "feature_names" in fields:
-        names = fields["feature_names"]
-        require(is_list(names, str) and len(names) == d, f"feature_names must be {d} strings")
     if "column_steps" in fields:
         check_floats(fields["column_steps"], "column_steps", (d,), least=0)
-    return int(d)
+    return d
 
 
 def check_flat(fields: Fields, kinds: Collection[str]) -> None:
@@ -116,9 +115,8 @@ def check_deep(fields: Fields) -> None:
     top, *lower = fields["layer_matrices"]
     stretches = [np.log(np.abs(top).max(axis=2)), np.log(fields["scales"])]
     stretches += [np.linalg.slogdet(A)[1] / d for A in lower]
-    if fields.keys() & DIAGONAL_FIELDS:
-        _check_diagonals(fields, sizes, d)
-        stretches.append(np.log(fields["diagonals"]))
+    _check_diagonals(fields, sizes, d)
+    stretches.append(np.log(fields["diagonals"]))
     reach = sum(float(np.abs(logs).max()) for logs in stretches)
     require(reach <= math.log(MAX_LENGTH), f"Its layers must scale by under {MAX_LENGTH:g}")
     check_floats(fields["noise"], "noise", (d,), least=0)

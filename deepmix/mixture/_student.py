@@ -1,13 +1,10 @@
 """The Student-t mixture estimator."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from deepmix._gaussians import Gaussians
-from deepmix._models.flat.model import free_type
-from deepmix._models.flat.student import StudentModel, StudentSteps
+from deepmix._models.flat.student import StudentModel, StudentSteps, free_model
 from deepmix._models.missing.conditioning import Known, condition
 from deepmix.mixture._flat_mixture import FlatMixture
 
@@ -93,16 +90,10 @@ class StudentMixture(FlatMixture):
         self.n_jobs = n_jobs
 
     def _conditional(self, known: Known) -> "StudentMixture":
-        gaussians = self.__deepmix_gaussians__()
-        *parameters, dof = condition(gaussians, known)
-        kind = free_type(gaussians.diagonal)
-        return StudentMixture._from(StudentModel.of(kind, *parameters, dof=dof))  # type: ignore[arg-type]
+        return StudentMixture._from(free_model(*condition(self.__deepmix_gaussians__(), known)))
 
-    def __deepmix_gaussians__(self) -> Gaussians:
-        return replace(super().__deepmix_gaussians__(), dof=self.dof_)
-
-    def _components(self) -> StudentModel:
-        return StudentModel.around(super()._components(), np.asarray(self.dof_, np.float64))
+    def _model(self) -> StudentModel:
+        return StudentModel.around(super()._model(), np.asarray(self.dof_, np.float64))
 
     def _set_components(self, model: Any) -> None:
         super()._set_components(model)

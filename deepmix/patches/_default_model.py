@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from deepmix._models.deep.settings import check_paths, path_limit
 from deepmix._threads import count_threads
 from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
-from deepmix.mixture.internal import Budget, check_paths, path_limit
+from deepmix.mixture.internal import Budget
 from deepmix.patches._geometry import Geometry
 
 

@@ -9,8 +9,9 @@ from matplotlib.figure import FigureBase
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._gaussians import mixture_in
+from deepmix._models.deep.layers import Layers
 from deepmix.mixture import DeepGaussianMixture
-from deepmix.mixture.internal import Layers, layers_of
+from deepmix.mixture.internal import model_of
 from deepmix.patches import PatchDensity
 from deepmix.patches.internal import Geometry
 from deepmix.plot._images import draw_patches
@@ -45,7 +46,7 @@ def layers(model: Any, *, random_state: Any = 0, fig: FigureBase | None = None) 
     deep = mixture_in(model)
     if not isinstance(deep, DeepGaussianMixture):
         raise ValueError(f"A {type(deep).__name__} has no layers. Give a DeepGaussianMixture.")
-    parameters, rng = layers_of(deep), np.random.default_rng(random_state)
+    parameters, rng = model_of(deep), np.random.default_rng(random_state)
     # The diagonals count as layer -1.
     shown = range(-1 if len(parameters.diagonals) > 1 else 0, len(parameters.sizes))
     of_patches = isinstance(model, PatchDensity)

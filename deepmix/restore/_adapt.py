@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import helmert
 
+from deepmix._engine.driver import Expected, Limits, Steps, fit
+from deepmix._engine.progress import Progress
 from deepmix._threads import thread_map
-from deepmix.mixture.internal import Expected, Limits, Progress, Steps, fit
 from deepmix.restore._eigenbases import Eigenbases, diagonalise
 from deepmix.restore._search import FlatTail
 from deepmix.restore._sweep import Sweeper, jittered_corners, rows_at

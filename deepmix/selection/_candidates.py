@@ -8,7 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from deepmix.mixture.internal import Start, Table, Trial, collapse_of
+from deepmix._engine.driver import Run
+from deepmix._models.flat.student import StudentModel
+from deepmix._models.mixed.model import MixedModel
+from deepmix._models.start.sample import Start
+from deepmix._models.table import Table
+from deepmix.mixture.internal import TEMPLATES, begin, estimator_of, of_numbers, run_whole
 from deepmix.selection._models import Model
 from deepmix.selection._shared import fit_to
 
@@ -21,13 +26,14 @@ class Criterion:
 
 
 class Candidate:
-    """Without ``starts``, one for each table, it is fitted whole by its estimator's own `fit`."""
+    """It holds a run for each table: from its start, or without ``starts`` from the model's own."""
 
     def __init__(
         self, model: Model, k: int, criterion: Criterion, starts: list[Start] | None
     ) -> None:
         self.model, self.k, self.criterion, self.starts = model, k, criterion, starts
-        self.trials: list[Any] = []
+        self.template = model.of_size(k)
+        self.runs: list[Run] = []
         self.status, self.trouble, self.finished = "stopped", "", False
         self.scores = dict.fromkeys(["log_likelihood", "bic", "icl", "cv"], math.nan)
         self.n_parameters, self.n_iter = 0, 0
@@ -42,82 +48,116 @@ class Candidate:
         """Lower is better."""
         return not self.sound, self.loss
 
+    @property
+    def mixture(self) -> MixedModel:
+        """That of all the rows."""
+        return MixedModel.of(self.runs[0].model)
+
+    def estimator(self) -> Any:
+        """A fitted one, of the numbers."""
+        return estimator_of(self.template, self.runs[0])
+
     def recent_gain(self) -> float:
         """On BIC's scale, over the later half of its iterations."""
-        return float(2 * self.criterion.tables[0].size * self.trials[0].recent_gain())
+        return 2 * self.criterion.tables[0].rows.n_counted * self.runs[0].recent_gain()
 
     def advance(self, n_iter: int) -> "Candidate":
         if self.finished:
             return self
         try:
-            self.trials = self.trials or self._begin()
-            for trial in self.trials:
-                trial.advance(n_iter)
+            self._train(n_iter)
             self.n_iter += n_iter
             self._assess()
         except ValueError as error:
             self.status, self.trouble, self.finished = "failed", str(error), True
-            self.trials, self.loss = [], math.inf
+            self.runs, self.loss = [], math.inf
             self.scores = dict.fromkeys(self.scores, math.nan)
         return self
 
     def posteriors(self) -> list[np.ndarray]:
-        """Those of each table's sample."""
-        pairs = zip(self.trials, self.criterion.tables, strict=True)
-        return [trial.posteriors(table.sample.X) for trial, table in pairs]
+        """Those of each table's sample, of shape ``(k, n)``."""
+        pairs = zip(self.runs, self.criterion.tables, strict=True)
+        return [MixedModel.of(run.model).posteriors(table.sample_rows).T for run, table in pairs]
 
-    def _begin(self) -> list[Any]:
+    def criteria_on(self, table: Table) -> dict[str, float]:
+        total, labelled = self._likelihoods(0, table) / table.rows.row_weight
+        penalty = self.n_parameters * math.log(table.rows.n_counted)
+        return {"log_likelihood": total, "bic": penalty - 2 * total, "icl": penalty - 2 * labelled}
+
+    def _train(self, n_iter: int) -> None:
         tables = self.criterion.tables
         if self.starts is None:
-            return [_Whole(self.model.of_size(self.k), table) for table in tables]
-        pairs, self.starts = zip(tables, self.starts, strict=True), []
-        return [Trial(self.model.of_size(self.k), table, start) for table, start in pairs]
+            self.runs = [run_whole(self.template, table) for table in tables]
+        elif self.starts:
+            pairs, self.starts = zip(tables, self.starts, strict=True), []
+            self.runs = [begin(self.template, table, start) for table, start in pairs]
+        for run in self.runs:
+            run.advance(n_iter)
+        whole = of_numbers(self.runs[0])
+        self.finished = all(run.finished for run in self.runs)
+        self.n_parameters = whole.steps.n_parameters(whole.model)
+        self.n_parameters += self.mixture.categories.n_parameters()
+        self.trouble = _collapse_of(whole, tables[0].names)
+        self.status = "converged" if whole.converged else "stopped"
+
+    def _likelihoods(self, index: int, table: Table) -> np.ndarray:
+        """Those of a table's rows, and of the rows with their labels, under one of the fits."""
+        model, layer = (
+            MixedModel.of(self.runs[index].model),
+            getattr(self.template, "label_layer", None),
+        )
+        return model.likelihoods(table.rows, layer)
 
     def _assess(self) -> None:
-        whole, *folds = self.trials
         table, held_out = self.criterion.tables[0], self.criterion.held_out
-        self.n_parameters = whole.n_parameters()
-        total, labelled = np.divide(whole.likelihoods(table), table.rows.row_weight)
-        penalty = self.n_parameters * math.log(table.size)
-        self.scores.update(
-            log_likelihood=total, bic=penalty - 2 * total, icl=penalty - 2 * labelled
-        )
-        if folds:
-            held = sum(t.likelihoods(rows)[0] for t, rows in zip(folds, held_out, strict=True))
+        self.scores.update(self.criteria_on(table))
+        if held_out:
+            held = sum(self._likelihoods(i, rows)[0] for i, rows in enumerate(held_out, 1))
             self.scores["cv"] = held / sum(rows.weight for rows in held_out)
-            self.loss = -2 * table.size * self.scores["cv"]
+            self.loss = -2 * table.rows.n_counted * self.scores["cv"]
         else:
             self.loss = self.scores[self.criterion.name]
         if not math.isfinite(self.loss):
             raise ValueError("Some rows have zero density.")
-        self.finished = all(trial.finished for trial in self.trials)
-        self.status = "converged" if whole.estimator.converged_ else "stopped"
-        self.trouble = collapse_of(whole.estimator, table)
         if self.trouble:
             self.status = "collapsed"
 
 
-class _Whole:
-    """A `Trial` for any mixture, through its public methods alone."""
+class _Listed(Candidate):
+    """An estimator of another kind, which is fitted and asked through its public methods."""
 
-    finished = True
+    def estimator(self) -> Any:
+        return self.fitted[0]
 
-    def __init__(self, estimator: Any, table: Table) -> None:
-        self.table = table
-        with warnings.catch_warnings():  # The results record both causes.
+    def _train(self, n_iter: int) -> None:
+        with warnings.catch_warnings():  # The results record whether it converged.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            self.estimator = fit_to(estimator, *table.given)
+            rows = [table.rows for table in self.criterion.tables]
+            self.fitted = [fit_to(self.model.of_size(self.k), own.X, own.weights) for own in rows]
+        whole, X, self.finished = self.fitted[0], rows[0].X, True
+        self.n_parameters = round(whole.aic(X) / 2 + float(whole.score_samples(X).sum()))
+        self.status = "converged" if getattr(whole, "converged_", True) else "stopped"
 
-    def advance(self, n_iter: int) -> None:
-        pass
+    def _likelihoods(self, index: int, table: Table) -> np.ndarray:
+        X, weights = table.rows.X, 1.0 if table.rows.weights is None else table.rows.weights
+        scores = self.fitted[index].score_samples(X)
+        labelled = scores + np.log(self.fitted[index].predict_proba(X).max(axis=1))
+        return np.array([float((scores * weights).sum()), float((labelled * weights).sum())])
 
-    def n_parameters(self) -> int:
-        X = self.table.given[0]
-        return round(self.estimator.aic(X) / 2 + float(self.estimator.score_samples(X).sum()))
 
-    def likelihoods(self, table: Table) -> tuple[float, float]:
-        X, weights = table.given
-        scores = self.estimator.score_samples(X)
-        labelled = scores + np.log(self.estimator.predict_proba(X).max(axis=1))
-        weights = 1.0 if weights is None else weights
-        return float((scores * weights).sum()), float((labelled * weights).sum())
+def candidate_of(
+    model: Model, k: int, criterion: Criterion, starts: list[Start] | None
+) -> Candidate:
+    ours = type(model.estimator) in TEMPLATES or criterion.tables[0].n_levels is not None
+    return (Candidate if ours else _Listed)(model, k, criterion, starts)
+
+
+def _collapse_of(run: Any, names: Any) -> str:
+    """Why the rows leave some component undetermined, if they do."""
+    model, resolution = run.model, run.steps.regulariser.resolution
+    if isinstance(model, StudentModel) and (heavy := model.dof[:, None] < 1).any():
+        # Such tails narrow the peak too, and can put it on repeated rows whatever the variances.
+        peaks = model.variances() * model.dof[:, None] / len(resolution)
+        if (heavy & (peaks < resolution**2 / 50)).any():
+            return "A Student-t component is a spike on repeated rows. Use Gaussian components."
+    return " ".join(collapse.message for collapse in run.steps.collapse(model, names))

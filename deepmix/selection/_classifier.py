@@ -1,5 +1,6 @@
 """Classification by a mixture for each class."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,29 +11,16 @@ from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from deepmix._checks import all_or_nothing
-from deepmix._frames import read_weights
-from deepmix._state import Fields, check_floats, check_probabilities, require
-from deepmix.mixture.internal import CategoryPrior, CodedMixture
-from deepmix.selection._discriminant import Labelled, choose, joint_scores
-from deepmix.selection._shared import (
-    COLUMN_FIELDS,
-    Holder,
-    check_held,
-    fit_to,
-    rows_of,
-    schema_of,
-    seeded,
-)
+from deepmix._checks import all_or_nothing, check_jobs
+from deepmix._frames import rows_of
+from deepmix._models.table import Table
+from deepmix._state import COLUMN_FIELDS, Fields, check_floats, check_probabilities, require
+from deepmix._threads import single_threaded_blas
+from deepmix.mixture.internal import estimator_around
+from deepmix.selection._discriminant import Labelled, choose
+from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
 from deepmix.tables import TableMixture
-from deepmix.tables.internal import (
-    STRUCTURES,
-    TableModel,
-    fit_with_schema,
-    has_labels,
-    read,
-    table_mixture_of,
-)
+from deepmix.tables.internal import Input, fit_coded, kinds_in, table_mixture_of
 
 
 class MixtureClassifier(ClassifierMixin, Holder):
@@ -47,6 +35,8 @@ class MixtureClassifier(ClassifierMixin, Holder):
         fitted once, to all rows. None searches, by cross-validation on the labels, for the
         number of components, the weight of their tails, and how far their covariances are drawn
         towards one that all classes share. That spans linear and quadratic discriminant analysis.
+    columns : mapping, optional
+        Overrides the kind of some columns, as in `TableMixture`.
     n_jobs : int, optional
         Threads, as in `GaussianMixture`, for the search or an ``estimator`` that names none.
     random_state : int, RandomState or None
@@ -84,15 +74,19 @@ class MixtureClassifier(ClassifierMixin, Holder):
         "constants": "_constants",
         "takes_tables": "_takes_tables",
     }
-    _optional = (*Holder._optional, "constants", "takes_tables")
-    _takes_tables = False  # whether its densities are given the table as it comes
-    n_jobs: int | None = None
-    _constants: np.ndarray | None = None  # each column's one value in training, or NaN if it varied
+    _takes_tables: bool  # whether its densities are given the table as it comes
+    _constants: np.ndarray | None  # each column's one value in training, or NaN if it varied
 
     def __init__(
-        self, estimator: Any = None, *, n_jobs: int | None = None, random_state: Any = None
+        self,
+        estimator: Any = None,
+        *,
+        columns: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
     ) -> None:
         self.estimator = estimator
+        self.columns = columns
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -111,94 +105,67 @@ class MixtureClassifier(ClassifierMixin, Holder):
         -------
         self
         """
-        with all_or_nothing(self):
-            frame = read(X) if has_labels(X) or isinstance(self.estimator, TableMixture) else None
-            X = self._read(X, reset=True) if frame is None else X
+        check_jobs(self.n_jobs)
+        with all_or_nothing(self), single_threaded_blas():
+            given = self._read_training(X, sample_weight)
             y = column_or_1d(y, warn=True)
-            check_consistent_length(X, y)
+            check_consistent_length(given.X if sample_weight is None else X, y)
             with np.errstate(invalid="ignore"):  # It casts NaN before it refuses it.
                 check_classification_targets(y)
-            if (weights := read_weights(sample_weight, len(X))) is not None:
-                X, y, weights = rows_of(X, weights > 0), y[weights > 0], weights[weights > 0]
-            self.classes_, codes = np.unique(y, return_inverse=True)
-            totals = np.bincount(codes, weights)
+            self.classes_, classes = np.unique(y[given.kept], return_inverse=True)
+            totals = np.bincount(classes, given.weights)
             self.class_prior_ = totals / totals.sum()
+            self._takes_tables, self._constants = given.frame is not None, None
+            if given.frame is None:
+                lowest, highest = (
+                    np.fmin.reduce(np.asarray(given.X)),
+                    np.fmax.reduce(np.asarray(given.X)),
+                )
+                self._constants = np.where(lowest == highest, lowest, np.nan).astype(np.float64)
             seed = int(check_random_state(self.random_state).randint(2**31))
-            if frame is not None:
-                self._note_columns(frame)
-                self.estimators_ = self._fit_tables(X, codes, weights, seed)
-                self._constants, self._takes_tables = None, True
-                return self
-            self._takes_tables = False
-            lowest, highest = np.fmin.reduce(X, axis=0), np.fmax.reduce(X, axis=0)
-            self._constants = np.where(lowest == highest, lowest, np.nan).astype(np.float64)
             if self.estimator is None:
-                weights = np.ones(len(X)) if weights is None else weights
-                table = Labelled(X.astype(np.float64), codes, weights)
-                self.estimators_ = choose(table, seed, self.n_jobs)
+                self.estimators_ = self._search(given, classes, seed)
+            elif isinstance(density := self._copy_for(given, self.estimator, seed), TableMixture):
+                self.estimators_ = _fit_tables(density, given, classes)
             else:
-                self.estimators_ = self._fit_copies(X, codes, weights, seed)
+                self.estimators_ = self._fit_copies(density, given, classes)
         return self
 
-    def _fit_tables(
-        self, X: Any, codes: np.ndarray, weights: np.ndarray | None, seed: int
-    ) -> list[Any]:
-        """A density for each class, of a table with more than numbers in it."""
-        frame, density = read(X), self.estimator
-        if isinstance(density, STRUCTURES):
-            density = TableMixture(density, warp=False)
-        if density is not None and not isinstance(density, TableMixture):
-            return self._fit_copies(X, codes, weights, seed)
-        kinds = {
-            n: "ignore" for n, own in frame.columns.items() if len(set(own.values[own.known()])) < 2
-        }
-        if density is None:
-            schema = schema_of(frame, kinds, masses=False)
-            coded = schema.encode(schema.align(frame))
-            prior = (
-                CategoryPrior.of(coded[:, schema.d :], schema.n_levels, 1.0)
-                if schema.variables
-                else None
-            )
-            table = Labelled(
-                coded, codes, np.ones(len(coded)) if weights is None else weights, prior
-            )
-            mixtures = (
-                m if prior else CodedMixture.of(m) for m in choose(table, seed, self.n_jobs)
-            )
-            return [
-                table_mixture_of(TableModel(schema, [], m), self.n_jobs, seed) for m in mixtures
-            ]
-        schema = schema_of(frame, kinds | dict(density.columns or {}))
-        return [
-            fit_with_schema(
-                seeded(density, seed, self.n_jobs),
-                schema,
-                frame.part(rows),
-                None if weights is None else weights[rows],
-            )
-            for rows in codes == np.arange(len(self.classes_))[:, None]
-        ]
+    def _search(self, given: Input, classes: np.ndarray, seed: int) -> list[Any]:
+        coded = given.coded(given.schema(masses=False, kinds=_constant_columns(given)), classes)
+        whole = coded.table(1, seed, self.n_jobs)
+        weights = np.ones(len(coded.X)) if coded.weights is None else coded.weights
+        weights = weights / max(whole.rows.row_weight, 1.0)
+        prior = (
+            Table.of(coded.X, weights, 1, seed, 1, coded.n_levels).category_prior
+            if coded.n_levels
+            else None
+        )
+        table = Labelled(coded.X.astype(np.float64), classes[coded.origins], weights, prior)
+        mixtures = choose(table, seed, self.n_jobs)
+        estimators = [estimator_around(mixture.numbers, self.n_jobs) for mixture in mixtures]
+        if coded.schema is None:
+            return estimators
+        pairs = zip(mixtures, estimators, strict=True)
+        return [table_mixture_of(coded.schema, *pair, seed, self.columns) for pair in pairs]
 
-    def _fit_copies(
-        self, X: np.ndarray, codes: np.ndarray, weights: np.ndarray | None, seed: int
-    ) -> list[Any]:
+    def _fit_copies(self, density: Any, given: Input, classes: np.ndarray) -> list[Any]:
         """Densities compare only in the same coordinates, so a pipeline's transforms are shared."""
-        density, shared = self.estimator, []
+        X, last, shared = given.X, density, []
         if isinstance(density, Pipeline) and len(density) > 1:
-            transforms = clone(density[:-1])
-            X = transforms.fit_transform(X, codes)
-            density, shared = density[-1], transforms.steps
+            transforms = density[:-1]
+            X = transforms.fit_transform(X, classes)
+            last, shared = density[-1], transforms.steps
         copies = []
         for code, label in enumerate(self.classes_.tolist()):
-            copy, rows = seeded(density, seed, self.n_jobs), codes == code
+            copy, rows = clone(last), np.flatnonzero(classes == code)
             try:
-                fit_to(copy, rows_of(X, rows), None if weights is None else weights[rows])
+                fit_to(
+                    copy, rows_of(X, rows), None if given.weights is None else given.weights[rows]
+                )
             except ValueError as error:
                 raise ValueError(f"In the class {label!r}: {error}") from error
-            copies.append(
-                Pipeline([*shared, (self.estimator.steps[-1][0], copy)]) if shared else copy
-            )
+            copies.append(Pipeline([*shared, (density.steps[-1][0], copy)]) if shared else copy)
         return copies
 
     def predict(self, X: Any) -> np.ndarray:
@@ -241,11 +208,15 @@ class MixtureClassifier(ClassifierMixin, Holder):
         """
         check_is_fitted(self)
         if not self._takes_tables:
-            X = self._read(X, reset=False).astype(np.float64, copy=False)
-        if self._constants is not None and (constant := ~np.isnan(self._constants)).any():
-            # Such a column says nothing of the classes, whatever it holds now.
-            X = np.where(constant, np.nan if self.estimator is None else self._constants, X)
-        return log_softmax(joint_scores(self.estimators_, self.class_prior_, X), axis=1)
+            rows = self._read_numbers(X).astype(np.float64, copy=False)
+            if self._constants is not None and (constant := ~np.isnan(self._constants)).any():
+                # Such a column says nothing of the classes, whatever it holds now.
+                rows = np.where(
+                    constant, np.nan if self.estimator is None else self._constants, rows
+                )
+            X = as_it_came(self.estimators_[0], X, rows)
+        scores = np.column_stack([density.score_samples(X) for density in self.estimators_])
+        return log_softmax(scores + np.log(self.class_prior_), axis=1)
 
     def __deepmix_restore__(self, fields: Fields) -> None:
         super().__deepmix_restore__(fields)
@@ -257,5 +228,21 @@ class MixtureClassifier(ClassifierMixin, Holder):
         require(classes.shape == np.unique(classes).shape == (n,), f"classes must be {n} labels")
         check_probabilities(fields["class_prior"], "class_prior", (n,))
         require(fields["class_prior"].all(), "class_prior must be positive")
-        if fields.get("constants") is not None:
+        if fields["constants"] is not None:
             check_floats(np.nan_to_num(fields["constants"]), "constants", (fields["n_features"],))
+
+
+def _constant_columns(given: Input) -> dict[Any, str]:
+    """They say nothing of the classes, and are ignored."""
+    if (frame := given.frame) is None:
+        return {}
+    columns = ((name, frame.column(name)) for name in frame.series if name not in given.kinds)
+    return {name: "ignore" for name, own in columns if len(set(own.values[own.known()])) < 2}
+
+
+def _fit_tables(density: TableMixture, given: Input, classes: np.ndarray) -> list[Any]:
+    assert given.frame is not None
+    given = replace(given, kinds=kinds_in(given.frame, density.columns))
+    coded = given.coded(given.schema(masses=True, kinds=_constant_columns(given)), classes)
+    members = classes[coded.origins] == np.arange(classes.max() + 1)[:, None]
+    return [fit_coded(clone(density), coded.part(rows)) for rows in members]

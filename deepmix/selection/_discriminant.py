@@ -5,9 +5,9 @@ classes, and towards their diagonal, as in regularised discriminant analysis (Fr
 comes after EM, so one fit serves every amount. Held-out labels choose the amounts and the size.
 """
 
-import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -15,17 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
+from deepmix._models.flat.factors import Factors
+from deepmix._models.flat.student import free_model
+from deepmix._models.mixed.categories import CategoryPrior
+from deepmix._models.mixed.model import MixedModel
+from deepmix._models.sizes import best_size
+from deepmix._models.table import Table
 from deepmix.mixture import FactorMixture, GaussianMixture
-from deepmix.mixture.internal import (
-    CategoryPrior,
-    CodedMixture,
-    CodedTable,
-    Start,
-    Table,
-    Trial,
-    mixture_of,
-    one_hot,
-)
+from deepmix.mixture.internal import begin, without_numbers
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 3000  # rows, past which no more folds are used
@@ -63,21 +60,16 @@ class Labelled(NamedTuple):
 class Fitted(NamedTuple):
     """A mixture for each class, before smoothing."""
 
-    mixtures: list[Any]
-    totals: np.ndarray  # each class's weight
+    mixtures: list[MixedModel]
+    totals: np.ndarray  # each class's weight, in rows
 
-    def smoothed(self, smoothing: Smoothing) -> list[Any]:
-        if isinstance(self.mixtures[0], CodedMixture):
-            numbers = [mixture.estimator for mixture in self.mixtures]
-            if not getattr(numbers[0], "fixed", ()):  # Otherwise there are none.
-                numbers = Fitted(numbers, self.totals).smoothed(smoothing)
-            return [
-                CodedMixture.of(n, m.categories)
-                for n, m in zip(numbers, self.mixtures, strict=True)
-            ]
-        factors = isinstance(self.mixtures[0], FactorMixture)
-        counts = [m.weights_ * total for m, total in zip(self.mixtures, self.totals, strict=True)]
-        spreads = [m.noise_variances_ if factors else m.covariances_ for m in self.mixtures]
+    def smoothed(self, smoothing: Smoothing) -> list[MixedModel]:
+        models = [mixture.numbers for mixture in self.mixtures]
+        factors = isinstance(models[0], Factors)
+        if models[0].kind.name == "spherical":  # There are no numbers.
+            return self.mixtures
+        counts = [m.weights * total for m, total in zip(models, self.totals, strict=True)]
+        spreads = [m.noise if factors else m.covariances for m in models]
         pooled = sum(map(partial(np.tensordot, axes=1), counts, spreads)) / self.totals.sum()
         diagonal = pooled if factors else np.diag(np.diag(pooled))
         results, extra = [], smoothing.pooling * len(pooled)
@@ -86,36 +78,37 @@ class Fitted(NamedTuple):
             spread = own * spread + (1 - own) * pooled
             spread += smoothing.diagonal * (diagonal - spread)
             if factors:
-                results.append(copy.copy(mixture))
-                results[-1].noise_variances_ = spread
+                numbers = replace(mixture.numbers, noise=spread)
             else:
-                results.append(mixture_of(mixture.weights_, mixture.means_, spread, smoothing.dof))
+                numbers = free_model(mixture.weights, mixture.numbers.means, spread, smoothing.dof)
+            results.append(replace(mixture, numbers=numbers))
         return results
 
 
-def joint_scores(mixtures: list[Any], priors: np.ndarray, X: np.ndarray) -> np.ndarray:
-    """``log p(row, class)``, of shape ``(n, n_classes)``."""
-    return np.column_stack([mixture.score_samples(X) for mixture in mixtures]) + np.log(priors)
+class _Level(NamedTuple):
+    loss: float
+    level: int
+    smoothing: Smoothing
 
 
-def choose(table: Labelled, seed: int, n_jobs: int | None) -> list[Any]:
+def choose(table: Labelled, seed: int, n_jobs: int | None) -> list[MixedModel]:
     """A mixture for each class. The sizes double until the held-out loss stops falling."""
+    best = best_size(_levels(table, seed, n_jobs), lambda last, best: last.loss <= 1.1 * best.loss)
+    _, level, smoothing = best or (math.inf, 0, Smoothing())
+    return _fit(table, level, seed, n_jobs).smoothed(smoothing)
+
+
+def _levels(table: Labelled, seed: int, n_jobs: int | None) -> Iterator[_Level]:
+    """Each size with its best smoothing, which is sought from that of the best size so far."""
     folds = _folds(table, np.random.default_rng(seed))
-    best, best_loss, earlier = (0, Smoothing()), math.inf, None
+    best = _Level(math.inf, 0, Smoothing())
     for level in count() if folds else ():
-        if (sizes := _sizes(table, level)) == earlier:
-            break
+        if level and _sizes(table, level) == _sizes(table, level - 1):
+            return
         tests = [(_fit(table.part(~held), level, seed, n_jobs), table.part(held)) for held in folds]
-        smoothing, loss = _descend(cache(partial(_loss, tests)), best[1])
-        if loss < best_loss:
-            best, best_loss = (level, smoothing), loss
-        elif level > best[0] + 1 or loss > 1.1 * best_loss:
-            break
-        earlier = sizes
-    mixtures = _fit(table, best[0], seed, n_jobs).smoothed(best[1])
-    for mixture in mixtures:
-        getattr(mixture, "estimator", mixture).n_jobs = n_jobs
-    return mixtures
+        smoothing, loss = _descend(cache(partial(_loss, tests, n_jobs)), best.smoothing)
+        yield (tried := _Level(loss, level, smoothing))
+        best = min(best, tried)
 
 
 def _folds(table: Labelled, rng: np.random.Generator) -> list[np.ndarray]:
@@ -144,19 +137,13 @@ def _fit(table: Labelled, level: int, seed: int, n_jobs: int | None) -> Fitted:
             X = np.where(unseen, _borrowed(table.X, len(X), seed), X)
         if len(X) == 1:
             X, weights = np.repeat(X, 2, axis=0), np.repeat(weights / 2, 2)
-        model: Any = FactorMixture(k, q) if q else GaussianMixture(k)
-        model.set_params(tol=_TOL, reg_covar="rounding", n_jobs=n_jobs)
-        rows: Table
-        if prior is None:
-            rows = Table(model, X, weights, k, seed)
-        else:
-            if not table.X[:, : table.n_numbers].any():
-                model = CodedMixture.like_without_numbers(model)
-            model = CodedMixture(model, prior.n_levels)
-            rows = CodedTable(X, weights, prior.n_levels, k, seed, n_jobs, prior)
+        settings: dict[str, Any] = {"tol": _TOL, "reg_covar": "rounding"}
+        template = FactorMixture(k, q, **settings) if q else GaussianMixture(k, **settings)
+        if prior and not table.X[:, : table.n_numbers].any():
+            template = without_numbers(template)
+        rows = Table.of(X, weights, k, seed, n_jobs, prior.n_levels if prior else None, prior)
         labels = rows.starts.k_means(k) if k > 1 else np.zeros(len(rows.sample.X), np.intp)
-        Trial(model, rows, Start(rows.sample, one_hot(labels, k))).advance(model.max_iter)
-        mixtures.append(model)
+        mixtures.append(MixedModel.of(begin(template, rows, rows.start(labels, k)).advance().model))
     return Fitted(mixtures, np.bincount(table.codes, table.weights))
 
 
@@ -166,11 +153,12 @@ def _borrowed(X: np.ndarray, n: int, seed: int) -> np.ndarray:
     return np.column_stack([rng.choice(values if len(values) else [0], n) for values in seen])
 
 
-def _loss(tests: list[tuple[Fitted, Labelled]], smoothing: Smoothing) -> float:
+def _loss(tests: list[tuple[Fitted, Labelled]], n_jobs: int | None, smoothing: Smoothing) -> float:
     """Brier's score: unlike the log loss, no one row can rule it."""
     total = 0.0
     for fitted, (X, codes, weights, _) in tests:
-        errors = softmax(joint_scores(fitted.smoothed(smoothing), fitted.totals, X), axis=1)
+        scores = [mixture.scores(mixture.rows(X, n_jobs)) for mixture in fitted.smoothed(smoothing)]
+        errors = softmax(np.column_stack(scores) + np.log(fitted.totals), axis=1)
         errors[np.arange(len(X)), codes] -= 1
         total += weights @ (errors**2).sum(axis=1)
     return total

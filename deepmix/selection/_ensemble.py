@@ -8,18 +8,16 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
+from deepmix._frames import as_array, like, rows_of
 from deepmix._gaussians import mixture_in
+from deepmix._models.flat.student import free_model
+from deepmix._models.mixed.model import MixedModel
+from deepmix._models.start.sample import standardise
+from deepmix._models.table import Table
 from deepmix.mixture import GaussianMixture
-from deepmix.mixture.internal import (
-    CodedMixture,
-    CodedTable,
-    Start,
-    Trial,
-    mixture_of,
-    one_hot,
-    standardise,
-)
+from deepmix.mixture.internal import begin
 from deepmix.tables import TableMixture
 
 # Each member's size, its type, and what is added to the variances of standardised columns.
@@ -34,15 +32,16 @@ _ITERATIONS = 4
 _LEAST_ROWS = 3  # A component with fewer is an outlier's own, and is dropped.
 _TRIMMED = 0.2  # the share of the rows, the strangest so far, that large diagonal members never see
 _SMALL = 3  # components
+_GROSS = 10  # times the range of a column's middle nine tenths, and beyond that range
 
 
 class Ensemble(NamedTuple):
-    members: list[CodedMixture]  # in the table's own units, the best first
+    members: list[MixedModel]  # in the table's own units, the best first
     quartiles: np.ndarray  # (n_members, 3): of each one's scores for rows that it has not seen
 
-    def scores(self, X: np.ndarray) -> np.ndarray:
+    def scores(self, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
         pairs = zip(self.members, self.quartiles, strict=True)
-        votes = (_usualness(_member_scores(member, X), each) for member, each in pairs)
+        votes = (_usualness(_member_scores(member, X, n_jobs), each) for member, each in pairs)
         return sum(votes, next(votes)) / len(self.members)
 
 
@@ -64,9 +63,9 @@ def fit_ensemble(
     """The rows are coded, if there are any ``n_levels``."""
     rows = rng.permutation(len(X))[:_MAX_ROWS]
     X, weights = X[rows].astype(np.float64), weights[rows]
-    whole = CodedTable(X, weights, n_levels, 1, 0, n_jobs)  # It checks the values.
-    n, d = len(X), whole.d
-    centre, scale = standardise(whole.numbers.filled(), whole.numbers.weights)
+    whole = Table.of(X, weights, 1, 0, n_jobs, n_levels)
+    n, d = len(X), whole.rows.n_features
+    centre, scale = standardise(_without_slips(whole.sample.filled()), whole.sample.weights)
     Z = np.column_stack([(X[:, :d] - centre) / scale, X[:, d:]])
     members, unseen, quartiles = [], [], []
     votes: list[np.ndarray] = []
@@ -80,10 +79,10 @@ def fit_ensemble(
             covariance_type = "diag"
         wanted = max(256, 30 * k, 8 * min(d, _MAX_FULL))
         chosen = pool[: max(2, min(wanted, int(0.8 * n)))]
-        settings = {"covariance_type": covariance_type, "reg_covar": smoothing, "n_jobs": n_jobs}
+        settings = {"covariance_type": covariance_type, "reg_covar": smoothing}
         model = _fit_member(whole, Z[chosen], weights[chosen], k, settings, rng)
         members.append(_in_units(model, len(chosen), centre, scale))
-        densities = _member_scores(members[-1], X)
+        densities = _member_scores(members[-1], X, n_jobs)
         is_unseen = ~np.isin(np.arange(n), chosen) | (len(chosen) == n)
         # Each member must count alike, however few rows it leaves unseen.
         chances = np.ones(n)
@@ -99,36 +98,40 @@ def fit_ensemble(
     return ensemble, Validation(X[:, :d], weights, (shares * votes).sum(axis=0))
 
 
+def _without_slips(X: np.ndarray) -> np.ndarray:
+    """Gross values are drawn in. One would widen its column's unit, and hide all else in it."""
+    low, high = np.quantile(X, [0.05, 0.95], axis=0, method="nearest")
+    reach = np.where(high > low, _GROSS * (high - low), np.inf)
+    return np.where((low - reach > X) | (high + reach < X), X.clip(low, high), X)
+
+
 def _fit_member(
-    whole: CodedTable,
+    whole: Table,
     Z: np.ndarray,
     weights: np.ndarray,
     k: int,
     settings: dict[str, Any],
     rng: np.random.Generator,
-) -> CodedMixture:
+) -> MixedModel:
     Z = np.where(np.isnan(Z).all(axis=0), 0.0, Z)
     k, n_levels = max(1, min(k, len(Z) // 8)), whole.n_levels
-    model = CodedMixture(GaussianMixture(k, **settings), n_levels)
-    seed, prior = int(rng.integers(2**31)), whole.prior if n_levels else None
-    table = CodedTable(Z, weights, n_levels, k, seed, settings["n_jobs"], prior)
-    labels = table.starts.k_means(k, most_runs=1)
-    Trial(model, table, Start(table.sample, one_hot(labels, k))).advance(_ITERATIONS)
-    return model
+    seed, prior = int(rng.integers(2**31)), whole.category_prior if n_levels else None
+    table = Table.of(Z, weights, k, seed, whole.rows.n_jobs, n_levels, prior)
+    start = table.start(table.starts.k_means(k, most_runs=1), k)
+    return MixedModel.of(
+        begin(GaussianMixture(k, **settings), table, start).advance(_ITERATIONS).model
+    )
 
 
-def _in_units(
-    member: CodedMixture, n_rows: int, centre: np.ndarray, scale: np.ndarray
-) -> CodedMixture:
+def _in_units(member: MixedModel, n_rows: int, centre: np.ndarray, scale: np.ndarray) -> MixedModel:
     """The model of the table's own columns, without its smallest components."""
-    model, categories = member.estimator, member.categories
-    kept = model.weights_ >= min(_LEAST_ROWS / n_rows, model.weights_.max())
-    weights = model.weights_[kept]
-    units = scale**2 if model.covariance_type == "diag" else np.outer(scale, scale)
-    means, covariances = centre + scale * model.means_[kept], units * model.covariances_[kept]
-    numbers = mixture_of(weights / weights.sum(), means, covariances, np.inf)
-    categories = replace(categories, probabilities=categories.probabilities[:, kept])
-    return CodedMixture.of(numbers.set_params(n_jobs=model.n_jobs), categories)
+    model, categories = member.numbers, member.categories
+    kept = model.weights >= min(_LEAST_ROWS / n_rows, model.weights.max())
+    weights = model.weights[kept]
+    units = scale**2 if model.kind.diagonal else np.outer(scale, scale)
+    means, covariances = centre + scale * model.means[kept], units * model.covariances[kept]
+    numbers = free_model(weights / weights.sum(), means, covariances, None)
+    return MixedModel(numbers, replace(categories, probabilities=categories.probabilities[:, kept]))
 
 
 def _usualness(densities: np.ndarray, quartiles: np.ndarray) -> np.ndarray:
@@ -141,31 +144,40 @@ def _usualness(densities: np.ndarray, quartiles: np.ndarray) -> np.ndarray:
     return np.minimum(standard, 0.02 * standard)
 
 
-def _member_scores(member: CodedMixture, X: np.ndarray) -> np.ndarray:
-    if not member.n_levels:
-        return typical_scores(member.estimator, X)
-    numbers = X[:, : member.estimator.n_features_in_]
-    scores = member.score_samples(X)
-    if np.isnan(numbers).any():
-        scores += typical_scores(member.estimator, numbers) - member.estimator.score_samples(
-            numbers
-        )
+def _member_scores(member: MixedModel, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """As `typical_scores`, for coded rows."""
+    rows, numbers = member.rows(X, n_jobs), MixedModel.of(member.numbers)
+    scores, missing = member.scores(rows), np.isnan(rows.X)
+    if (holed := missing.any(axis=1)).any():
+        labels = numbers.posteriors(numbers.rows(rows.X[holed], n_jobs)).argmax(axis=1)
+        typical = member.numbers.means[labels]
+        hidden = np.where(missing[holed], np.nan, typical)
+        whole, known = (numbers.scores(numbers.rows(each, n_jobs)) for each in (typical, hidden))
+        scores[holed] += whole - known
     return scores
 
 
 def typical_scores(estimator: Any, X: Any) -> np.ndarray:
     """Log-densities, as if each row's missing values were typical of its component."""
+    if isinstance(estimator, Pipeline):
+        return typical_scores(
+            estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X
+        )
     model = mixture_in(estimator)
     if isinstance(model, TableMixture):
         return model.score_samples(model.impute(X))
-    if not isinstance(X, np.ndarray) or X.dtype.kind == "O":  # A pipeline may read such a table.
-        return model.score_samples(X)  # type: ignore[no-any-return]
-    X = X.astype(np.float64, copy=False)
-    scores, missing = model.score_samples(X), np.isnan(X)
-    if (rows := missing.any(axis=1)).any():
+    scores = model.score_samples(X)
+    if not hasattr(model, "impute"):
+        return scores
+    numbers = as_array(X, "X")
+    missing = np.isnan(numbers)
+    if len(holed := np.flatnonzero(missing.any(axis=1))):
+        rows = rows_of(X, holed)
         # The mean of several components may lie between them all, so the likeliest one serves.
         flat = hasattr(model, "means_")
-        typical = model.means_[model.predict(X[rows])] if flat else model.impute(X[rows])
-        hidden = np.where(missing[rows], np.nan, typical)
-        scores[rows] += model.score_samples(typical) - model.score_samples(hidden)
+        typical = model.means_[model.predict(rows)] if flat else as_array(model.impute(rows), "X")
+        hidden = np.where(missing[holed], np.nan, typical)
+        scores[holed] += model.score_samples(like(rows, typical)) - model.score_samples(
+            like(rows, hidden)
+        )
     return scores

@@ -8,15 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from deepmix.mixture.internal import (
-    COVARIANCE_TYPES,
-    Start,
-    merges,
-    one_hot,
-    split_merges,
-    splits,
-)
-from deepmix.selection._candidates import Candidate, Criterion
+from deepmix._models.covariance.types import COVARIANCE_TYPES
+from deepmix._models.start.moves import merges, split_merges, splits
+from deepmix._models.start.sample import Start
+from deepmix.selection._candidates import Candidate, Criterion, candidate_of
 from deepmix.selection._models import Model
 from deepmix.selection._race import FIRST_ITERATIONS, TO_THE_END, by_order, race
 
@@ -104,7 +99,7 @@ class Grid:
     def _bring_followers(self, k: int) -> None:
         """Enter the models that follow those that do well, each from the fit that it follows."""
         while True:
-            ranked = [each for each in self._ranked(k) if each.model.shares_starts and each.trials]
+            ranked = [each for each in self._ranked(k) if each.model.shares_starts and each.runs]
             good = ranked[:2] + [each for each in ranked if each.model.has_factors][:1]
             due = {
                 model: candidate
@@ -119,7 +114,7 @@ class Grid:
             race(self._ranked(k), min(self._candidates(), key=by_order))
 
     def _deepen(self, best: Candidate) -> None:
-        if self.criterion.tables[0].size >= _DEEP_ROWS * best.n_parameters:
+        if self.criterion.tables[0].rows.n_counted >= _DEEP_ROWS * best.n_parameters:
             due = [model for model in self.others if best.model.name in model.follows]
             self._enter(due, best.k, None)
 
@@ -129,7 +124,7 @@ class Grid:
 
     def _enter(self, models: list[Model], k: int, starts: Starts | None) -> None:
         for model in models:
-            self._keep(Candidate(model, k, self.criterion, starts).advance(FIRST_ITERATIONS))
+            self._keep(candidate_of(model, k, self.criterion, starts).advance(FIRST_ITERATIONS))
 
     def _keep(self, new: Candidate) -> None:
         old = self.cells[new.k].get(new.model, new)
@@ -140,14 +135,13 @@ class Grid:
 
     def _leader(self, k: int) -> Candidate | None:
         """The best candidate of this size from which others can start."""
-        usable = (each for each in self._ranked(k) if each.model.shares_starts and each.trials)
+        usable = (each for each in self._ranked(k) if each.model.shares_starts and each.runs)
         return next(usable, None)
 
     def _restart(self, k: int, index: int) -> Starts:
         kind = COVARIANCE_TYPES["full"]
         return [
-            Start(table.sample, one_hot(table.starts.restart(k, kind, index), k))
-            for table in self.criterion.tables
+            table.start(table.starts.restart(k, kind, index), k) for table in self.criterion.tables
         ]
 
     def _from(self, source: Candidate) -> Starts:

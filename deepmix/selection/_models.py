@@ -8,16 +8,18 @@ from typing import Any
 from sklearn.base import clone
 
 from deepmix._checks import check_choice
+from deepmix._models.covariance.types import COVARIANCE_TYPES
 from deepmix.mixture import DeepGaussianMixture, FactorMixture, GaussianMixture, StudentMixture
-from deepmix.mixture.internal import COVARIANCE_TYPES, CodedMixture
+from deepmix.mixture.internal import TEMPLATES, without_numbers
 from deepmix.selection._shared import seeded
-from deepmix.tables.internal import STRUCTURES, Schema
+from deepmix.tables.internal import Schema
 
 _DIAGONAL = ("EII", "VII", "EEI", "VEI", "EVI", "VVI")
 _TIED = ("EEE", "VEE")
 _ONE_ROTATION = ("EVE", "VVE")
 _FREE = ("EEV", "VEV", "EVV", "VVV")
 _FAMILIES = _DIAGONAL + _TIED + _ONE_ROTATION + _FREE
+_UNIT_FREE = ("EEI", "VEI", "EVI", "VVI", "EEE", "VEE", "EVV", "VVV")
 _MAX_ROTATED, _MAX_FULL = 20, 128  # columns, past which those families take too long
 _FACTORS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 LATENT_CLASSES = "latent classes"  # the one model of a table with no numbers
@@ -30,7 +32,6 @@ class Model:
     estimator: Any  # unfitted
     shares_starts: bool = True  # Otherwise each candidate is fitted whole, as its settings say.
     follows: tuple[str, ...] = ()  # If any, it is only tried where one of those does well.
-    n_levels: tuple[int, ...] | None = None  # of the categories, if the rows are coded
 
     @property
     def has_factors(self) -> bool:
@@ -54,14 +55,8 @@ class Model:
         return replace(self, estimator=clone(self.estimator).set_params(covariance_type=family))
 
     def of_size(self, k: int) -> Any:
-        estimator = self._of_size(k)
-        return estimator if self.n_levels is None else CodedMixture(estimator, self.n_levels)
-
-    def _of_size(self, k: int) -> Any:
         if self.name == LATENT_CLASSES:
-            return CodedMixture.like_without_numbers(
-                clone(self.estimator).set_params(n_components=k)
-            )
+            return without_numbers(clone(self.estimator).set_params(n_components=k))
         if self.shares_starts:  # Its settings are plain values, and `clone` is slow.
             estimator = copy(self.estimator)
             estimator.n_components = k
@@ -97,6 +92,12 @@ def automatic(n: int, d: int, common: dict[str, Any]) -> list[Model]:
     return models
 
 
+def free_of_units(models: list[Model], d: int) -> list[Model]:
+    """The flat models whose fit does not depend on the columns' units."""
+    flat = (model for model in models if model.shares_starts)
+    return [m for m in flat if d == 1 or m.has_factors or m.name[-3:] in _UNIT_FREE]
+
+
 def listed(given: Any, common: dict[str, Any]) -> list[Model]:
     """From covariance types and estimators."""
     if isinstance(given, str) or not isinstance(given, list | tuple) or not given:
@@ -124,13 +125,11 @@ def listed(given: Any, common: dict[str, Any]) -> list[Model]:
 
 
 def with_categories(models: list[Model], schema: Schema, common: dict[str, Any]) -> list[Model]:
-    """The same models, for coded rows."""
+    """Those for coded rows."""
     for model in models:
-        if not isinstance(model.estimator, STRUCTURES):
+        if not isinstance(model.estimator, TEMPLATES):
             raise ValueError(
                 f"{model.name} cannot model categories. List covariance types, or deepmix's "
                 "Gaussian, Student-t, factor or deep mixtures."
             )
-    if not schema.numbers:
-        models = [Model(LATENT_CLASSES, GaussianMixture(**common))]
-    return [replace(model, n_levels=schema.n_levels) for model in models]
+    return models if schema.numbers else [Model(LATENT_CLASSES, GaussianMixture(**common))]

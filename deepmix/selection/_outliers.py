@@ -8,31 +8,16 @@ from sklearn.base import OutlierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import all_or_nothing
-from deepmix._frames import read_weights
-from deepmix._state import Fields, check_floats, require
+from deepmix._checks import all_or_nothing, check_jobs
+from deepmix._frames.reading import read
+from deepmix._models.mixed.model import MixedModel
+from deepmix._state import COLUMN_FIELDS, Fields, check_floats, require
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture.internal import CodedMixture
+from deepmix.mixture.internal import estimator_around, model_of
 from deepmix.selection._ensemble import Ensemble, fit_ensemble, typical_scores
-from deepmix.selection._shared import (
-    COLUMN_FIELDS,
-    Holder,
-    check_held,
-    fit_to,
-    rows_of,
-    schema_of,
-    seeded,
-)
+from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
 from deepmix.selection._thresholds import quantile, threshold_of_density, threshold_of_ensemble
-from deepmix.tables import TableMixture
-from deepmix.tables.internal import (
-    STRUCTURES,
-    TableModel,
-    has_labels,
-    model_in,
-    read,
-    table_mixture_of,
-)
+from deepmix.tables.internal import Input, model_in, table_mixture_of
 
 
 class MixtureOutlierDetector(OutlierMixin, Holder):
@@ -50,6 +35,8 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
     contamination : float in (0, 0.5] or "auto", default="auto"
         The share of the training rows to flag. "auto" sets the threshold from held-out scores, so
         that it flags about 1% of new usual rows, and any strays among the training rows.
+    columns : mapping, optional
+        Overrides the kind of some columns, as in `TableMixture`.
     n_jobs : int, optional
         Threads, as in `GaussianMixture`, for the ensemble or an ``estimator`` that names none.
     random_state : int, RandomState or None
@@ -84,22 +71,22 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         "quartiles": "_quartiles",
         "takes_tables": "_takes_tables",
     }
-    _optional = (*Holder._optional, "other_members", "quartiles", "takes_tables")
-    _takes_tables = False  # whether its densities are given the table as it comes
-    n_jobs: int | None = None
-    _other_members: Any = ()  # of the ensemble, if there is one
-    _quartiles: Any = None
+    _takes_tables: bool  # whether its densities are given the table as it comes
+    _other_members: list[Any]  # of the ensemble, if there is one
+    _quartiles: Any
 
     def __init__(
         self,
         estimator: Any = None,
         *,
         contamination: Any = "auto",
+        columns: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.estimator = estimator
         self.contamination = contamination
+        self.columns = columns
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -123,28 +110,20 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
             raise ValueError(
                 f'contamination must be "auto", or above 0 and at most 0.5; got {share!r}.'
             )
+        check_jobs(self.n_jobs)
         with all_or_nothing(self):
-            self._takes_tables = has_labels(X) or isinstance(self.estimator, TableMixture)
-            if self._takes_tables:
-                self._note_columns(read(X))
-            else:
-                X = self._read(X, reset=True)
-            if (weights := read_weights(sample_weight, len(X))) is not None:
-                X, weights = rows_of(X, weights > 0), weights[weights > 0]
+            given = self._read_training(X, sample_weight)
+            self._takes_tables = given.frame is not None
             if self.estimator is None:
-                automatic = self._fit_ensemble(X, np.ones(len(X)) if weights is None else weights)
+                self.offset_ = self._fit_ensemble(given)
             else:
-                copy = seeded(self.estimator, self.random_state, self.n_jobs)
-                if self._takes_tables and isinstance(copy, STRUCTURES):
-                    copy = TableMixture(copy, warp=False, random_state=copy.random_state)
-                self.estimator_ = fit_to(copy, X, weights)
+                density = self._copy_for(given, self.estimator, self.random_state)
+                self.estimator_ = fit_to(density, given.X, given.weights)
                 self._other_members, self._quartiles = [], None
             if share != "auto":
-                self.offset_ = float(quantile(self._scores(X), share, weights))
-            elif self.estimator is None:
-                self.offset_ = automatic
-            else:
-                self.offset_ = threshold_of_density(self.estimator_, X, weights)
+                self.offset_ = float(quantile(self._scores(given.X), share, given.weights))
+            elif self.estimator is not None:
+                self.offset_ = threshold_of_density(self.estimator_, given)
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -159,7 +138,9 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         ndarray of shape (n_samples,)
         """
         check_is_fitted(self)
-        return self._scores(X if self._takes_tables else self._read(X, reset=False))
+        if not self._takes_tables:
+            X = as_it_came(self.estimator_, X, self._read_numbers(X))
+        return self._scores(X)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """`score_samples` less ``offset_``: negative for an outlier.
@@ -188,22 +169,22 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
-    def _fit_ensemble(self, X: Any, weights: np.ndarray) -> float:
+    def _fit_ensemble(self, given: Input) -> float:
         """Returns its automatic threshold."""
-        if len(X) < 2:
+        if len(given.kept) < 2:
             raise ValueError("X has 1 sample, and outliers need at least 2. Give more rows.")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        schema = schema_of(read(X), masses=False) if self._takes_tables else None
-        rows = X if schema is None else schema.encode(schema.align(read(X)))
-        n_levels = () if schema is None else schema.n_levels
+        coded = given.coded(given.schema(masses=False))
+        weights = np.ones(len(coded.X)) if coded.weights is None else coded.weights
         with single_threaded_blas():
-            ensemble, validation = fit_ensemble(rows, weights, n_levels, rng, self.n_jobs)
-        self.estimator_, *self._other_members = (
-            member.estimator
-            if schema is None
-            else table_mixture_of(TableModel(schema, [], member), self.n_jobs, None)
-            for member in ensemble.members
-        )
+            ensemble, validation = fit_ensemble(
+                coded.X, weights, coded.n_levels or (), rng, self.n_jobs
+            )
+        members = [estimator_around(member.numbers, self.n_jobs) for member in ensemble.members]
+        if coded.schema is not None:
+            pairs = zip(ensemble.members, members, strict=True)
+            members = [table_mixture_of(coded.schema, *pair, None, self.columns) for pair in pairs]
+        self.estimator_, *self._other_members = members
         self._quartiles = ensemble.quartiles
         return threshold_of_ensemble(validation)
 
@@ -211,16 +192,20 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         if not self._other_members:
             return typical_scores(self.estimator_, X)
         members = [self.estimator_, *self._other_members]
-        if not self._takes_tables:
-            return Ensemble(list(map(CodedMixture.of, members)), self._quartiles).scores(X)
-        schema = model_in(self.estimator_).schema
-        ensemble = Ensemble([model_in(member).mixture for member in members], self._quartiles)
-        return ensemble.scores(schema.encode(schema.align(read(X))))
+        if self._takes_tables:
+            schema = model_in(self.estimator_).schema
+            X, models = schema.encode(schema.align(read(X))), [model_in(m).mixture for m in members]
+        else:
+            X, models = (
+                X.astype(np.float64, copy=False),
+                [MixedModel.of(model_of(m)) for m in members],
+            )
+        return Ensemble(models, self._quartiles).scores(X, self.n_jobs)
 
     def _check_state(self, fields: Fields) -> None:
-        members = [fields["estimator"], *fields.get("other_members", ())]
+        members = [fields["estimator"], *fields["other_members"]]
         check_held(fields, members)
         if len(members) > 1:
-            check_floats(fields.get("quartiles"), "quartiles", (len(members), 3))
+            check_floats(fields["quartiles"], "quartiles", (len(members), 3))
         offset = fields["offset"]
         require(isinstance(offset, float) and np.isfinite(offset), "offset must be a finite float")

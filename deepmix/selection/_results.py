@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from deepmix._state import require
-from deepmix.mixture.internal import Summary
+from deepmix._summary import Summary
 from deepmix.selection._candidates import Candidate
 
 CRITERIA = ("bic", "icl", "cv")

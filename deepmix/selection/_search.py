@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from itertools import islice
 from numbers import Integral
@@ -14,18 +15,15 @@ from sklearn.model_selection import KFold, check_cv
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import all_or_nothing, check_choice, check_integer
-from deepmix._frames import read_weights
-from deepmix._state import Fields, require
+from deepmix._checks import all_or_nothing, check_choice, check_integer, check_jobs
+from deepmix._models.table import Table
+from deepmix._state import COLUMN_FIELDS, Fields, require
+from deepmix._summary import Summary
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture import GaussianMixture
-from deepmix.mixture.internal import CodedTable, Summary, Table
-from deepmix.selection._candidates import Candidate, Criterion
-from deepmix.selection._grid import Grid
-from deepmix.selection._models import Model, automatic, listed, with_categories
-from deepmix.selection._race import race
-from deepmix.selection._reduced import of_columns, on_all_columns, on_all_rows
-from deepmix.selection._redundancy import informative_columns
+from deepmix.mixture.internal import check_enough, labels_in, read_rows
+from deepmix.selection._choice import Contest, Folds
+from deepmix.selection._models import automatic, listed
 from deepmix.selection._results import (
     CRITERIA,
     at_the_edge,
@@ -34,8 +32,8 @@ from deepmix.selection._results import (
     summarise,
     tabulate,
 )
-from deepmix.selection._shared import COLUMN_FIELDS, Holder, check_held, point_masses, schema_of
-from deepmix.tables.internal import Schema, TableModel, has_labels, read, table_mixture_of
+from deepmix.selection._shared import Holder, check_held
+from deepmix.tables.internal import Schema
 
 MAX_SIZES = 1000
 
@@ -70,6 +68,8 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         ICL prefers clusters that are apart. "cv", the held-out likelihood, suits a density.
     cv : int or splitter, default=5
         The folds of ``criterion="cv"``. An integer shuffles the rows.
+    columns : mapping, optional
+        Overrides the kind of some columns, as in `TableMixture`.
     n_jobs : int, optional
         Threads, as in `GaussianMixture`. Results do not depend on it.
     random_state : int, RandomState or None
@@ -115,8 +115,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         "results": "results_",
         "left_out": "_left_out",
     }
-    _optional = (*Holder._optional, "left_out")
-    _left_out: Any = ()  # the places of the columns that took no part in the choice
+    _left_out: list[int]  # the places of the columns that took no part in the choice
 
     def __init__(
         self,
@@ -125,6 +124,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         models: Any = "auto",
         criterion: str = "bic",
         cv: Any = 5,
+        columns: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -133,6 +133,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         self.models = models
         self.criterion = criterion
         self.cv = cv
+        self.columns = columns
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -147,8 +148,8 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         y : array-like of shape (n_samples,), optional
             Only a splitter such as `StratifiedKFold` reads it.
         sample_weight : array-like of shape (n_samples,), optional
-            A weight of 2 counts as the row twice, in the criteria too. Weights that average under
-            1 are shares: the criteria count the rows.
+            A weight of 2 counts as the row twice. In the criteria, weights that average under 1
+            are shares, and copies of rows of continuous values add no evidence.
         groups : array-like of shape (n_samples,), optional
             For a splitter such as `GroupKFold`.
 
@@ -157,35 +158,36 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         self
         """
         check_choice("criterion", self.criterion, CRITERIA)
+        check_jobs(self.n_jobs)
         sizes, seed = self._sizes(), int(check_random_state(self.random_state).randint(2**31))
+        own_seed = self.random_state if isinstance(self.random_state, Integral | None) else seed
+        settings = {"random_state": own_seed, "n_jobs": self.n_jobs}
         with all_or_nothing(self), single_threaded_blas():
-            whole, schema = self._table(X, sample_weight, sizes[-1], seed)
-            d = whole.rows.n_features if schema is None else schema.d
-            columns = np.ones(whole.rows.n_features, bool)
-            columns[:d] = informative_columns(whole.block.X[:, :d], whole.resolution[:d])
-            criterion = self._criterion(whole, columns, y, groups)
-            candidates = self._search(criterion, sizes, schema)
-            if criterion.tables[0].n_rows < whole.n_rows:
-                all_rows = Criterion(self.criterion, [of_columns(whole, columns)])
-                candidates = on_all_rows(candidates, all_rows, every=not self._auto)
-            best = race(candidates)
-            usable = best.sound
-            if usable and not columns.all():
-                best = on_all_columns(best, whole, columns, widen=self._auto)
-                usable = bool(best.trials)
-            if not usable:
-                raise ValueError(
-                    f"Every candidate collapsed or failed. For {best.model.name}, {best.k}: "
-                    f"{best.trouble}"
-                )
-            self.best_estimator_, self.n_components_ = best.trials[0].estimator, best.k
-            self.criterion_, self._left_out = self.criterion, np.flatnonzero(~columns).tolist()
+            whole, schema, folds = self._read_table(X, y, sample_weight, groups, sizes[-1], seed)
+            contest = Contest(
+                whole, schema, settings, self.criterion, folds, not self._auto, bool(self.verbose)
+            )
+            best, candidates, left_out = contest.choose(
+                sizes,
+                lambda n, d: (
+                    automatic(n, d, settings) if self._auto else listed(self.models, settings)
+                ),
+            )
+            weights = None if sample_weight is None else np.asarray(sample_weight)
+            self.best_estimator_, self.n_components_ = (
+                contest.estimator(best, self, weights),
+                best.k,
+            )
+            self.criterion_, self._left_out = self.criterion, left_out.tolist()
             self.results_ = tabulate(candidates, self.criterion)
             if schema is not None:
-                width = np.average(schema.log_widths(whole.given[0]), weights=whole.given[1])
-                shift_scores(self.results_, -width, whole.size)
-                model = TableModel(schema, [], self.best_estimator_)
-                self.best_estimator_ = table_mixture_of(model, **self._common(seed))
+                rows = whole.rows
+                width = (
+                    np.average(schema.log_widths(rows.codes), weights=rows.weights)
+                    if schema.variables
+                    else 0.0
+                )
+                shift_scores(self.results_, -width, rows.n_counted)
                 self._left_out = [schema.columns.index(schema.numbers[i]) for i in self._left_out]
         room_for_more = whole.n_rows >= 2 * (best.k + 1)
         if room_for_more and (remark := at_the_edge(self.results_)):
@@ -200,11 +202,26 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         Summary
         """
         check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        names = labels_in(self) or range(self.n_features_in_)
         left_out = [names[place] for place in self._left_out]
         return summarise(self.results_, self.criterion_, self.best_estimator_, left_out)
 
-    fit_predict = GaussianMixture.fit_predict
+    def fit_predict(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> np.ndarray:
+        """Search, and label the same rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        return self.fit(X, y, sample_weight, groups).predict(X)
+
     predict = _of_best("predict")
     predict_proba = _of_best("predict_proba")
     predict_log_proba = _of_best("predict_log_proba")
@@ -247,7 +264,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         check_choice("criterion", fields["criterion"], CRITERIA)
         check_results(fields["results"], fields["criterion"])
         places = set(range(fields["n_features"]))
-        require(places >= set(fields.get("left_out", ())), "left_out must list columns")
+        require(places >= set(fields["left_out"]), "left_out must list columns")
 
     @property
     def _auto(self) -> bool:
@@ -265,70 +282,38 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
             check_integer("n_components, or each of them,", k, 1)
         return sorted({int(k) for k in sizes})
 
-    def _table(self, X: Any, weights: Any, k: int, seed: int) -> tuple[Table, Schema | None]:
-        """The rows, coded by a schema if they hold categories or point masses."""
-        if not has_labels(X):
-            plain = Table(self, X, weights, k, seed)
-            own_fits = isinstance(self.models, list | tuple) and set(map(type, self.models)) != {
-                str
-            }
-            if own_fits or hasattr(X, "__dask_graph__") or self._is_plain(plain.block.X):
-                return plain, None
-        frame = read(X)
-        self._note_columns(frame)
-        weights = read_weights(weights, frame.n_rows)
-        schema = schema_of(frame if weights is None else frame.part(weights > 0))
-        coded = schema.dequantised(schema.encode(schema.align(frame)), np.random.default_rng(seed))
-        return CodedTable(coded, weights, schema.n_levels, k, seed, self.n_jobs), schema
-
-    def _is_plain(self, sample: np.ndarray) -> bool:
-        return not point_masses(sample)
-
-    def _models(self, n: int, d: int, common: dict[str, Any]) -> list[Model]:
-        return automatic(n, d, common) if self._auto else listed(self.models, common)
-
-    def _common(self, seed: int) -> dict[str, Any]:
-        own = self.random_state if isinstance(self.random_state, Integral | None) else seed
-        return {"random_state": own, "n_jobs": self.n_jobs}
-
-    def _criterion(self, whole: Table, columns: np.ndarray, y: Any, groups: Any) -> Criterion:
-        """On these columns of the table's folds, or of its sample."""
-        if self.criterion != "cv":
-            if len(whole.block.X) == whole.n_rows:
-                return Criterion(self.criterion, [of_columns(whole, columns)])
-            sample = whole.like(whole.block.X[:, columns], whole.block.weights)
-            return Criterion(self.criterion, [sample])
-        rows = np.asarray(whole.rows.X)[:, columns]
-        weights = read_weights(whole.given[1], len(rows))
-        if isinstance(self.cv, Integral):
-            splitter = KFold(int(self.cv), shuffle=True, random_state=whole.seed)
-        else:
-            splitter = check_cv(self.cv)
-        folds = [
-            [whole.like(rows[i], None if weights is None else weights[i]) for i in fold]
-            for fold in splitter.split(rows, y, groups)
-        ]
-        training, held_out = map(list, zip(*folds, strict=True))
-        return Criterion("cv", [of_columns(whole, columns), *training], held_out)
-
-    def _search(
-        self, criterion: Criterion, sizes: list[int], schema: Schema | None
-    ) -> list[Candidate]:
-        n, d = min(table.n_rows for table in criterion.tables), criterion.tables[0].rows.n_features
-        if n < max(2, sizes[0]):
-            raise ValueError(
-                f"There are {n} sample(s) to fit, too few for {sizes[0]} component(s). Give "
-                "at least 2 rows, and no fewer than the least of n_components."
+    def _read_table(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, k: int, seed: int
+    ) -> tuple[Table, Schema | None, Folds | None]:
+        """The rows, coded by a schema if they hold categories or point masses; and their folds."""
+        too_large = hasattr(X, "__dask_graph__") or isinstance(X, np.memmap)
+        if too_large and self.criterion != "cv" and self.columns is None:
+            rows = read_rows(self, X, sample_weight, reset=True, resident=True)
+            check_enough(rows, 1)
+            return (
+                Table(rows, k, seed, np.random.RandomState(seed), names=labels_in(self)),
+                None,
+                None,
             )
-        common = self._common(criterion.tables[0].seed)
-        d -= 0 if schema is None else len(schema.variables)
-        models = self._models(n, d, common)
-        if schema is not None:
-            models = with_categories(models, schema, common)
-        grid = Grid(models, criterion, exhaustive=not self._auto)
-        return grid.search([k for k in sizes if k <= n], self._report)
-
-    def _report(self, leader: Candidate) -> None:
-        if self.verbose:
-            value = leader.scores[self.criterion]
-            print(f"{leader.k} components: {leader.model.name}, {self.criterion} {value:.6g}")
+        given = self._read_training(X, sample_weight)
+        listed_fits = isinstance(self.models, list | tuple) and set(map(type, self.models)) != {str}
+        coded = given.with_masses(X, seed, least_share=1 if listed_fits else 0)
+        whole = coded.table(k, seed, self.n_jobs)
+        if coded.schema is None:
+            whole = replace(whole, names=labels_in(self))
+        if self.criterion != "cv":
+            return whole, coded.schema, None
+        if isinstance(self.cv, Integral):
+            splitter = KFold(int(self.cv), shuffle=True, random_state=seed)
+            return whole, coded.schema, list(splitter.split(coded.X))
+        # Copies of a row go where its first one does.
+        origins, every = given.kept[coded.origins], np.zeros(len(X))
+        splits = check_cv(self.cv).split(every, y, groups)
+        return (
+            whole,
+            coded.schema,
+            [
+                (np.flatnonzero(np.isin(origins, kept)), np.flatnonzero(np.isin(origins, held)))
+                for kept, held in splits
+            ],
+        )

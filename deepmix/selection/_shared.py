@@ -1,94 +1,99 @@
-"""What the estimators that hold mixtures have in common: their input, and their saved fields."""
+"""What the estimators that hold mixtures have in common: their copies, and their saved fields."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import has_fit_parameter
 
-from deepmix._checks import check_integer
-from deepmix._frames import nan_for_missing
-from deepmix._state import Fields, Saveable, is_list, require
-from deepmix.tables.internal import Frame, Schema, is_numeric, read
+from deepmix._frames import like, rows_of
+from deepmix._frames.reading import as_frame
+from deepmix._state import Fields, Saveable, check_columns, require
+from deepmix.mixture.internal import TEMPLATES, read_numbers
+from deepmix.tables import TableMixture
+from deepmix.tables.internal import Input, read_input
 
-COLUMN_FIELDS = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"}
+_MAX_COPIES = 10_000_000  # rows
 
 
 class Holder(Saveable, BaseEstimator):
     """An estimator of rows that holds fitted mixtures."""
 
-    _optional: ClassVar[tuple[str, ...]] = ("feature_names",)
+    columns: Any
+    n_jobs: int | None
 
     def __sklearn_tags__(self) -> Any:
         tags, given = super().__sklearn_tags__(), getattr(self, "estimator", None)
         tags.input_tags.allow_nan = given is None or get_tags(given).input_tags.allow_nan
         return tags
 
-    def _note_columns(self, frame: Frame) -> None:
-        """Record the columns of a table that holds more than numbers."""
-        self.n_features_in_ = len(frame.columns)
-        self.__dict__.pop("feature_names_in_", None)
-        if frame.named:
-            self.feature_names_in_ = np.array(list(frame.columns), object)
+    def _read_training(self, X: Any, sample_weight: Any) -> Input:
+        """A pipeline may choose its columns by name, so a frame stays one for it."""
+        density = getattr(self, "estimator", None)
+        given = read_input(self, X, sample_weight, as_table=isinstance(density, TableMixture))
+        if isinstance(density, Pipeline) and as_frame(X) is not None and given.frame is None:
+            return replace(given, X=like(rows_of(X, given.kept), given.X))
+        return given
 
-    def _read(self, X: Any, reset: bool) -> np.ndarray:
+    def _read_numbers(self, X: Any) -> np.ndarray:
         """The rows in memory. The mixtures check their values."""
-        X = nan_for_missing(X.compute() if hasattr(X, "__dask_graph__") else X)
-        return validate_data(self, X, reset=reset, dtype="numeric", ensure_all_finite=False)
+        return read_numbers(self, X.compute() if hasattr(X, "__dask_graph__") else X, reset=False)
+
+    def _copy_for(self, given: Input, estimator: Any, seed: Any) -> Any:
+        """An unfitted copy of a density estimator, which can read this input."""
+        copy = seeded(estimator, seed, self.n_jobs)
+        if given.frame is not None and isinstance(copy, TEMPLATES):
+            copy = TableMixture(copy, warp=False, random_state=copy.random_state)
+        if self.columns is None:
+            return copy
+        if "columns" not in copy.get_params(deep=False):
+            raise ValueError(
+                f"columns cannot be passed on to a {type(copy).__name__}. Leave it out, or give a "
+                "Gaussian, Student-t, factor or deep mixture as the estimator."
+            )
+        return copy.set_params(columns=dict(copy.columns or {}) | given.kinds)
 
 
-def schema_of(frame: Frame, kinds: Any = None, masses: bool = True) -> Schema:
-    """A table of numbers and booleans gives arrays back, as a plain mixture of it would."""
-    schema = Schema.of(frame, kinds, masses)
-    return (
-        replace(schema, library="numpy") if all(map(is_numeric, frame.columns.values())) else schema
-    )
-
-
-def point_masses(X: np.ndarray) -> list[float]:
-    """For each column that has any, the share of its rows in them. A constant does not count."""
-    X = X[:, np.fmin.reduce(X) < np.fmax.reduce(X)]
-    variables = Schema.of(read(X)).variables if X.size else []
-    return [float(np.isin(X[:, int(column.name)], column.levels).mean()) for column in variables]
-
-
-def rows_of(X: Any, rows: np.ndarray) -> Any:
-    """Some rows of an array or a frame, by a mask."""
-    if hasattr(X, "iloc"):
-        return X.iloc[rows]
-    return (
-        X.filter(rows) if hasattr(X, "filter") else np.asarray(X, getattr(X, "dtype", object))[rows]
-    )
+def as_it_came(density: Any, X: Any, rows: np.ndarray) -> Any:
+    """The numbers of ``X`` for a fitted density, as a frame again if that was fitted to one."""
+    return like(X, rows) if hasattr(density, "feature_names_in_") else rows
 
 
 def seeded(estimator: Any, random_state: Any, n_jobs: int | None) -> Any:
-    """An unfitted copy, which takes this seed and these threads unless it names its own."""
+    """An unfitted copy. It and its steps take this seed and these threads, unless they name any."""
     able = hasattr(estimator, "get_params") and hasattr(estimator, "score_samples")
     if isinstance(estimator, type) or not able:
         raise ValueError(
             f"{estimator!r} is not a density estimator: it needs get_params, fit and "
             "score_samples. Give one such as GaussianMixture(3)."
         )
-    copy = clone(estimator)
-    for name, value in [("random_state", random_state), ("n_jobs", n_jobs)]:
-        if copy.get_params().get(name, 0) is None:
-            copy.set_params(**{name: value})
+    copy, shared = clone(estimator), {"random_state": random_state, "n_jobs": n_jobs}
+    for name, value in copy.get_params(deep=isinstance(copy, Pipeline)).items():
+        if value is None and (setting := name.split("__")[-1]) in shared:
+            copy.set_params(**{name: shared[setting]})
     return copy
 
 
 def fit_to(estimator: Any, X: Any, weights: np.ndarray | None) -> Any:
-    """Some estimators take no ``sample_weight``, not even None."""
-    return estimator.fit(X) if weights is None else estimator.fit(X, sample_weight=weights)
+    """An estimator that takes no ``sample_weight`` gets whole weights as copies of the rows."""
+    if weights is None:
+        return estimator.fit(X)
+    if has_fit_parameter(estimator, "sample_weight"):
+        return estimator.fit(X, sample_weight=weights)
+    if (weights % 1).any() or weights.sum() > _MAX_COPIES:
+        raise ValueError(
+            f"A {type(estimator).__name__} takes no sample_weight, so the weights must be whole "
+            f"numbers of at most {_MAX_COPIES:,} in all. Round them, or give a mixture of ours."
+        )
+    return estimator.fit(rows_of(X, np.repeat(np.arange(len(weights)), weights.astype(np.intp))))
 
 
 def check_held(fields: Fields, models: Any) -> None:
     """The saved columns, and that each model is a fitted density over them."""
-    d, names = fields["n_features"], fields.get("feature_names")
-    check_integer("n_features", d, 1)
-    named = names is None or (is_list(names, str) and len(names) == d)
-    require(named, f"feature_names must be {d} strings")
+    d = check_columns(fields)
     require(
         all(hasattr(m, "sample") and getattr(m, "n_features_in_", None) == d for m in models),
         f"Each model that it holds must be a fitted mixture of {d} columns",

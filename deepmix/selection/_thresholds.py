@@ -9,8 +9,10 @@ from scipy.special import chdtri
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from deepmix._frames import rows_of
 from deepmix.selection._ensemble import Validation, typical_scores
-from deepmix.selection._shared import fit_to, rows_of
+from deepmix.selection._shared import fit_to
+from deepmix.tables.internal import Input
 
 _FALSE_ALARMS = 0.01  # the share of usual rows that contamination="auto" flags
 _MOST_STRAYS = 0.25
@@ -55,31 +57,29 @@ def _surrounds(outer: np.ndarray, inner: np.ndarray) -> bool:
     return bool(np.ma.all(abs(offsets.mean(axis=0)) <= offsets.std(axis=0)))
 
 
-def threshold_of_density(estimator: Any, X: np.ndarray, weights: np.ndarray | None) -> float:
+def threshold_of_density(estimator: Any, given: Input) -> float:
     """A Gaussian's scores are a constant less half a chi-square. This widens that law to fit the
     quartiles of held-out scores, which a few outliers do not move."""
-    held, scores = _held_out_scores(estimator, X, weights)
-    first, median, third = quantile(
-        scores, [0.25, 0.5, 0.75], None if weights is None else weights[held]
-    )
-    low, middle, high, limit = chdtri(np.shape(X)[1], [0.75, 0.5, 0.25, _FALSE_ALARMS])
+    scores, weights = _held_out_scores(estimator, given)
+    first, median, third = quantile(scores, [0.25, 0.5, 0.75], weights)
+    d = np.shape(given.X)[1] - list(given.kinds.values()).count("ignore")
+    low, middle, high, limit = chdtri(d, [0.75, 0.5, 0.25, _FALSE_ALARMS])
     return float(median - max((third - first) / (high - low), 0.5) * (limit - middle))
 
 
-def _held_out_scores(
-    estimator: Any, X: np.ndarray, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows were held out, and their scores. A model flatters its own rows."""
-    folds = np.random.default_rng(0).permutation(len(X)) % _FOLDS
-    n_folds = min(_FOLDS, len(X), -(-_ENOUGH_HELD_OUT * _FOLDS // len(X)))
-    scores = np.empty(len(X))
-    for held in (folds == fold for fold in range(n_folds)):
-        model = estimator
+def _held_out_scores(estimator: Any, given: Input) -> tuple[np.ndarray, np.ndarray | None]:
+    """The scores of rows that were held out, and their weights. A model flatters its own rows."""
+    draws = given.draws()
+    X, weights, n = rows_of(given.X, draws.origins), draws.weights, len(draws.origins)
+    folds = np.random.default_rng(0).permutation(n) % _FOLDS
+    n_folds = min(_FOLDS, n, -(-_ENOUGH_HELD_OUT * _FOLDS // n))
+    scores = np.empty(n)
+    for fold in range(n_folds):
+        model, kept, held = estimator, np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         # The other rows may be too few for the model, or know nothing of some column.
         with warnings.catch_warnings(), suppress(ValueError):
             warnings.simplefilter("ignore", ConvergenceWarning)  # These models are not kept.
-            model = fit_to(
-                clone(estimator), rows_of(X, ~held), None if weights is None else weights[~held]
-            )
+            own = None if weights is None else weights[kept]
+            model = fit_to(clone(estimator), rows_of(X, kept), own)
         scores[held] = typical_scores(model, rows_of(X, held))
-    return folds < n_folds, scores[folds < n_folds]
+    return scores[folds < n_folds], None if weights is None else weights[folds < n_folds]

@@ -1,23 +1,6 @@
 """What other packages may use of `deepmix.selection`. It is not public."""
 
-from deepmix.selection._models import Model
-from deepmix.selection._shared import (
-    COLUMN_FIELDS,
-    Holder,
-    check_held,
-    fit_to,
-    point_masses,
-    rows_of,
-    seeded,
-)
-
-__all__ = [
-    "COLUMN_FIELDS",
-    "Holder",
-    "Model",
-    "check_held",
-    "fit_to",
-    "point_masses",
-    "rows_of",
-    "seeded",
-]
+from deepmix.selection._candidates import Candidate, Criterion
+from deepmix.selection._choice import Contest
+from deepmix.selection._models import Model, automatic, free_of_units
+from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to, seeded

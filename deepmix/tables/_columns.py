@@ -1,12 +1,15 @@
 """What each column of a table is: its kind, its grid, its point masses and its bounds."""
 
-from collections import Counter
+import datetime
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from deepmix.tables._frames import Name, Values
+from deepmix._frames.reading import Type, Values, of_array
+from deepmix.tables._text import as_dates, as_numbers, as_written, refuse_misread
 
 KINDS = ("continuous", "integer", "categorical", "ignore")
 MAX_LEVELS = 10_000
@@ -15,14 +18,15 @@ _LEAST_COUNT = 5
 _LARGE_SHARE = 1 / 3  # A value that holds this much of the remaining rows is a point mass,
 _NOTABLE_SHARE, _SPIKE = 0.04, 8  # and so is one with this share, and so many times its neighbours.
 _HEAP_SHARE = 0.15
+_FAR = 10  # usual gaps, past which the next value is no neighbour
 
 
 @dataclass(frozen=True)
 class Column:
-    name: Name
+    name: Any
     kind: str
-    nature: str  # as in `Values`, and so is the type
-    dtype: Any
+    nature: str  # as in `Values`. But dates are on the clock of their zone, so that days are whole.
+    type: Type
     levels: tuple[Any, ...] = ()  # of a category; or the point masses of a number, in order
     has_number: bool = False  # whether any values are left for the Gaussians
     step: float = 0.0  # of the grid that the values lie on, or 0
@@ -43,11 +47,14 @@ class Column:
         other = len(self.levels)
         if self.nature == "label":
             places = {level: code for code, level in enumerate(self.levels)} | {None: -1}
-            return np.array([places.get(value, other) for value in values])
+            if unseen := set(values) - places.keys():
+                written = {as_written(level): code for code, level in enumerate(self.levels)}
+                places |= {value: written.get(as_written(value), other) for value in unseen}
+            return np.array([places[value] for value in values])
         levels = np.array(self.levels)
         codes = np.searchsorted((levels[1:] + levels[:-1]) / 2, values)
         # A value may have been through float32.
-        slack = min(1e-7 * np.abs(levels).max(), self.step / 4 or np.inf)
+        slack = np.minimum(1e-7 * np.abs(levels[codes]), self.step / 4 or np.inf)
         codes[~(np.abs(levels[codes] - values) <= slack)] = other
         return np.where(np.isnan(values), -1, codes)
 
@@ -67,42 +74,70 @@ class Column:
         if not known.any():
             return np.full(len(known), None if self.nature == "label" else np.nan)
         if self.nature == "label":
-            return np.where(known, given.values.astype(object), np.array(None))
-        if given.nature == "label" and self.nature == "number":
-            return _as_numbers(self.name, given).values
+            return given.values
+        if given.nature == "label":
+            given = of_array(given.values)
+        if given.nature == "label":
+            given = as_dates(given) or as_numbers(self.name, given)
         if given.nature != self.nature:
             raise ValueError(
                 f"The column {self.name!r} held {self.nature}s in training, and now holds "
                 f"{given.nature}s. Convert it."
             )
-        return _finite(self.name, given.values)
+        return _finite(self.name, given.values) + _offsets(given.values, self.type.zone)
+
+    def give(self, values: np.ndarray) -> Values:
+        """The inverse of `take`."""
+        if self.nature == "date":
+            values = values - _offsets(values - _offsets(values, self.type.zone), self.type.zone)
+        return Values(values, self.nature, self.type)
+
+    def give_to(self, target: Values, values: np.ndarray, same_library: bool) -> Values:
+        """Values for the nulls of another table's column, in its type if that is of their kind."""
+        new, own = self.give(values), target.type
+        if target.known().any() and self.nature == "label" and target.nature == "number":
+            with suppress(ValueError):  # Some level may be no number.
+                return as_numbers(self.name, new._replace(type=own))
+        elif target.known().any() or own.native == self.type.native:
+            pattern = self.type.pattern if own.cell is str else ""
+            zone = self.type.zone if pattern or not target.known().any() else own.zone
+            cell = own.cell or self.type.cell
+            return new._replace(type=Type(own.native, cell, zone, pattern))
+        return new if same_library else new._replace(type=self.type._replace(native=None))
 
 
-def infer(name: Name, given: Values, kind: str | None, masses: bool) -> Column:
-    """``kind`` overrides what the values suggest. Without ``masses``, no number is a point mass."""
-    if kind in ("continuous", "integer") and given.nature == "label":
-        given = _as_numbers(name, given)
-    known = given.values[given.known()]
-    column = Column(name, kind or "categorical", given.nature, given.dtype)
-    if kind == "ignore" or not len(known):
-        return replace(column, kind="ignore")
+def infer(name: Any, given: Values, kind: str | None, masses: bool, weights: np.ndarray) -> Column:
+    """``kind`` overrides what the values suggest. Without ``masses``, no number is a point mass.
+
+    The ``weights`` are in rows.
+    """
+    known = given.known()
+    if not known.any():
+        return Column(name, "ignore", "label", Type())
+    declared = "categor" in repr(given.type.native).lower()
+    if given.nature == "label" and kind != "categorical" and (kind or not declared):
+        given = as_dates(given) or (as_numbers(name, given) if kind else given)
+    column = Column(name, kind or "categorical", given.nature, given.type)
     if given.nature == "label":
-        counts = Counter(known.tolist())
-        if kind is None and len(counts) > max(20, 0.9 * len(known)):
+        levels = sorted(set(given.values[known]), key=_order)
+        if kind is None and not declared:
+            refuse_misread(name, levels)
+        if kind is None and len(levels) > max(20, 0.9 * weights[known].sum()):
             raise ValueError(
                 f"The column {name!r} holds text that is nearly all different, like an identifier "
-                f"or a date that was not parsed. Drop it, convert it, or give TableMixture "
+                f"or a date that was not parsed. Drop it, convert it, or give "
                 f"columns={{{name!r}: 'ignore'}}."
             )
-        return _with_levels(column, sorted(counts, key=lambda level: (str(type(level)), level)))
-    values, counts_ = np.unique(_finite(name, known), return_counts=True)
+        return _with_levels(column, levels)
+    values, places = np.unique(column.take(given)[known], return_inverse=True)
+    counts = np.bincount(places, weights[known])
     if kind == "categorical":
         return _with_levels(column, values.tolist())
     whole = given.nature == "number" and not (values % 1).any()
     if kind == "integer" and not whole:
         raise ValueError(f"The column {name!r} has fractions, so it cannot be 'integer'.")
-    step, anchor = _grid(values, counts_) if kind != "continuous" or not whole else (0.0, 0.0)
-    is_mass = _point_masses(values, counts_, step) if masses else np.zeros(len(values), bool)
+    step, anchor = _grid(values, counts) if kind != "continuous" or not whole else (0.0, 0.0)
+    is_mass = _point_masses(values, counts, step) if masses else np.zeros(len(values), bool)
     # Zero is a bound if nothing lies beyond it, and so is a point mass.
     low = values[0] if is_mass[0] else 0.0 if values[0] >= 0 else -np.inf
     high = values[-1] if is_mass[-1] else 0.0 if values[-1] <= 0 else np.inf
@@ -131,14 +166,24 @@ def _with_levels(column: Column, levels: list[Any]) -> Column:
     return replace(column, levels=tuple(levels))
 
 
-def _as_numbers(name: Name, given: Values) -> Values:
-    try:
-        return Values(given.values.astype(np.float64), "number", given.dtype)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The column {name!r} must hold numbers: {error}. Convert it.") from None
+def _order(level: Any) -> tuple[str, Any]:
+    return str(type(level)), level if isinstance(level, Real) else str(level)
 
 
-def _finite(name: Name, values: np.ndarray) -> np.ndarray:
+def _offsets(seconds: np.ndarray, zone: datetime.tzinfo | None) -> Any:
+    """How far a zone's clock is ahead of UTC at these times. It changes on a quarter of an hour."""
+    if zone is None:
+        return 0.0
+    quarters, places = np.unique(
+        np.nan_to_num(seconds).clip(-6e10, 2.5e11) // 900, return_inverse=True
+    )
+    times = (datetime.datetime.fromtimestamp(900 * quarter, zone) for quarter in quarters)
+    return np.array([(time.utcoffset() or datetime.timedelta()).total_seconds() for time in times])[
+        places
+    ]
+
+
+def _finite(name: Any, values: np.ndarray) -> np.ndarray:
     if (np.abs(values) > 1e100).any():
         raise ValueError(
             f"The column {name!r} contains infinity or a value past 1e100. Drop those rows."
@@ -149,7 +194,7 @@ def _finite(name: Name, values: np.ndarray) -> np.ndarray:
 def _grid(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
     """The step and the offset of a decimal grid. Where most rows repeat a value, those that do not
     have no say, so a few filled-in cells cannot hide the rounding."""
-    repeated = counts > 1
+    repeated = counts > 1.5
     if repeated.sum() > 1 and counts[repeated].sum() > 0.98 * counts.sum() and (values % 1).any():
         values = values[repeated]
     single = np.array_equal(values, values.clip(-1e38, 1e38).astype(np.float32))
@@ -168,7 +213,9 @@ def _grid(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
 def _point_masses(values: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:
     """Which of a column's values, in order, get a probability of their own."""
     n = counts.sum()
-    neighbours = np.maximum(np.append(0, counts[:-1]), np.append(counts[1:], 0))
+    gaps = np.diff(values)
+    near = gaps <= _FAR * np.median(gaps) if len(gaps) else gaps
+    neighbours = np.maximum(np.append(0, near * counts[:-1]), np.append(near * counts[1:], 0))
     is_mass = (counts >= max(_NOTABLE_SHARE * n, _LEAST_COUNT)) & (counts >= _SPIKE * neighbours)
     if step:  # Within a grid, a lesser spike is a heap of rounded values, which keep their place.
         is_mass &= np.isin(values, [values[0], 0, values[-1]]) | (counts >= _HEAP_SHARE * n)

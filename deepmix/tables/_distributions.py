@@ -8,10 +8,11 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import ndtr, stdtrit
 from sklearn.utils import check_random_state
 
+from deepmix._frames.reading import Values, of_values
+from deepmix._frames.writing import natural
+from deepmix._models.mixed.prediction import Conditionals, draw_places
 from deepmix.mixture import ColumnDistribution
-from deepmix.mixture.internal import Conditionals, draw_places
 from deepmix.tables._columns import Column
-from deepmix.tables._frames import Values, natural, of_values
 from deepmix.tables._warps import Warp
 
 _NODES, _NODE_WEIGHTS = hermegauss(11)
@@ -40,8 +41,8 @@ class CategoryDistribution:
 
     def __init__(self, column: Column, chances: np.ndarray) -> None:
         self._column, self._chances = column, chances
-        self._levels = np.array(column.levels, object if column.nature == "label" else float)
-        self.levels = natural(Values(self._levels, column.nature, None))
+        self._levels = np.fromiter(column.levels, object if column.nature == "label" else float)
+        self.levels = natural(column.give(self._levels))
 
     def pmf(self) -> np.ndarray:
         """The probability of each level.
@@ -63,7 +64,7 @@ class CategoryDistribution:
         -------
         ndarray of shape (n,)
         """
-        codes = self._column.codes(self._column.take(of_values(x)))
+        codes = self._column.codes(self._column.take(of_values(x, self._column.nature == "label")))
         logs = np.column_stack([np.log(self._chances), np.full(len(self._chances), -np.inf)])
         return logs[np.arange(len(logs)), codes]
 
@@ -102,7 +103,7 @@ class NumberDistribution(ColumnDistribution):
 
     def std(self) -> np.ndarray:
         nature = "number" if self._column.nature == "number" else "duration"
-        return natural(Values(self._moments[1], nature, None))
+        return natural(Values(self._moments[1], nature))
 
     def cdf(self, x: Any) -> np.ndarray:
         x = self._numbers(x)
@@ -199,8 +200,12 @@ class NumberDistribution(ColumnDistribution):
         return y if self._warp is None else self._warp.inverse(y)
 
     def _numbers(self, x: Any) -> np.ndarray:
-        values = of_values(x).values if self._column.nature != "number" else np.asarray(x, float)
+        values = (
+            self._column.take(of_values(x))
+            if self._column.nature != "number"
+            else np.asarray(x, float)
+        )
         return self._each(values[0] if values.shape == (1,) else values)
 
     def _natural(self, values: np.ndarray) -> np.ndarray:
-        return natural(Values(values, self._column.nature, None))
+        return natural(self._column.give(values))

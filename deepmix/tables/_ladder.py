@@ -1,13 +1,17 @@
 """Choosing a mixture for coded rows: ever larger ones, until held-out rows stop gaining."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from deepmix._engine.driver import Limits, Run
+from deepmix._models.mixed.model import MixedModel
+from deepmix._models.sizes import best_size
+from deepmix._models.table import Table
 from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
-from deepmix.mixture.internal import CodedMixture, CodedTable, Start, Trial, one_hot
+from deepmix.mixture.internal import begin, estimator_of, resume, run_whole, without_numbers
 
 _MAX_ROWS = 30_000  # that the ladder is climbed on
 _HELD_OUT = 0.15
@@ -22,41 +26,42 @@ _MAX_FULL = 200  # columns
 
 
 class _Rung(NamedTuple):
-    score: float  # of the held-out rows
-    mixture: CodedMixture
+    loss: float  # of the held-out rows, in nats a row
+    template: Any
+    run: Run
 
 
 class Ladder:
     """``deadline`` is on the clock of ``time.perf_counter``. The first rung is always climbed."""
 
     def __init__(
-        self, whole: CodedTable, has_numbers: bool, settings: dict[str, Any], deadline: float
+        self,
+        whole: Table,
+        has_numbers: bool,
+        settings: dict[str, Any],
+        deadline: float,
+        verbose: bool,
     ) -> None:
         self.whole, self.has_numbers = whole, has_numbers
-        self.settings, self.deadline = settings, deadline
-        X, weights = whole.given
-        rows = np.random.default_rng(whole.seed).permutation(len(X))[:_MAX_ROWS]
+        self.settings, self.deadline, self.verbose = settings, deadline, verbose
+        rows = np.random.default_rng(whole.seed).permutation(whole.n_rows)[:_MAX_ROWS]
         held, kept = np.split(rows, [max(1, int(_HELD_OUT * len(rows)))])
-        kept = kept if len(kept) > 1 else rows
-        self.held_out = X[held], None if weights is None else weights[held]
-        self.table = whole.like(X[kept], None if weights is None else weights[kept])
+        self.held_out, self.table = whole.part(held), whole.part(kept if len(kept) > 1 else rows)
 
-    def climb(self, report: Callable[[str], object]) -> CodedMixture:
-        best = _Rung(-np.inf, CodedMixture(None, ()))
-        for rungs in self._ladders():
-            top, misses = -np.inf, 0
-            for rung in rungs:
-                report(f"{' '.join(repr(rung.mixture.estimator).split())}: {rung.score:.3f}")
-                best = rung if rung.score > best.score else best
-                misses = 0 if rung.score > top else misses + 1
-                top = max(top, rung.score)
-                if misses > (rung.mixture.estimator.weights_.size < 16) or self._late():
-                    break
-            if self._late():
-                break
-        for rung in self._near(best.mixture.estimator):
-            best = rung if rung.score > best.score else best
-        return self._on_all_rows(best.mixture)
+    def climb(self) -> tuple[Any, Run]:
+        """The best template, and its run on all the rows."""
+        rungs = [best_size(ladder, self._patience) for ladder in self._ladders()]
+        best = min(filter(None, rungs), key=_loss)
+        best = min([best, *self._near(best.template)], key=_loss)
+        limits = Limits(1 if self._late() else _LAST_ITERATIONS, tol=0.0)
+        fitted, categories = (
+            estimator_of(best.template, best.run),
+            MixedModel.of(best.run.model).categories,
+        )
+        return best.template, resume(fitted, self.whole, limits, categories)
+
+    def _patience(self, last: _Rung, best: _Rung) -> int:
+        return -1 if self._late() else int(last.run.model.weights.size < 16)
 
     def _near(self, best: Any) -> Iterator[_Rung]:
         """Sizes between the rungs, and Gaussian tails, where those are cheap to try."""
@@ -75,43 +80,46 @@ class Ladder:
         )
 
     def _ladders(self) -> Iterator[Iterator[_Rung]]:
-        n, d = self.table.n_rows, self.table.d
+        n, d = self.table.n_rows, self.table.rows.n_features
         sizes = [k for k in _SIZES if k == 1 or k * _ROWS_EACH <= n]
         if not self.has_numbers:
-            yield (self._flat(CodedMixture.without_numbers(k, **self.settings)) for k in sizes)
+            yield (self._flat(without_numbers(GaussianMixture(k, **self.settings))) for k in sizes)
             return
         own = {"covariance_type": "full" if d <= _MAX_FULL else "diag", **self.settings}
         yield (self._flat(StudentMixture(k, **own)) for k in sizes)
-        if _DIAGONAL_COLUMNS <= d <= _MAX_FULL and n >= 50 * d and self.table.numbers.complete:
+        suits_diagonals = _DIAGONAL_COLUMNS <= d <= _MAX_FULL and n >= 50 * d
+        if suits_diagonals and self.table.sample.complete and not self._late():
             yield (self._with_diagonals(k) for k in sizes[:6])
 
-    def _flat(self, estimator: GaussianMixture | StudentMixture) -> _Rung:
+    def _flat(self, template: GaussianMixture | StudentMixture) -> _Rung:
         """It stops early, once more iterations gain little on the held-out rows."""
-        k, table = estimator.n_components, self.table
-        start = Start(table.sample, one_hot(table.starts.k_means(k, most_runs=1), k))
-        mixture, score = CodedMixture(estimator, table.n_levels), -np.inf
-        trial = Trial(mixture, table, start)
+        k, table, loss = template.n_components, self.table, np.inf
+        run = begin(template, table, table.start(table.starts.k_means(k, most_runs=1), k))
         for _ in range(_MAX_CHUNKS):
-            trial.advance(_CHUNK)
-            before, score = score, self._score(mixture)
-            if trial.finished or score < before + _LEAST_GAIN or self._late():
+            before, loss = loss, self._loss(run.advance(_CHUNK))
+            if run.finished or loss > before - _LEAST_GAIN or self._late():
                 break
-        return _Rung(score, mixture)
+        return self._rung(loss, template, run)
 
     def _with_diagonals(self, k: int) -> _Rung:
-        estimator = DeepGaussianMixture((k,), n_diagonals=32, n_scales=4, **self.settings)
-        mixture = CodedMixture(
-            estimator.set_params(max_iter=_CHUNK * _MAX_CHUNKS), self.table.n_levels
+        template = DeepGaussianMixture((k,), n_diagonals=32, n_scales=4, **self.settings)
+        run = run_whole(
+            template.set_params(max_iter=_CHUNK * _MAX_CHUNKS), self.table, self.deadline
         )
-        mixture.fit(*self.table.given)
-        return _Rung(self._score(mixture), mixture)
+        return self._rung(self._loss(run), template, run)
 
-    def _on_all_rows(self, mixture: CodedMixture) -> CodedMixture:
-        return mixture.train_on(self.whole, 1 if self._late() else _LAST_ITERATIONS)
+    def _rung(self, loss: float, template: Any, run: Run) -> _Rung:
+        if self.verbose:
+            print(f"{' '.join(repr(template).split())}: {-loss:.3f}")
+        return _Rung(loss, template, run)
 
-    def _score(self, mixture: CodedMixture) -> float:
-        X, weights = self.held_out
-        return float(np.average(mixture.score_samples(X), weights=weights))
+    def _loss(self, run: Run) -> float:
+        rows = self.held_out.rows
+        return -float(np.average(MixedModel.of(run.model).scores(rows), weights=rows.weights))
 
     def _late(self) -> bool:
         return time.perf_counter() > self.deadline
+
+
+def _loss(rung: _Rung) -> float:
+    return rung.loss

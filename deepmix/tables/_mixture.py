@@ -1,7 +1,7 @@
 """The estimator of a table's density."""
 
 import time
-import warnings
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -14,42 +14,45 @@ from sklearn.base import (
     TransformerMixin,
     clone,
 )
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import check_integer
+from deepmix._checks import all_or_nothing, check_integer, check_jobs
 from deepmix._frames import read_weights
+from deepmix._frames.reading import Values, of_values, read
+from deepmix._frames.writing import filled
 from deepmix._gaussians import Gaussians
+from deepmix._models.mixed.model import MixedModel
+from deepmix._models.mixed.prediction import batches
+from deepmix._models.start.sample import one_hot
 from deepmix._state import Fields, Saveable
+from deepmix._summary import summarise
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture import (
     ColumnDistribution,
-    DeepGaussianMixture,
-    FactorMixture,
     GaussianMixture,
-    StudentMixture,
     Summary,
 )
 from deepmix.mixture.internal import (
     MAX_SAMPLE_VALUES,
-    CodedMixture,
-    CodedTable,
+    TEMPLATES,
     Density,
-    batches,
+    estimator_around,
+    estimator_of,
     n_components_of,
-    one_hot,
-    summarise,
+    n_parameters_of,
+    of_numbers,
+    run_whole,
+    warn_of_trouble,
+    without_numbers,
 )
-from deepmix.tables import _frames as frames
 from deepmix.tables._distributions import CategoryDistribution
+from deepmix.tables._input import Coded, note_columns, read_input
 from deepmix.tables._ladder import Ladder
 from deepmix.tables._model import TableModel
-from deepmix.tables._saved import FIELDS, fields_of, model_of
-from deepmix.tables._schema import Schema, place_of
+from deepmix.tables._saved import FIELDS, fields_of, table_model_of
+from deepmix.tables._schema import Schema
 from deepmix.tables._warps import learn_warps, warped
-
-STRUCTURES = (GaussianMixture, StudentMixture, FactorMixture, DeepGaussianMixture)
 
 
 def _as_in(source: Any) -> Any:
@@ -67,9 +70,9 @@ class TableMixture(
 ):
     """A mixture for a table as it comes: with categories, counts, dates, zeros, skew and nulls.
 
-    It takes pandas and polars frames, and arrays. Categories are independent given the component.
-    A value that many rows share is a point mass, with a probability of its own. The other numbers
-    are warped, and follow the ``estimator``.
+    It takes arrays, and the frames of pandas, polars and pyarrow. Categories are independent given
+    the component. A value that many rows share is a point mass, with a probability of its own. The
+    other numbers are warped, and follow the ``estimator``.
 
     Parameters
     ----------
@@ -156,13 +159,12 @@ class TableMixture(
         -------
         self
         """
-        frame = frames.read(X)
-        if (weights := read_weights(sample_weight, frame.n_rows)) is not None:
-            frame, weights = frame.part(weights > 0), weights[weights > 0]
-        if frame.n_rows < 2:
-            raise ValueError("X has 1 sample, and a model needs at least 2. Give more rows.")
-        fit_with_schema(self, Schema.of(frame, self.columns), frame, weights)
-        return self
+        with all_or_nothing(self):
+            given = read_input(self, X, sample_weight, as_table=True)
+            if len(given.kept) < 2:
+                raise ValueError("X has 1 sample, and a model needs at least 2. Give more rows.")
+            assert given.frame is not None
+            return self._fit(given.coded(Schema.of(given.frame, given.kinds, True, given.weights)))
 
     fit_predict = GaussianMixture.fit_predict
 
@@ -208,16 +210,16 @@ class TableMixture(
     @_as_in(Density)
     def bic(self, X: Any) -> float:
         scores = self.score_samples(X)
-        return float(self._model.n_parameters() * np.log(len(scores)) - 2 * scores.sum())
+        return float(self._n_parameters() * np.log(len(scores)) - 2 * scores.sum())
 
     @_as_in(Density)
     def aic(self, X: Any) -> float:
-        return float(-2 * self.score_samples(X).sum() + 2 * self._model.n_parameters())
+        return float(-2 * self.score_samples(X).sum() + 2 * self._n_parameters())
 
     @_as_in(Density)
     def icl(self, X: Any) -> float:
         scores = self._by_rows(X, lambda joint: joint.max(axis=1))
-        return float(self._model.n_parameters() * np.log(len(scores)) - 2 * scores.sum())
+        return float(self._n_parameters() * np.log(len(scores)) - 2 * scores.sum())
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, np.ndarray]:
         """Draw rows, all of whose values are possible ones. They carry no promise of privacy.
@@ -240,7 +242,7 @@ class TableMixture(
             raise ValueError(f"n_samples is limited to {limit:,}; got {n_samples:,}. Draw batches.")
         rng = check_random_state(self.random_state if random_state is None else random_state)
         values, components = self._model.sample(int(n_samples), rng)
-        return frames.build(self._model.schema.frame(values)), self._labels()[components]
+        return self._model.schema.table(values), self._labels()[components]
 
     def impute(self, X: Any, *, sample: bool = False, random_state: Any = None) -> Any:
         """Fill each null with its likeliest level, or with the possible value nearest its mean.
@@ -256,26 +258,26 @@ class TableMixture(
         Returns
         -------
         the kind of table that ``X`` is
-            A copy. Columns that the model ignores stay as they are.
+            A copy, in which only null cells differ. Those of an ignored column stay null.
         """
         check_is_fitted(self)
-        model, frame = self._model, frames.read(X)
+        X = X.compute() if hasattr(X, "__dask_graph__") else X
+        model, frame, fills = self._model, read(X), {}
         values, rng = (
             model.schema.align(frame),
             check_random_state(random_state) if sample else None,
         )
-        columns = dict(frame.columns)
         for place, name in enumerate(model.schema.names_in(frame)):
             column, own = model.schema.columns[place], values[place].copy()
-            if column.kind == "ignore" or columns[name].known().all():
+            if column.kind == "ignore" or not (null := ~Values(own, column.nature).known()).any():
                 continue
-            for rows in batches(np.flatnonzero(~columns[name].known()), model.n_gaussians):
+            for rows in batches(np.flatnonzero(null), max(model.n_gaussians, column.n_codes)):
                 own[rows] = model.predict([each[rows] for each in values], place)._filling(rng)
             if sample:  # The later columns are drawn given this one.
                 values[place] = own
-            dtype = column.dtype if frame.library == model.schema.library else None
-            columns[name] = columns[name].filled(frames.Values(own, column.nature, dtype))
-        return frames.build(frames.Frame(frame.library, columns), like=X)
+            same_library = frame.library == model.schema.library
+            fills[name] = null, column.give_to(frame.column(name), own[null], same_library)
+        return filled(X, frame, fills)
 
     def predict_column(self, X: Any, column: Any) -> ColumnDistribution | CategoryDistribution:
         """The distribution of one column in each row, given the row's other known values.
@@ -294,8 +296,8 @@ class TableMixture(
         """
         check_is_fitted(self)
         schema = self._model.schema
-        place = place_of(column, schema.names)
-        return self._model.predict(schema.align(frames.read(X), unread=place), place)
+        place = schema.place_of(column)
+        return self._model.predict(schema.align(read(X), unread=place), place)
 
     def condition(self, values: Any) -> "TableMixture":
         """The distribution of the other columns, given the values of some.
@@ -315,12 +317,16 @@ class TableMixture(
                 f"values must map columns to values, as in {{0: 1.5}}; got {values!r}."
             )
         columns = self._model.schema.columns
-        known = {place_of(name, self._model.schema.names): value for name, value in values.items()}
+        known = {self._model.schema.place_of(name): value for name, value in values.items()}
         if all(i in known or column.kind == "ignore" for i, column in enumerate(columns)):
             raise ValueError("Leave at least one column free.")
-        row = [column.take(frames.of_values(known.get(i))) for i, column in enumerate(columns)]
+        row = [
+            column.take(of_values([known.get(i)], column.nature == "label"))
+            for i, column in enumerate(columns)
+        ]
         result = TableMixture(warp=self.warp, n_jobs=self.n_jobs, random_state=self.random_state)
-        return result._become(self._model.given(row, set(known)))
+        model = self._model.given(row, set(known))
+        return result._become(model, estimator_around(model.mixture.numbers))
 
     def summary(self) -> Summary:
         """A short table of the fit.
@@ -337,7 +343,7 @@ class TableMixture(
             f"TableMixture of {self.estimator_!r}"
             if self._model.schema.numbers
             else "TableMixture",
-            f"{len(kinds):,} columns ({counts}), {self._model.n_parameters():,} parameters",
+            f"{len(kinds):,} columns ({counts}), {self._n_parameters():,} parameters",
         ]
         return summarise(heading, np.bincount(labels, self.weights_), self._model.profiles(labels))
 
@@ -358,20 +364,13 @@ class TableMixture(
         return self._model.moments
 
     def __deepmix_state__(self) -> Fields:
-        return fields_of(self._model)
+        return fields_of(self._model, self.estimator_)
 
     def __deepmix_restore__(self, fields: Fields) -> None:
-        self._become(model_of(fields))
+        self._set_fields(fields)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the fields of a file, and so names no private class."""
-        state = dict(super().__getstate__())
-        return state | {"_model": fields_of(state["_model"])} if "_model" in state else state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_model" in state:
-            self._model = model_of(state["_model"])
+    def _set_fields(self, fields: Fields) -> None:
+        self._become(table_model_of(fields), fields["estimator"])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -382,8 +381,12 @@ class TableMixture(
     def _n_features_out(self) -> int:
         return int(self._labels().max()) + 1
 
+    def _n_parameters(self) -> int:
+        return self._model.n_parameters(n_parameters_of(self.estimator_))
+
     def _check_settings(self) -> None:
-        if self.estimator is not None and not isinstance(self.estimator, STRUCTURES):
+        check_jobs(self.n_jobs)
+        if self.estimator is not None and not isinstance(self.estimator, TEMPLATES):
             raise ValueError(
                 "estimator must be None, or a Gaussian, Student-t, factor or deep mixture of "
                 f"deepmix; got {self.estimator!r}."
@@ -395,38 +398,41 @@ class TableMixture(
         ):
             raise ValueError(f"max_time must be None or above 0 seconds; got {self.max_time!r}.")
 
-    def _fit(
-        self, schema: Schema, values: list[np.ndarray], weights: np.ndarray | None, deadline: float
-    ) -> TableModel:
+    @single_threaded_blas()
+    def _fit(self, coded: Coded) -> Self:
+        self._check_settings()
+        deadline = time.perf_counter() + (self.max_time or np.inf)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        rng = np.random.default_rng(seed)
-        coded, warps = schema.dequantised(schema.encode(values), rng), []
+        rng, schema = np.random.default_rng(seed), coded.schema
+        assert schema is not None
+        coded, warps = coded.dequantised(rng), []
         most = 512 if self.estimator is None else n_components_of(self.estimator)
         if self.warp and schema.numbers:
-            warps = learn_warps(coded[:, : schema.d], schema.numbers, weights, most, rng)
-            coded, _ = warped(warps, coded)
-        settings = {"random_state": seed, "n_jobs": self.n_jobs}
+            warps = learn_warps(coded.X[:, : schema.d], schema.numbers, coded.weights, most, rng)
+            coded = replace(coded, X=warped(warps, coded.X)[0])
+        table, settings = (
+            coded.table(most, seed, self.n_jobs),
+            {"random_state": seed, "n_jobs": self.n_jobs},
+        )
         if self.estimator is None:
-            whole = CodedTable(coded, weights, schema.n_levels, most, seed, self.n_jobs)
-            ladder = Ladder(whole, bool(schema.numbers), settings, deadline)
-            with warnings.catch_warnings():  # It stops each fit early on purpose.
-                warnings.simplefilter("ignore", ConvergenceWarning)
-                return TableModel(schema, warps, ladder.climb(print if self.verbose else len))
-        estimator = clone(self.estimator)
-        estimator.set_params(**{n: v for n, v in settings.items() if getattr(estimator, n) is None})
-        if not schema.numbers:
-            estimator = CodedMixture.like_without_numbers(estimator)
-        mixture = CodedMixture(estimator, schema.n_levels)
-        return TableModel(schema, warps, mixture.fit(coded, weights, deadline))
+            ladder = Ladder(table, bool(schema.numbers), settings, deadline, bool(self.verbose))
+            template, run = ladder.climb()
+        else:
+            template = clone(self.estimator)
+            template.set_params(
+                **{n: v for n, v in settings.items() if getattr(template, n) is None}
+            )
+            template = template if schema.numbers else without_numbers(template)
+            run = run_whole(template, table, deadline)
+            warn_of_trouble(of_numbers(run), [column.name for column in schema.numbers])
+        model = TableModel(schema, warps, MixedModel.of(run.model), template.n_jobs)
+        return self._become(model, estimator_of(template, run))
 
-    def _become(self, model: TableModel) -> Self:
-        names = model.schema.names
-        self._model, self.estimator_, self.weights_ = model, model.mixture.estimator, model.weights
-        self.columns_ = {column.name: column.kind for column in model.schema.columns}
-        self.n_features_in_ = len(names)
-        self.__dict__.pop("feature_names_in_", None)
-        if isinstance(names[0], str):
-            self.feature_names_in_ = np.array(names, object)
+    def _become(self, model: TableModel, estimator: Any) -> Self:
+        schema = model.schema
+        self._model, self.estimator_, self.weights_ = model, estimator, model.weights
+        self.columns_ = {column.name: column.kind for column in schema.columns}
+        note_columns(self, schema.names * schema.named, len(schema.columns))
         return self
 
     def _labels(self) -> np.ndarray:
@@ -443,7 +449,7 @@ class TableMixture(
         """Some ``result`` of the joint log-densities of rows and labels, a batch at a time."""
         check_is_fitted(self)
         model, labels, parts = self._model, self._labels(), []
-        for batch in model.batches(model.schema.align(frames.read(X))):
+        for batch in model.batches(model.schema.align(read(X))):
             joint = model.joint(batch)
             if labels.max() + 1 < len(labels):
                 members = one_hot(labels, labels.max() + 1) > 0
@@ -452,29 +458,25 @@ class TableMixture(
         return np.concatenate(parts)
 
 
-def table_mixture_of(model: TableModel, n_jobs: int | None, random_state: Any) -> TableMixture:
-    """A fitted estimator around a model with no warps, whose settings describe it."""
-    template = clone(model.mixture.estimator)
-    return TableMixture(template, warp=False, n_jobs=n_jobs, random_state=random_state)._become(
-        model
-    )
+def table_mixture_of(
+    schema: Schema, model: MixedModel, estimator: Any, random_state: Any, columns: Any = None
+) -> TableMixture:
+    """One with no warps, whose settings describe it. ``estimator`` is that of the numbers."""
+    settings = {"columns": columns, "n_jobs": estimator.n_jobs, "random_state": random_state}
+    table_model = TableModel(schema, [], model, estimator.n_jobs)
+    return TableMixture(clone(estimator), warp=False, **settings)._become(table_model, estimator)
 
 
 def numbers_of(model: TableMixture, X: Any) -> np.ndarray:
     """The columns of ``X`` that the model's Gaussians are over."""
     schema = model._model.schema
-    pairs = zip(schema.columns, schema.align(frames.read(X)), strict=True)
+    pairs = zip(schema.columns, schema.align(read(X)), strict=True)
     return np.column_stack([values for column, values in pairs if column.numeric])
 
 
-def fit_with_schema(
-    model: TableMixture, schema: Schema, frame: frames.Frame, weights: np.ndarray | None
-) -> TableMixture:
+def fit_coded(model: TableMixture, coded: Coded) -> TableMixture:
     """Models of parts of one table compare only if they share its schema."""
-    model._check_settings()
-    deadline = time.perf_counter() + (model.max_time or np.inf)
-    with single_threaded_blas():
-        return model._become(model._fit(schema, schema.align(frame), weights, deadline))
+    return model._fit(coded)
 
 
 def model_in(model: TableMixture) -> TableModel:

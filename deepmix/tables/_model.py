@@ -6,19 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp
 
-from deepmix._gaussians import Gaussians, gaussians_of
-from deepmix.mixture.internal import (
-    Categories,
-    CodedMixture,
-    Known,
-    Profile,
-    condition,
-    conditionals,
-    mixture_of,
-    one_hot,
-    pooled,
-    profiles_of,
-)
+from deepmix._gaussians import Gaussians
+from deepmix._models.flat.student import free_model
+from deepmix._models.missing.conditioning import Known, condition
+from deepmix._models.mixed.categories import Categories
+from deepmix._models.mixed.model import MixedModel
+from deepmix._models.mixed.prediction import conditionals
+from deepmix._models.start.sample import one_hot
+from deepmix._summary import Profile, pooled, profiles_of
 from deepmix.tables._columns import Column
 from deepmix.tables._distributions import CategoryDistribution, NumberDistribution
 from deepmix.tables._schema import Schema
@@ -35,20 +30,22 @@ class TableModel:
 
     schema: Schema
     warps: list[Warp]  # one for each number, or none
-    mixture: CodedMixture
+    mixture: MixedModel
+    n_jobs: int | None = None
 
     @property
     def weights(self) -> np.ndarray:
-        return self.mixture.estimator.weights_.ravel()  # type: ignore[no-any-return]
+        return self.mixture.weights
 
     @property
     def n_gaussians(self) -> int:
         return self._latent.count
 
-    def n_parameters(self) -> int:
-        """A warp's scale is the mixture's to set."""
+    def n_parameters(self, of_numbers: int) -> int:
+        """Beside those of the numbers' mixture. A warp's scale is that mixture's to set."""
         of_warps = sum(N_KNOTS - 1 + len(warp.heaps.knots) for warp in self.warps)
-        return self.mixture._n_parameters() + of_warps
+        of_numbers = of_numbers if self.schema.numbers else len(self.weights) - 1
+        return of_numbers + self.mixture.categories.n_parameters() + of_warps
 
     def batches(self, values: list[np.ndarray]) -> list[list[np.ndarray]]:
         size = max(64, _BATCH_VALUES // len(self.weights))
@@ -63,8 +60,8 @@ class TableModel:
         total = np.array(-np.inf)
         for offset in self._offsets:
             rows, jacobians = warped(self.warps, coded + offset)
-            total = np.logaddexp(total, self.mixture.joint(rows) + jacobians[:, None])
-        return total - schema.log_widths(coded)[:, None] - np.log(len(self._offsets))
+            total = np.logaddexp(total, self._joint(rows) + jacobians[:, None])
+        return total - schema.log_widths(coded[:, schema.d :])[:, None] - np.log(len(self._offsets))
 
     def sample(self, n: int, rng: np.random.RandomState) -> tuple[list[np.ndarray], np.ndarray]:
         """Rows, and their components. One with an impossible value is drawn again."""
@@ -92,7 +89,7 @@ class TableModel:
         if column.levels:
             shares = self.mixture.categories.of_variable(schema.variables.index(column))[:-1]
         if not column.has_number:
-            joint = self.mixture.joint(rows)
+            joint = self._joint(rows)
             chances = np.exp(joint - joint.max(axis=1, keepdims=True)) @ shares.T
             chances /= chances.sum(axis=1, keepdims=True)
             if column.numeric:
@@ -121,21 +118,26 @@ class TableModel:
         evidence = self.mixture.categories.log_likelihoods(row[None, schema.d :]).T
         weights = weights * np.exp(self._each_gaussian(evidence - evidence.max())[0])
         weights /= weights.sum()
-        if len(free):
-            estimator = mixture_of(weights, means, covariances, np.inf if dof is None else dof)
-        else:
-            k = len(weights)
-            estimator = mixture_of(weights, np.zeros((k, 1)), np.full((k, 1), 0.5 / np.pi), np.inf)
+        if not len(free):  # A column of zeros, whose density is 1.
+            means, covariances, dof = (
+                np.zeros((len(weights), 1)),
+                np.full((len(weights), 1), 0.5 / np.pi),
+                None,
+            )
         kept = [
             self.mixture.categories.of_variable(schema.variables.index(c)) for c in rest.variables
         ]
         probabilities = self._each_gaussian(np.vstack([np.empty((0, len(self.weights))), *kept]))
-        mixture = CodedMixture.of(estimator, Categories(rest.n_levels, probabilities))
-        if not isinstance(schema.names[0], str):
+        mixture = MixedModel(
+            free_model(weights, means, covariances, dof), Categories(rest.n_levels, probabilities)
+        )
+        if not schema.named:
             rest = replace(
                 rest, columns=tuple(replace(c, name=i) for i, c in enumerate(rest.columns))
             )
-        return TableModel(rest, [self.warps[i] for i in free] if self.warps else [], mixture)
+        return TableModel(
+            rest, [self.warps[i] for i in free] if self.warps else [], mixture, self.n_jobs
+        )
 
     @cached_property
     def moments(self) -> Gaussians:
@@ -159,7 +161,7 @@ class TableModel:
         """For a summary, where each component has one of these labels."""
         numeric = [column for column in self.schema.columns if column.numeric]
         profiles = [
-            profile._replace(column=_title(column) + _UNITS[column.nature])
+            profile._replace(column=self._title(column) + _UNITS[column.nature])
             for column, profile in zip(
                 numeric, profiles_of(self.moments) if numeric else [], strict=True
             )
@@ -171,13 +173,19 @@ class TableModel:
             rows = self.mixture.categories.of_variable(variable)
             for level, shares in zip(column.levels, rows, strict=False):
                 shown = f"{level:g}" if isinstance(level, float) else level
-                profiles.append(Profile(_title(column), shown, shares, shares * (1 - shares)))
+                profiles.append(Profile(self._title(column), shown, shares, shares * (1 - shares)))
         members = one_hot(groups, groups.max() + 1) * (self.weights + 1e-300)
         return [pooled(p, members / members.sum(axis=1, keepdims=True)) for p in profiles]
 
     @cached_property
     def _latent(self) -> Gaussians:
-        return gaussians_of(self.mixture.estimator)
+        return self.mixture.numbers.gaussians()
+
+    def _joint(self, coded: np.ndarray) -> np.ndarray:
+        return self.mixture.joint(self.mixture.rows(coded, self.n_jobs))
+
+    def _title(self, column: Column) -> str:
+        return str(column.name) if self.schema.named else f"x{column.name}"
 
     def _each_gaussian(self, by_component: np.ndarray) -> np.ndarray:
         """A path's value, for each of its diagonals, scales and symmetries."""
@@ -208,10 +216,6 @@ class TableModel:
 
 
 _UNITS = {"number": "", "date": " (year)", "duration": " (days)"}
-
-
-def _title(column: Column) -> str:
-    return column.name if isinstance(column.name, str) else f"x{column.name}"
 
 
 def _in_years_or_days(profile: Profile, column: Column) -> Profile:

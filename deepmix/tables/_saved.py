@@ -1,27 +1,42 @@
 """A table's model as the fields of a file, and the checks of those fields."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from deepmix._checks import check_choice
+from deepmix._frames.reading import Type
+from deepmix._models.mixed.categories import Categories
+from deepmix._models.mixed.model import MixedModel
 from deepmix._state import Fields, check_floats, check_probabilities, require
-from deepmix.mixture.internal import Categories, CodedMixture
+from deepmix.mixture.internal import model_of
 from deepmix.tables._columns import KINDS, Column
 from deepmix.tables._heaps import Heaps
 from deepmix.tables._model import TableModel
 from deepmix.tables._schema import Schema
 from deepmix.tables._warps import N_KNOTS, Warp
 
-FIELDS = {"estimator", "library", "columns", "knots", "slopes", "heaps", "level_probabilities"}
+FIELDS = {
+    "estimator",
+    "library",
+    "named",
+    "level_names",
+    "columns",
+    "knots",
+    "slopes",
+    "heaps",
+    "level_probabilities",
+}
 
 
-def fields_of(model: TableModel) -> Fields:
+def fields_of(model: TableModel, estimator: Any) -> Fields:
     return {
-        "estimator": model.mixture.estimator,
+        "estimator": estimator,
         "library": model.schema.library,
-        "columns": [asdict(column) for column in model.schema.columns],
+        "named": model.schema.named,
+        "level_names": model.schema.level_names,
+        "columns": [vars(column) | {"type": tuple(column.type)} for column in model.schema.columns],
         "knots": np.reshape([warp.knots for warp in model.warps], (-1, N_KNOTS)),
         "slopes": np.reshape([warp.slopes for warp in model.warps], (-1, N_KNOTS)),
         "heaps": [np.array(warp.heaps) for warp in model.warps],
@@ -29,10 +44,12 @@ def fields_of(model: TableModel) -> Fields:
     }
 
 
-def model_of(fields: Fields) -> TableModel:
+def table_model_of(fields: Fields) -> TableModel:
     require(fields.keys() == FIELDS, f"It must have the fields {sorted(FIELDS)}")
-    check_choice("library", fields["library"], ("numpy", "pandas", "polars"))
-    schema = Schema(fields["library"], tuple(map(_column, fields["columns"])))
+    check_choice("library", fields["library"], ("numpy", "pandas", "polars", "pyarrow"))
+    require(isinstance(fields["named"], bool), "named must be true or false")
+    columns = tuple(map(_column, fields["columns"]))
+    schema = Schema(fields["library"], columns, fields["named"], tuple(fields["level_names"]))
     estimator, knots, slopes = fields["estimator"], fields["knots"], fields["slopes"]
     width = getattr(estimator, "n_features_in_", None)
     require(
@@ -53,14 +70,13 @@ def model_of(fields: Fields) -> TableModel:
     categories = Categories(schema.n_levels, probabilities)
     for variable, count in enumerate(schema.n_levels):
         check_probabilities(categories.of_variable(variable), "level_probabilities", (count, k), 0)
-    return TableModel(schema, warps, CodedMixture.of(estimator, categories))
+    return TableModel(schema, warps, MixedModel(model_of(estimator), categories), estimator.n_jobs)
 
 
 def _column(values: dict[str, Any]) -> Column:
-    column = Column(**values)
+    column = replace(Column(**values), type=Type(*values["type"]))
     check_choice("The kind of a column", column.kind, KINDS)
     check_choice("The nature of a column", column.nature, ("number", "date", "duration", "label"))
-    require(isinstance(column.name, str | int), "A column's name must be a string or a position")
     require(
         0 <= column.step < np.inf and column.low <= column.high, "A column's grid must be sound"
     )

@@ -1,15 +1,17 @@
 """From a table's columns to coded rows, and back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from deepmix._checks import check_choice
+from deepmix._frames.reading import Frame, Type, place_of
+from deepmix._frames.writing import build
+from deepmix._repeats import row_weight
 from deepmix.tables._columns import KINDS, Column, infer
-from deepmix.tables._frames import Frame, Name, Values
 
 
 @dataclass(frozen=True)
@@ -17,27 +19,43 @@ class Schema:
     """A coded row has a number for each column that `has_number`, and then a code for each that
     has levels. A point mass is a level, beside a number that is missing."""
 
-    library: str
+    library: str  # of the tables that it builds
     columns: tuple[Column, ...]
+    named: bool  # Otherwise the columns' names are their positions in an array.
+    level_names: tuple[Any, ...] = ()  # of pandas' labels
 
     @classmethod
-    def of(cls, frame: Frame, kinds: Any = None, masses: bool = True) -> "Schema":
-        if kinds is not None and not isinstance(kinds, Mapping):
-            raise ValueError(
-                f"columns must map names to kinds, as in {{'id': 'ignore'}}; got {kinds!r}."
-            )
-        names, chosen = list(frame.columns), {}
-        for name, kind in (kinds or {}).items():
-            check_choice(f"The kind of the column {name!r}", kind, KINDS)
-            chosen[names[place_of(name, names)]] = kind
-        columns = [infer(n, given, chosen.get(n), masses) for n, given in frame.columns.items()]
+    def of(
+        cls, frame: Frame, kinds: Any = None, masses: bool = True, weights: Any = None
+    ) -> "Schema":
+        """``kinds`` is by the frame's own names, as `kinds_in` gives it."""
+        kinds, given = kinds or {}, {}
+        for name in (name for name in frame.series if kinds.get(name) != "ignore"):
+            given[name] = frame.column(name)
+            if kinds.get(name) == "categorical" and given[name].type.cell is int:
+                given[name] = frame.column(name, as_labels=True)  # A float has too few digits.
+        numbers = [own.values for own in given.values() if own.nature != "label"]
+        weights = np.ones(frame.n_rows) if weights is None else weights
+        weights = weights / row_weight(np.column_stack(numbers or [0 * weights]), weights)
+        columns = [
+            infer(name, given[name], kinds.get(name), masses, weights)
+            if name in given
+            else Column(name, "ignore", "label", Type())
+            for name in frame.series
+        ]
         if all(column.kind == "ignore" for column in columns):
             raise ValueError("Every column of X is empty or ignored, so there is nothing to fit.")
-        return cls(frame.library, tuple(columns))
+        columns = [
+            replace(c, type=frame.type_alone(c.name)) if c.kind == "ignore" else c for c in columns
+        ]
+        return cls(frame.library, tuple(columns), frame.library != "numpy", frame.level_names)
 
     @property
-    def names(self) -> list[Name]:
+    def names(self) -> list[Any]:
         return [column.name for column in self.columns]
+
+    def place_of(self, column: Any) -> int:
+        return place_of(column, self.names * self.named, len(self.columns))
 
     @cached_property
     def numbers(self) -> list[Column]:
@@ -60,16 +78,16 @@ class Schema:
     def steps(self) -> np.ndarray:
         return np.array([column.step for column in self.numbers] or [0.0])
 
-    def names_in(self, frame: Frame) -> list[Name]:
+    def names_in(self, frame: Frame) -> list[Any]:
         """Each column's name in another table: its own if both have names, else by its position."""
-        if frame.named and isinstance(self.columns[0].name, str):
+        if self.named and frame.library != "numpy":
             return self.names
-        if len(frame.columns) != len(self.columns):
+        if len(frame.series) != len(self.columns):
             raise ValueError(
-                f"X has {len(frame.columns)} features, but TableMixture is expecting "
+                f"X has {len(frame.series)} features, but TableMixture is expecting "
                 f"{len(self.columns)} features as input."
             )
-        return list(frame.columns)
+        return list(frame.series)
 
     def align(self, frame: Frame, unread: int | None = None) -> list[np.ndarray]:
         """Each column's values in another table. It may lack those ignored, and one ``unread``."""
@@ -79,8 +97,8 @@ class Schema:
         ):
             if column.kind == "ignore" or place == unread:
                 values.append(np.full(frame.n_rows, None if column.nature == "label" else np.nan))
-            elif name in frame.columns:
-                values.append(column.take(frame.columns[name]))
+            elif name in frame.series:
+                values.append(column.take(frame.column(name, as_labels=column.nature == "label")))
             else:
                 raise ValueError(
                     f"X is missing the column {name!r}. If it is unknown, add it as nulls."
@@ -100,11 +118,11 @@ class Schema:
                 next(numbers)[:] = np.where(is_mass, np.nan, own)
         return coded
 
-    def log_widths(self, coded: np.ndarray) -> np.ndarray:
+    def log_widths(self, codes: np.ndarray) -> np.ndarray:
         """For each row, what turns the probabilities of its point masses into densities."""
-        widths = np.zeros(len(coded))
-        for column, codes in zip(self.variables, coded[:, self.d :].T, strict=True):
-            is_mass = (codes >= 0) & ((codes < len(column.levels)) | (not column.has_number))
+        widths = np.zeros(len(codes))
+        for column, own in zip(self.variables, codes.T, strict=True):
+            is_mass = (own >= 0) & ((own < len(column.levels)) | (not column.has_number))
             widths += is_mass * np.log(column.step or 1.0)
         return widths
 
@@ -122,7 +140,7 @@ class Schema:
             blank = None if column.nature == "label" else np.nan
             own = np.full(len(coded), blank)
             if column.levels:
-                own = np.array([*column.levels, blank], own.dtype)[next(codes)]
+                own = np.fromiter([*column.levels, blank], own.dtype)[next(codes)]
             if column.has_number:
                 drawn, wanted = column.rounded(next(numbers)), np.isnan(own)
                 fits = (
@@ -133,14 +151,19 @@ class Schema:
             values.append(own)
         return values, possible
 
-    def frame(self, values: list[np.ndarray]) -> Frame:
+    def table(self, values: list[np.ndarray]) -> Any:
         pairs = zip(self.columns, values, strict=True)
-        return Frame(self.library, {c.name: Values(own, c.nature, c.dtype) for c, own in pairs})
+        return build(self.library, {c.name: c.give(own) for c, own in pairs}, self.level_names)
 
 
-def place_of(column: Any, names: list[Name]) -> int:
-    if isinstance(column, str) and column in names:
-        return names.index(column)
-    if isinstance(column, int | np.integer) and -len(names) <= column < len(names):
-        return int(column) % len(names)
-    raise ValueError(f"There is no column {column!r}. Give a position, or one of {names[:50]}.")
+def kinds_in(frame: Frame, columns: Any) -> dict[Any, str]:
+    """The setting ``columns``, by the frame's own names."""
+    if columns is not None and not isinstance(columns, Mapping):
+        raise ValueError(
+            f"columns must map names to kinds, as in {{'id': 'ignore'}}; got {columns!r}."
+        )
+    names, kinds = list(frame.series), {}
+    for name, kind in (columns or {}).items():
+        check_choice(f"The kind of the column {name!r}", kind, KINDS)
+        kinds[names[place_of(name, names * (frame.library != "numpy"), len(names))]] = kind
+    return kinds

@@ -10,16 +10,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import ndtr, ndtri
 
-from deepmix.mixture.internal import (
-    CodedTable,
-    Expected,
-    Limits,
-    Progress,
-    Steps,
-    fit,
-    mixture_of,
-    one_hot,
-)
+from deepmix._engine.driver import Expected, Limits, Steps, fit
+from deepmix._models.flat.student import free_model
+from deepmix._models.start.sample import one_hot
+from deepmix._models.table import Table
+from deepmix.mixture.internal import estimator_around
 from deepmix.tables._columns import Column
 from deepmix.tables._heaps import Heaps
 
@@ -85,7 +80,7 @@ def learn_warps(
     heaps = [Heaps.of(x[~np.isnan(x)], c.step, c.anchor) for x, c in zip(X.T, columns, strict=True)]
     X = np.column_stack([own(x)[0] for own, x in zip(heaps, X.T, strict=True)])
     steps = _WarpSteps(X, weights, min(most, _MOST_COMPONENTS), rng)
-    warps = steps.warps(fit(steps, _LIMITS, Progress()).model.logs)
+    warps = steps.warps(fit(steps, _LIMITS).model.logs)
     return [replace(warp, heaps=own) for warp, own in zip(warps, heaps, strict=True)]
 
 
@@ -124,9 +119,7 @@ class _WarpSteps(Steps[_Model]):
         logs = -0.5 * np.log(np.gradient(self.knots, axis=1) / self.units[:, None])
         logs = self._normalised(logs)
         k = int(np.clip(n // (_ROWS_EACH * (d + 2)), 1, self.most))
-        table = CodedTable(
-            self._values(logs), self.weights, (), k, int(self.rng.integers(2**31)), 1
-        )
+        table = Table.of(self._values(logs), self.weights, k, int(self.rng.integers(2**31)), 1, ())
         labels = table.starts.k_means(k, most_runs=1)
         moments = table.sample.moments(one_hot(labels, k), diagonal=False)
         return _Model(logs, _mixture(moments.weights, moments.means, moments.scatter))
@@ -213,4 +206,4 @@ def _covariances(counts: np.ndarray, scatter: np.ndarray) -> np.ndarray:
 def _mixture(counts: np.ndarray, means: np.ndarray, scatter: np.ndarray) -> Any:
     used = counts > 0
     covariances = _covariances(counts[used], scatter[used])
-    return mixture_of(counts[used] / counts.sum(), means[used], covariances, np.inf)
+    return estimator_around(free_model(counts[used] / counts.sum(), means[used], covariances, None))

@@ -19,7 +19,7 @@ from deepmix.patches import sample_patches
 
 
 def e_step(model, X, search):
-    plan = partial(Expectation, model._layers(), np.zeros(X.shape[1]), search, False)
+    plan = partial(Expectation, model._model(), np.zeros(X.shape[1]), search, False)
     with single_threaded_blas():
         return Rows(X, n_jobs=None).total(plan)
 
@@ -28,7 +28,7 @@ def m_step(table, when, model, X):
     statistics = e_step(model, X, Search("coordinate", 3, None))[0]
     prior = Prior(65.0, model._prior_root, model._prior_centre, model._noise)
     counts = statistics.counts.sum(axis=0)
-    loss = LayerLoss(statistics.moments, counts, model._layers(), prior, None)
+    loss = LayerLoss(statistics.moments, counts, model._model(), prior, None)
     seconds, (_, losses) = timed(lambda: descend(loss, 150, stall=0))
     gains = losses[0] - np.minimum.accumulate(losses)
     needed = np.argmax(gains >= 0.99 * gains[-1]) + 1

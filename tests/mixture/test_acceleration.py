@@ -51,8 +51,8 @@ def test_it_climbs_further_in_fewer_iterations(crowded, maker, kind, monkeypatch
 
 def test_the_gradient_is_that_of_finite_differences(crowded):
     X, fitted = crowded[:500], GaussianMixture(3, reg_covar=0.0, random_state=0).fit(crowded)
-    model = fitted._components()
-    moved = fitted.partial_fit(X, step_size=1.0)._components()
+    model = fitted._model()
+    moved = fitted.partial_fit(X, step_size=1.0)._model()
     coordinates = GaussianCoordinates(frozenset(), None)
 
     def objective(vector):

@@ -32,6 +32,7 @@ def test_scikit_learn_checks(estimator, check):
 
 def assert_agrees(X, **settings):
     settings = {"n_components": 4, "random_state": 0, "max_iter": 5, "tol": 0} | settings
+    settings = {"reg_covar": 1e-6, "init_params": "kmeans"} | settings
     ours, theirs = BayesianGaussianMixture(**settings), mixture.BayesianGaussianMixture(**settings)
     for model in (ours, theirs):
         with pytest.warns(ConvergenceWarning, match="did not converge"):
@@ -46,10 +47,19 @@ def assert_agrees(X, **settings):
     assert compare_mixtures(ours, theirs).distance < 1e-3
 
 
-def test_the_defaults_are_scikit_learns():
+@pytest.mark.parametrize("units", [1e-4, [1, 1, 1, 1000]], ids=["small", "one loud column"])
+def test_the_default_fit_is_free_of_units(units):
+    rng, labels = np.random.default_rng(0), np.arange(300) % 3
+    X = (rng.normal(size=(300, 4)) + 5 * np.eye(4)[labels]) * units
+    found = BayesianGaussianMixture(3, random_state=0).fit_predict(X)
+    assert adjusted_rand_score(labels, found) > 0.98
+
+
+def test_the_other_defaults_are_scikit_learns():
     theirs = inspect.signature(mixture.BayesianGaussianMixture).parameters
     ours = BayesianGaussianMixture().get_params()
-    assert {name: p.default for name, p in theirs.items()} | {"n_jobs": None} == ours
+    own = {"n_jobs": None, "reg_covar": "auto", "init_params": "auto"}
+    assert {name: p.default for name, p in theirs.items()} | own == ours
 
 
 @kinds
@@ -84,7 +94,9 @@ def test_given_priors(overlapping, kind):
 
 def test_it_stops_where_scikit_learn_does(clusters):
     ours, theirs = (
-        cls(n_components=6, max_iter=500, random_state=0).fit(clusters[0])
+        cls(n_components=6, max_iter=500, reg_covar=1e-6, init_params="kmeans", random_state=0).fit(
+            clusters[0]
+        )
         for cls in (BayesianGaussianMixture, mixture.BayesianGaussianMixture)
     )
     assert ours.n_iter_ == theirs.n_iter_ < 500

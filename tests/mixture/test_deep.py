@@ -221,10 +221,10 @@ def test_momentum_repeats_the_last_step_but_not_a_growth(overlapping):
     X = overlapping(2000, 3)
     model = fit(X, "two", assignment="soft")
     start = model._learn_paced(X[:1000], 1.0)
-    end, plain = model._layers(), copy.deepcopy(model).partial_fit(X[1000:], step_size=1)._layers()
+    end, plain = model._model(), copy.deepcopy(model).partial_fit(X[1000:], step_size=1)._model()
     earlier = model._learn_paced(X[1000:], 1.0, momentum=0.5, earlier=start)
     for arrays in zip(
-        *(m.matrices + m.biases for m in (model._layers(), plain, end, start)), strict=True
+        *(m.matrices + m.biases for m in (model._model(), plain, end, start)), strict=True
     ):
         assert_allclose(arrays[0], arrays[1] + 0.5 * (arrays[2] - arrays[3]), atol=1e-9)
     plain = copy.deepcopy(model.set_params(layer_sizes=(4, 2))).partial_fit(X, step_size=1)
@@ -237,7 +237,7 @@ def test_momentum_repeats_the_last_step_but_not_a_growth(overlapping):
 def test_momentum_never_folds_a_node_flat(overlapping, shrinkage):
     X = overlapping(300, 3)
     model = fit(X, "two", max_iter=4)
-    now, plain = model._layers(), copy.deepcopy(model).partial_fit(X, step_size=1)
+    now, plain = model._model(), copy.deepcopy(model).partial_fit(X, step_size=1)
     earlier = replace(now, matrices=[shrinkage * A for A in now.matrices])
     model._learn_paced(X, 1.0, momentum=0.6, earlier=earlier)
     for A, without in zip(model.layer_matrices_, plain.layer_matrices_, strict=True):

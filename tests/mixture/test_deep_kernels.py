@@ -28,7 +28,7 @@ def case(request, overlapping):
     X = overlapping(701, 10)
     symmetries = np.array([np.eye(10), np.roll(np.eye(10), 1, axis=0) * 1.1])
     settings = {"n_scales": 3, "symmetries": symmetries, **STRUCTURES[request.param]}
-    return DeepGaussianMixture(random_state=0, **settings).partial_fit(X)._layers(), X
+    return DeepGaussianMixture(random_state=0, **settings).partial_fit(X)._model(), X
 
 
 @pytest.mark.vectors

@@ -92,9 +92,9 @@ def test_distances_under_symmetries_equal_plain_ones(matrices, n_flips):
 def loss_after_an_e_step(X, sizes, strength):
     model = DeepGaussianMixture(sizes, n_scales=2, max_iter=8, random_state=0).fit(X)
     prior = Prior(strength, model._prior_root, model._prior_centre, model._noise)
-    plan = partial(Expectation, model._layers(), prior.noise, Search("soft", 1, None), False)
+    plan = partial(Expectation, model._model(), prior.noise, Search("soft", 1, None), False)
     statistics = Rows(X).total(plan)[0]
-    return LayerLoss(statistics.moments, statistics.counts.sum(axis=0), model._layers(), prior, 1)
+    return LayerLoss(statistics.moments, statistics.counts.sum(axis=0), model._model(), prior, 1)
 
 
 @pytest.mark.stops_early
@@ -134,7 +134,7 @@ def test_coordinate_ascent_ends_where_no_coordinate_helps(
     flat, rows = joint.reshape(len(X), -1), np.arange(len(X))
     warm = np.random.default_rng(0).integers(flat.shape[1], size=len(X))
     warm[::2] = flat.argmax(axis=1)[::2]
-    trial = CoordinateAscent(Paths(model._layers(), False), n_restarts)(X, warm)
+    trial = CoordinateAscent(Paths(model._model(), False), n_restarts)(X, warm)
     codes, values = trial.components[0], trial.joint[0]
     assert_allclose(values, flat[rows, codes], atol=1e-9)
     assert (values >= flat[rows, warm] - 1e-9).all()

@@ -1,6 +1,4 @@
-"""Every E-step takes further evidence on each row and component, and reports its posteriors."""
-
-from functools import partial
+"""Every E-step takes categories as an argument, and gives the counts of their levels."""
 
 import numpy as np
 import pytest
@@ -8,19 +6,11 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from deepmix import DeepGaussianMixture, FactorMixture, GaussianMixture, StudentMixture
-from deepmix._engine.rows import Evidence, Rows
-
-
-class RowsWithEvidence(Rows):
-    def total(self, make_job, carried=None, progress=False):
-        return super().total(partial(self.in_one_block, make_job()), carried)
-
-    def in_one_block(self, job):
-        def call(block):
-            return job(block._replace(evidence=self.evidence))
-
-        call.block_rows = self.n_rows
-        return call
+from deepmix._engine.driver import Limits, Run
+from deepmix._models.mixed.categories import Categories
+from deepmix._models.mixed.steps import MixedSteps
+from deepmix._models.table import Table
+from deepmix.mixture.internal import begin
 
 
 @pytest.mark.stops_early
@@ -36,13 +26,40 @@ class RowsWithEvidence(Rows):
     ids=lambda model: type(model).__name__,
 )
 def test_posteriors_follow_bayes_rule(model, missing):
+    """Each row has a level of its own, whose counts are then its weighted posteriors."""
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(120, 3))
+    X, weights = rng.normal(size=(120, 3)), rng.uniform(1, 2, 120)
     model.set_params(max_iter=2, random_state=0).fit(X)
     X[rng.uniform(size=X.shape) < missing] = np.nan
-    rows = RowsWithEvidence(X, rng.uniform(1, 2, 120), allow_nan=True)
-    rows.evidence = Evidence(rng.normal(size=(4, 120)), np.zeros((4, 120)))
-    fitted = model._resumed()
-    model._em_steps(rows, fitted).expect(fitted)
-    wanted = softmax(model.predict_log_proba(X).T + rows.evidence.log_likelihoods, axis=0)
-    assert_allclose(rows.evidence.posteriors, wanted, atol=1e-9)
+    table = Table.of(np.c_[X, np.arange(120)], weights, 4, 0, 1, n_levels=(120,))
+    categories = Categories((120,), softmax(rng.normal(size=(120, 4)), axis=0))
+    resumed = model._resume(table.rows, in_stream=False)
+    expected = model._steps(table, resumed).expect(resumed.model, categories=categories)
+    wanted = softmax(model.predict_log_proba(X) + np.log(categories.probabilities), axis=1)
+    assert_allclose(expected.level_counts, weights[:, None] * wanted, atol=1e-9)
+
+
+def weak_classes(k):
+    rng, labels = np.random.default_rng(0), np.arange(3000) % 2
+    flags = rng.random((3000, 4)) < 0.35 + 0.3 * labels[:, None]
+    X = np.c_[rng.normal(size=3000) + labels, flags]
+    return Table.of(X, None, k, 0, 1, n_levels=(3,) * 4)
+
+
+def test_a_fit_with_categories_is_accelerated(monkeypatch):
+    table, template = weak_classes(2), GaussianMixture(2, tol=1e-8, max_iter=2000)
+    start = table.start(table.sample.X[:, 0] > 1, 2)
+    quick = begin(template, table, start).advance()
+    monkeypatch.setattr(MixedSteps, "coordinates", lambda self: None)
+    plain = begin(template, table, start).advance()
+    assert quick.converged and quick.objective > plain.objective - 1e-7
+    assert len(quick.iterations) < len(plain.iterations) / 3
+
+
+def test_a_dead_node_is_revived_beside_categories():
+    table = weak_classes(2)
+    steps = MixedSteps(DeepGaussianMixture((2,), random_state=0)._steps(table, None), table)
+    model = steps.start()
+    model.numbers.biases[0][1] += 1000
+    run = Run(steps, model, Limits(30, 1e-3)).advance()
+    assert "revived" in [each.event for each in run.iterations] and run.model.weights.min() > 0.1

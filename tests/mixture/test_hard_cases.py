@@ -91,7 +91,7 @@ def test_tight_and_far_apart(clusters, enumerate_gaussians, name, copies):
         assert_allclose(np.einsum("kii->ki", model.covariances_), 1, atol=0.3)
         return
     if name in FLAT:
-        each = model._components().each(model.covariances_)
+        each = model._model().each(model.covariances_)
         parts = list(zip(model.weights_, model.means_, each, strict=True))
     else:
         parts = list(enumerate_gaussians(model))

@@ -54,9 +54,10 @@ def test_every_spelling_of_a_gap_is_nan(gappy, model, spelling):
     expected, found = clone(model).fit(gappy), clone(model).fit(X)
     assert_allclose(found.score_samples(X), expected.score_samples(gappy), atol=1e-7)
     filled = found.impute(X)
-    assert_allclose(np.asarray(filled), expected.impute(gappy), atol=1e-7)
+    assert_allclose(np.asarray(filled, float), expected.impute(gappy), atol=1e-7)
     if hasattr(X, "columns"):
         assert type(filled) is type(X) and list(filled.columns) == list(found.feature_names_in_)
+        assert list(filled.dtypes) == list(X.dtypes)
 
 
 def test_a_mask_is_an_error_where_nothing_may_be_missing(clusters):
@@ -81,7 +82,7 @@ def test_a_dask_frame_stays_in_partitions_and_keeps_its_names(gappy):
     assert model.score(lazy[columns], sample_weight=2) == pytest.approx(model.score(frame[columns]))
     with pytest.raises(ValueError, match="same order"):
         model.score(lazy[columns[::-1]])
-    with pytest.raises(ValueError, match="could not convert"):
+    with pytest.raises(ValueError, match="column 'a'.*compute"):
         GaussianMixture().fit(lazy.assign(a="text"))
 
 

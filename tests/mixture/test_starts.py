@@ -15,12 +15,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
+from deepmix._models.covariance.types import COVARIANCE_TYPES
 from deepmix._models.start.classification import GaussianParts
-from deepmix._models.start.moves import _within
+from deepmix._models.start.moves import _within, merges, split_merges, splits
 from deepmix._models.start.pursuit import pursue
 from deepmix._models.start.sample import Sample, one_hot
 from deepmix._models.start.valleys import find_cuts
-from deepmix.mixture.internal import COVARIANCE_TYPES, Table, merges, split_merges, splits
+from deepmix._models.table import Table
 
 PROBLEMS = runpy.run_path(
     str(Path(__file__).parents[2] / "examples/benchmarks/separate_clusters.py")
@@ -158,7 +159,7 @@ def test_merging_joins_the_pieces_of_each_cluster(clusters):
 
 def test_moves_mend_a_fit_that_joins_two_clusters_and_halves_a_third(clusters):
     X, labels = clusters
-    starts = Table(GaussianMixture(), X, None, 4, 0).starts
+    starts = Table.of(X, None, 4, 0, 1).starts
     halves = (labels == 0) & (X[:, 1] > 0)
     for move, wrong in [
         (splits, one_hot(np.minimum(labels, 1), 2)),
@@ -170,7 +171,7 @@ def test_moves_mend_a_fit_that_joins_two_clusters_and_halves_a_third(clusters):
 
 
 def test_restarts_really_differ(overlapping):
-    starts = Table(GaussianMixture(), overlapping(300, 5, 6), None, 6, 0).starts
+    starts = Table.of(overlapping(300, 5, 6), None, 6, 0, 1).starts
     found = [starts.restart(6, COVARIANCE_TYPES["full"], index) for index in range(10)]
     assert max(adjusted_rand_score(a, b) for i, a in enumerate(found) for b in found[:i]) < 0.9
 
@@ -258,7 +259,7 @@ def test_a_stream_keeps_a_bounded_record(clusters, name, monkeypatch):
 
 def test_the_starts_see_rows_of_weighted_mean_0_and_variance_1(overlapping):
     X, weights = 50 + 3 * overlapping(300, 3, 2), np.random.default_rng(0).uniform(1, 9, 300)
-    Z = Table(GaussianMixture(), X, weights, 2, 0).starts.Z
+    Z = Table.of(X, weights, 2, 0, 1).starts.Z
     assert_allclose(np.average(Z, axis=0, weights=weights), 0, atol=1e-9)
     assert_allclose(np.average(Z**2, axis=0, weights=weights), 1)
 
@@ -266,9 +267,7 @@ def test_the_starts_see_rows_of_weighted_mean_0_and_variance_1(overlapping):
 def test_the_split_tried_first_is_that_of_the_component_with_two_clusters():
     rng = np.random.default_rng(0)
     centres, labels = np.array([[0, 0], [0, 9], [9, 0], [18, 0]]), np.arange(400) % 4
-    starts = Table(
-        GaussianMixture(), centres[labels] + rng.normal(size=(400, 2)), None, 4, 0
-    ).starts
+    starts = Table.of(centres[labels] + rng.normal(size=(400, 2)), None, 4, 0, 1).starts
     rows, means, weights = _within(starts, one_hot(labels, 4))
     assert_allclose(weights.sum(), 1)
     assert_allclose((rows - means[labels]).var(axis=0), 1)  # Both are in units of this spread.

@@ -18,8 +18,9 @@ from sklearn.neighbors import KernelDensity
 from sklearn.pipeline import make_pipeline
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, load, save
+from deepmix._models.deep.settings import check_paths
 from deepmix.mixture import _stream as schedule
-from deepmix.mixture.internal import Budget, check_paths
+from deepmix.mixture.internal import Budget
 from deepmix.patches import PatchDensity, _density, _maps, sample_patches
 from deepmix.patches._calibration import anomaly_scores, calibrate
 from deepmix.patches._default_model import default_estimator

@@ -121,10 +121,10 @@ def test_a_large_batch_ranks_fewer_nodes_and_learns_as_much(wide, monkeypatch):
 )
 def test_selection_needs_a_short_list_and_a_large_batch(wide, monkeypatch, shortlist, n_rows, pays):
     monkeypatch.setattr(beam, "_MANY_NODES_TO_TRAIN", 96)
-    assert beam.selection_pays(wide.estimator_._layers(), shortlist, n_rows) == pays
+    assert beam.selection_pays(wide.estimator_._model(), shortlist, n_rows) == pays
 
 
 def test_the_selection_does_not_depend_on_the_threads(wide):
-    summaries = beam.Summaries(paths_of(wide.estimator_._layers(), True))
+    summaries = beam.Summaries(paths_of(wide.estimator_._model(), True))
     one, three = (beam.GaussianSelection(summaries, n_jobs) for n_jobs in (1, 3))
     assert list(map(list, one.nodes)) == list(map(list, three.nodes))

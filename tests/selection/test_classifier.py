@@ -12,6 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from deepmix import FactorMixture, GaussianMixture, MixtureClassifier, load, save
+from deepmix._models.mixed.model import MixedModel
+from deepmix.mixture.internal import model_of
 from deepmix.selection._discriminant import Fitted, Smoothing
 
 X, Y = load_wine(return_X_y=True)
@@ -94,10 +96,11 @@ def test_a_class_too_small_is_named_and_nothing_is_lost():
 def test_covariances_are_drawn_to_the_pooled_one_and_to_its_diagonal():
     covariances = np.array([[[2.0, 1], [1, 2]], [[4, -1], [-1, 1]]])
     mixtures = [GaussianMixture.from_parameters([1], [[0, 0]], [c]) for c in covariances]
-    smoothed = Fitted(mixtures, np.array([10.0, 30])).smoothed(Smoothing(5, 0.3, np.inf))
+    models = [MixedModel.of(model_of(mixture)) for mixture in mixtures]
+    smoothed = Fitted(models, np.array([10.0, 30])).smoothed(Smoothing(5, 0.3, np.inf))
     pooled = (covariances[0] + 3 * covariances[1]) / 4
     expected = 0.7 * (covariances[0] + pooled) / 2 + 0.3 * np.diag(pooled.diagonal())
-    assert_allclose(smoothed[0].covariances_[0], expected)
+    assert_allclose(smoothed[0].numbers.covariances[0], expected)
 
 
 @pytest.mark.parametrize("estimator", [None, GaussianMixture()])

@@ -143,7 +143,7 @@ def test_splitters_get_their_groups_and_labels_and_are_saved(cv, tmp_path):
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_large_table_finds_what_its_sample_only_hints_at(lazy, monkeypatch):
-    monkeypatch.setattr("deepmix.mixture._trials.sample_size", lambda k, d: 400)
+    monkeypatch.setattr("deepmix._models.table.sample_size", lambda k, d: 400)
     rng, labels = np.random.default_rng(1), np.arange(20_000) % 2
     X = rng.normal(size=(20_000, 2)) * np.where(labels, 1.1, 1)[:, None] + 9 * labels[:, None]
     found = search(range(1, 4)).fit(da.from_array(X, (10_000, 2)) if lazy else X)

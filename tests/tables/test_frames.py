@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 
 from deepmix import GaussianMixture, StudentMixture, TableMixture, load, save
-from deepmix.tables.internal import Schema, read
+from deepmix._frames.reading import read
+from deepmix.tables.internal import Schema
 
 N = 120
 RNG = np.random.default_rng(0)

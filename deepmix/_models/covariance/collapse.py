@@ -1,10 +1,8 @@
 """Components that the rows do not determine, and what to tell the user about them."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from deepmix._models.covariance.regularise import Regulariser
 from deepmix._models.covariance.types import CovarianceType
@@ -84,8 +82,3 @@ def _spikes(
         f"{collapsed.any(axis=1).sum()} of {len(weights)} components sit on single values of "
         f"column(s) {named}, so the density there is a spike of arbitrary height. {remedy}",
     )
-
-
-def warn_of(collapses: list[Collapse]) -> None:
-    for collapse in collapses:
-        warnings.warn(collapse.message, ConvergenceWarning, stacklevel=4)

@@ -71,6 +71,14 @@ class PathStatistics(Additive):
     objective: float
 
 
+_Part = tuple[PathStatistics, Any]  # of some rows, with their paths' posteriors if those are wanted
+
+
+def _plus(joint: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """Each path's evidence counts for it under every symmetry."""
+    return (joint.reshape(-1, *evidence.shape) + evidence).reshape(joint.shape)
+
+
 def paths_of(model: Layers, in_float32: bool, noise: np.ndarray | None = None) -> Paths:
     kind = Paths if len(model.diagonals) == 1 else DiagonalPaths
     return kind(model, in_float32, noise)
@@ -140,8 +148,24 @@ class Expectation(_PathJob):
         carried = None
         if self.ascent is not None:
             carried = np.zeros(len(block.X), np.min_scalar_type(self.paths.n_components))
-        parts = self._complete(block, carried) if block.complete else self._with_missing(block)
+        if block.complete:
+            parts = self._complete(block, carried)
+        else:
+            parts = (statistics for statistics, _ in self._with_missing(block, None))
         return sum(parts, next(parts)), carried
+
+    def given(self, block: Block, evidence: np.ndarray) -> tuple[PathStatistics, np.ndarray]:
+        """The statistics and each path's weighted posteriors, under its further log-likelihoods.
+
+        The searches know nothing of those, so every path is tried.
+        """
+        parts = (self._with_evidence if block.complete else self._with_missing)(block, evidence)
+        total, first = next(parts)
+        posteriors = [first]
+        for statistics, more in parts:
+            total += statistics
+            posteriors.append(more)
+        return total, np.hstack(posteriors)
 
     def _complete(self, block: Block, carried: np.ndarray | None) -> Iterator[PathStatistics]:
         """Search in pieces, and take the sums over as many of them at once as memory allows."""
@@ -151,14 +175,7 @@ class Expectation(_PathJob):
         for piece in range(pieces):
             span = slice(n * piece // pieces, n * (piece + 1) // pieces)
             warm = None if block.carried is None else block.carried[span]
-            if block.evidence is None:
-                entries, scores[span] = self._assign(self._candidates(block.X[span], warm))
-            else:  # The searches know nothing of it, so every path is tried.
-                found = self.paths.all(block.X[span], np.inf)
-                joint = self._with_evidence(found.joint, block.evidence.log_likelihoods[:, span])
-                entries, scores[span] = self._assign(found._replace(joint=joint))
-                places = entries.components % self.paths.count, entries.rows + span.start
-                np.add.at(block.evidence.posteriors, places, entries.weights)
+            entries, scores[span] = self._assign(self._candidates(block.X[span], warm))
             pending.append(entries._replace(rows=entries.rows + span.start))
             if carried is not None:
                 carried[span] = entries.components
@@ -168,29 +185,39 @@ class Expectation(_PathJob):
                 yield self._statistics(block, joined, block.total(scores) if last else 0.0)
                 pending = []
 
-    def _with_missing(self, block: Block) -> Iterator[PathStatistics]:
+    def _with_evidence(self, block: Block, evidence: np.ndarray) -> Iterator[_Part]:
+        size = dense_rows(self.paths.n_components)
+        for start in range(0, len(block.X), size):
+            span = slice(start, start + size)
+            weights = None if block.weights is None else block.weights[span]
+            piece = Block(block.X[span], weights, True, None)
+            found = self.paths.all(piece.X, np.inf)
+            joint = _plus(found.joint, evidence[:, span])
+            entries, scores = self._assign(found._replace(joint=joint))
+            posteriors = np.zeros((self.paths.count, len(piece.X)))
+            np.add.at(
+                posteriors, (entries.components % self.paths.count, entries.rows), entries.weights
+            )
+            posteriors *= 1.0 if weights is None else weights
+            yield self._statistics(piece, entries, piece.total(scores)), posteriors
+
+    def _with_missing(self, block: Block, evidence: np.ndarray | None) -> Iterator[_Part]:
         """Rows with NaN try every component, so coordinate ascent is hard assignment here."""
         for span, part in self._incomplete(block.X):
-            if block.evidence is not None:
-                evidence = part.rows.arrange(block.evidence.log_likelihoods[:, span].T).T
-                part.joint = self._with_evidence(part.joint, evidence)
+            if evidence is not None:
+                part.joint = _plus(part.joint, part.rows.arrange(evidence[:, span].T).T)
             if self.search.assignment == "soft":
                 weights, scores = softmax(part.joint, floor=np.log(_SOFT_FLOOR))
             else:
                 best, scores = part.joint.argmax(axis=0), part.joint.max(axis=0)
                 weights = 1.0 * (best == np.arange(len(part.joint))[:, None])
-            if block.evidence is not None:
-                by_path = weights.reshape(-1, *evidence.shape).sum(axis=0)
-                block.evidence.posteriors[:, span] += part.rows.restore(by_path)
             if block.weights is not None:
                 given = part.rows.arrange(block.weights[span])
                 weights, scores = weights * given, np.where(given > 0, scores, 0.0) * given
-            counts = weights.sum(axis=1).reshape(-1, self.paths.count)
-            yield PathStatistics(*part.sums(weights), counts, float(scores.sum()))
-
-    def _with_evidence(self, joint: np.ndarray, log_likelihoods: np.ndarray) -> np.ndarray:
-        """Each path's evidence counts for it under every symmetry."""
-        return (joint.reshape(-1, *log_likelihoods.shape) + log_likelihoods).reshape(joint.shape)
+            by_path = weights.reshape(-1, self.paths.count, weights.shape[1])
+            posteriors = None if evidence is None else part.rows.restore(by_path.sum(axis=0))
+            counts = by_path.sum(axis=2)
+            yield PathStatistics(*part.sums(weights), counts, float(scores.sum())), posteriors
 
     def _candidates(self, X: np.ndarray, warm: np.ndarray | None) -> Candidates:
         if self.ascent is not None:

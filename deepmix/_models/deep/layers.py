@@ -67,6 +67,14 @@ class Layers:
         d = self.n_features
         return (self.lower_maps()[0].reshape(-1, d) @ self.matrices[0]).reshape(-1, d, d)
 
+    def path_variances(self) -> np.ndarray:
+        roots = self.path_roots()
+        return np.einsum("pij,pij->pi", roots, roots)
+
+    def n_parameters(self) -> int:
+        extras = len(self.scales), len(self.symmetries), len(self.diagonals)
+        return count_parameters(self.sizes, self.n_features, *extras)
+
     def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> "Layers":
         """The model of ``factors * x + shifts``, if there are no symmetries."""
         top, *lower = (factors[:, None] * A for A in self.matrices)
@@ -83,7 +91,7 @@ class Layers:
         biases = [b + (A @ shifts[:, :, None])[:, :, 0], *self.biases[1:]]
         return replace(self, matrices=matrices, biases=biases, diagonals=diagonals)
 
-    def gaussians(self, names: tuple[str, ...]) -> Gaussians:
+    def gaussians(self, names: tuple[str, ...] = ()) -> Gaussians:
         """One for each path and diagonal, in C order."""
         lower, diagonals, d = self.lower_maps()[0], self.diagonals, self.n_features
         shape = (self.sizes[0], len(lower), len(diagonals))

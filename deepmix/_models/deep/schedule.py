@@ -31,11 +31,11 @@ class PacedSteps(DeepSteps):
     momentum: float = 0.0  # the share of the last batch's move that is made again
     earlier: Layers | None = None  # the model before that move
 
-    def expect(self, model: Layers, carried: Any = None) -> Expected:
+    def expect(self, model: Layers, carried: Any = None, categories: Any = None) -> Expected:
         shortlist = self.search.for_model(model).shortlist
         pays = selection_pays(model, shortlist, self.rows.n_rows)
         self.search = self.search._replace(selection=pays)
-        return super().expect(model, carried)
+        return super().expect(model, carried, categories)
 
     def maximise(self, model: Layers, statistics: PathStatistics, step_size: float) -> Layers:
         moved, _ = maximise(statistics, model, self.prior, self.effort, step_size, self.inertia)

@@ -89,16 +89,19 @@ class GaussianJob(Scorer):
 
     def statistics(self, block: Block) -> tuple[Statistics, None]:
         rows = self._measure(block)
-        if block.evidence is None:
-            may_round = block.weights is None
-            weights, scores = self._softmax(rows, floor=TRAINING_FLOOR, may_round=may_round)
-        else:
-            evidence = rows.arrange(block.evidence.log_likelihoods.T).T
-            weights, scores = self._softmax(rows, evidence, floor=TRAINING_FLOOR)
-            block.evidence.posteriors[...] += rows.restore(weights)
+        may_round = block.weights is None
+        weights, scores = self._softmax(rows, floor=TRAINING_FLOOR, may_round=may_round)
         if block.weights is not None:
             weights *= rows.arrange(block.weights)
         return self._sums(rows, weights, block.total(rows.restore(scores))), None
+
+    def given(self, block: Block, evidence: np.ndarray) -> tuple[Statistics, np.ndarray]:
+        """The statistics and weighted posteriors, under further log-likelihoods ``(k, n)``."""
+        rows = self._measure(block)
+        weights, scores = self._softmax(rows, rows.arrange(evidence.T).T, floor=TRAINING_FLOOR)
+        if block.weights is not None:
+            weights *= rows.arrange(block.weights)
+        return self._sums(rows, weights, block.total(rows.restore(scores))), rows.restore(weights)
 
     def _softmax(
         self, rows: Complete | Incomplete, evidence: np.ndarray | None = None, **options: Any

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._engine.driver import Expected, Steps
+from deepmix._engine.driver import Expected
 from deepmix._engine.moments import per_component
 from deepmix._engine.rows import Block, Rows, Summed
+from deepmix._models.covariance.collapse import Collapse, find_collapse
 from deepmix._models.covariance.prior import CovariancePrior
 from deepmix._models.covariance.regularise import Regulariser, column_resolution
 from deepmix._models.covariance.types import SINGULAR, Spherical
@@ -17,9 +18,11 @@ from deepmix._models.flat.factors import FactorJob, Factors, FactorStatistics
 from deepmix._models.flat.model import FlatModel, free_type
 from deepmix._models.flat.start import Starter
 from deepmix._models.flat.steps import Given, has_rows
+from deepmix._models.mixed.categories import expected_sums
 from deepmix._models.start.k_means import k_means
 from deepmix._models.start.sample import Sample, Start, one_hot
 from deepmix._models.start.starts import Starts
+from deepmix._models.steps import MixtureSteps
 
 _SPARE_AXES, _POWER_STEPS = 8, 3  # of the randomised search for principal axes
 _MAX_AXES = 32  # in which a wide table is partitioned
@@ -27,7 +30,7 @@ _LEAST_SHARE = 0.02  # of a variance, that a start leaves to the noise or gives 
 
 
 @dataclass
-class FactorSteps(Steps[Factors]):
+class FactorSteps(MixtureSteps[Factors]):
     """EM (Ghahramani and Hinton, 1996), in which the factors' mean and covariance are left free
     and then folded into the parameters (Liu, Rubin and Wu, 1998). That converges much sooner."""
 
@@ -57,7 +60,9 @@ class FactorSteps(Steps[Factors]):
         )
 
     def from_start(self, start: Start) -> Factors:
-        return self._around(self.starter.from_moments(start.moments(True), Given()), start)
+        return self._around(
+            self.starter.from_moments(start.moments(True), Given(), start.sample), start
+        )
 
     def _wide_partitions(self) -> list[np.ndarray]:
         """Among the principal components, more partitions can be tried for less."""
@@ -84,11 +89,18 @@ class FactorSteps(Steps[Factors]):
         noise = kind.each(kind.constrain(noise, plain.weights), k, d)
         return Factors(kind, self.tied, plain.weights, plain.means, loadings, noise)
 
-    def expect(self, model: Factors, carried: Any = None) -> Expected:
-        sums = self.rows.total(partial(FactorJob, model, "statistics"))[0]
+    def expect(self, model: Factors, carried: Any = None, categories: Any = None) -> Expected:
+        job = partial(FactorJob, model, "statistics")
+        sums, level_counts, _ = expected_sums(self.rows, job, categories)
         lent, penalty = self._lent(model) if self.strength else (None, 0.0)
         objective = sums.log_likelihood / sums.counts.sum() - penalty / self.weight_seen
-        return Expected((sums, lent), float(objective))
+        return Expected((sums, lent), float(objective), level_counts=level_counts)
+
+    def collapse(self, model: Factors, names: Any = ()) -> list[Collapse]:
+        counts = model.weights[:, None] * self.weight_seen / self.rows.row_weight
+        needed = 0 if self.tied else self.n_factors + 2
+        spreads = model.means, model.variances()
+        return find_collapse(self.regulariser, counts, *spreads, needed, self.strength > 0, names)
 
     def _lent(self, model: Factors) -> tuple[tuple[np.ndarray, ...], float]:
         """The moments ``xx``, ``xz`` and ``zz`` of the rows that the prior lends, and its penalty.

@@ -5,7 +5,7 @@ Nothing here forms a ``(d, d)`` matrix.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from deepmix._engine.moments import Additive, diagonals
 from deepmix._engine.posteriors import TRAINING_FLOOR, log_of, softmax
 from deepmix._engine.rows import Block
 from deepmix._engine.scoring import Scorer
-from deepmix._gaussians import Index
+from deepmix._gaussians import Gaussians, Index
 from deepmix._models.covariance.types import CovarianceType
 from deepmix._models.missing.conditioning import Known
 
@@ -42,6 +42,9 @@ class Factors:
         matrices = loadings @ loadings.mT
         diagonals(matrices)[...] += self.noise[components][:, columns]
         return matrices
+
+    def gaussians(self, names: tuple[str, ...] = ()) -> Gaussians:
+        return Gaussians(self.weights, self.means, self.covariances, names=names)
 
     def n_parameters(self) -> int:
         """Loadings count up to a rotation, and never for more than a free covariance."""
@@ -122,12 +125,12 @@ class FactorJob(Scorer):
         return np.where(np.isnan(block.X), expected + posteriors.T @ self.model.means, block.X)
 
     def statistics(self, block: Block) -> tuple[FactorStatistics, None]:
+        return self.given(block, 0.0)[0], None
+
+    def given(self, block: Block, evidence: Any) -> tuple[FactorStatistics, np.ndarray]:
+        """The statistics and weighted posteriors, under further log-likelihoods ``(k, n)``."""
         joint, residuals, factors, spreads = self.infer(block.X, block.complete)
-        if block.evidence is not None:
-            joint += block.evidence.log_likelihoods
-        weights, scores = softmax(joint, floor=TRAINING_FLOOR)
-        if block.evidence is not None:
-            block.evidence.posteriors[...] += weights
+        weights, scores = softmax(joint + evidence, floor=TRAINING_FLOOR)
         if block.weights is not None:
             weights *= block.weights
         counts, rows, weighted = weights.sum(axis=1), weights[:, None], factors * weights[..., None]
@@ -144,7 +147,7 @@ class FactorJob(Scorer):
             xz += shared
             xx += np.einsum("kdq,kdq->kd", shared, loadings) + weights @ missing * self.model.noise
         total = block.total(scores)
-        return FactorStatistics(counts, x, weighted.sum(axis=1), xx, xz, zz, total), None
+        return FactorStatistics(counts, x, weighted.sum(axis=1), xx, xz, zz, total), weights
 
     def infer(self, X: np.ndarray, complete: bool) -> Inferred:
         model = self.model

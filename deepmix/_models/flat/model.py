@@ -8,6 +8,7 @@ import numpy as np
 
 from deepmix._engine.moments import diagonals, outer
 from deepmix._engine.posteriors import log_of
+from deepmix._gaussians import Gaussians
 from deepmix._models.covariance.types import COVARIANCE_TYPES, SINGULAR, CovarianceType
 
 
@@ -69,9 +70,13 @@ class FlatModel:
         """``log(weight) - log(det(covariance)) / 2`` of each component."""
         return log_of(self.weights) + np.log(diagonals(self.each(self.factors))).sum(axis=1)
 
-    def n_parameters(self) -> int:
+    def gaussians(self, names: tuple[str, ...] = ()) -> Gaussians:
+        return Gaussians.listed(self.weights, self.means, self.each(self.covariances), names=names)
+
+    def n_parameters(self, fixed: frozenset[str] = frozenset()) -> int:
         k, d = self.means.shape
-        return k - 1 + k * d + self.kind.n_parameters(k, d)
+        counts = {"weights": k - 1, "means": k * d, "covariances": self.kind.n_parameters(k, d)}
+        return sum(count for name, count in counts.items() if name not in fixed)
 
     def sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
         labels = rng.choice(len(self.weights), n, p=self.weights / self.weights.sum())

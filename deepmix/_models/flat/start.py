@@ -6,9 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from deepmix._engine.driver import Run
+from deepmix._engine.driver import Limits, Run
 from deepmix._engine.moments import Moments, diagonals, per_component, weighted_moments
-from deepmix._engine.progress import Progress
 from deepmix._engine.rows import Block, Rows
 from deepmix._models.covariance.prior import auto_strength, rounding_share
 from deepmix._models.covariance.regularise import Regulariser
@@ -19,6 +18,7 @@ from deepmix._models.start.classification import same_partition
 from deepmix._models.start.k_means import nearest
 from deepmix._models.start.sample import Sample, standardise
 from deepmix._models.start.starts import Starts
+from deepmix._repeats import draws_of
 
 METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 
@@ -35,7 +35,12 @@ class Starter:
 
     @cached_property
     def sample(self) -> Sample:
-        return Sample.of(self.block, self.k)
+        """Our own start cannot tell copies from weights. The others are as in scikit-learn."""
+        block = self.block
+        draws = draws_of(block.X, block.weights) if self.method == "auto" and self.k > 1 else None
+        if draws is not None and len(draws.origins) >= self.k:
+            block = block._replace(X=block.X[draws.origins], weights=draws.weights)
+        return Sample.of(block, self.k)
 
     @cached_property
     def starts(self) -> Starts:
@@ -93,10 +98,12 @@ class Starter:
     def from_labels(self, labels: np.ndarray) -> FlatModel:
         return self.from_moments(self._label_moments(labels), Given())
 
-    def from_moments(self, moments: Moments, given: Given) -> FlatModel:
+    def from_moments(
+        self, moments: Moments, given: Given, sample: Sample | None = None
+    ) -> FlatModel:
         """A part with too few rows for a covariance gets one more row, of the pooled spread."""
         counts, d = moments.weights, moments.means.shape[1]
-        row = 1.0 if self.block.weights is None else self.block.weights.mean()
+        row = (sample or self.sample).weights.mean()
         means, covariances = given.means, given.covariances
         if means is None:
             centre = counts @ moments.means / counts.sum()
@@ -144,9 +151,8 @@ class Starter:
         rounding = rounding_share(strength, self.k, weights.sum())
         regulariser = Regulariser("auto", self.regulariser.resolution, rounding)
         rows = Rows(X, weights, allow_nan=True)
-        run = Run(GaussianSteps(rows, regulariser, None, strength=strength), start)
-        run.fit(max_iter, 1e-3, Progress())
-        return run.objective
+        steps = GaussianSteps(rows, regulariser, None, strength=strength)
+        return Run(steps, start, Limits(max_iter, tol=1e-3)).advance().objective
 
     def _label_moments(self, labels: np.ndarray) -> Moments:
         return self.sample.label_moments(labels.astype(np.intp), self.k, self.kind.diagonal)

@@ -7,15 +7,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from deepmix._engine.acceleration import Coordinates
-from deepmix._engine.driver import Expected, Steps
+from deepmix._engine.driver import Expected
 from deepmix._engine.moments import Moments, diagonals, per_component
 from deepmix._engine.rows import Rows
+from deepmix._models.covariance.collapse import Collapse, find_collapse, rows_needed
 from deepmix._models.covariance.prior import CovariancePrior, typical_root
 from deepmix._models.covariance.regularise import Regulariser
 from deepmix._models.flat.coordinates import GaussianCoordinates
 from deepmix._models.flat.e_step import GaussianJob, Statistics
 from deepmix._models.flat.model import FlatModel
+from deepmix._models.mixed.categories import expected_sums
 from deepmix._models.start.sample import Start
+from deepmix._models.steps import MixtureSteps
 
 _PLATEAU = 0.5  # Nats a row: a fit that gains less over one Gaussian may be stuck on it.
 
@@ -30,7 +33,7 @@ class Given:
 
 
 @dataclass
-class GaussianSteps(Steps[FlatModel]):
+class GaussianSteps(MixtureSteps[FlatModel]):
     rows: Rows
     regulariser: Regulariser
     starter: Any  # a `Starter`, or None where EM only goes on from a model
@@ -38,7 +41,7 @@ class GaussianSteps(Steps[FlatModel]):
     fixed: frozenset[str] = frozenset()  # the parameters that stay as given
     strength: float = 0.0  # of the prior
     prior_root: np.ndarray | None = None  # The first E-step sets it, for all starts.
-    weight_seen: float | None = None  # of a stream, among all of whose rows the prior counts once
+    weight_seen: float = 0.0  # The prior counts once among all the rows of a stream.
 
     job: ClassVar[type[GaussianJob]] = GaussianJob
 
@@ -54,14 +57,14 @@ class GaussianSteps(Steps[FlatModel]):
     def from_start(self, start: Start) -> FlatModel:
         self.may_escape = False
         moments = start.moments(self.starter.kind.diagonal)
-        return self.from_gaussians(self.starter.from_moments(moments, self.given))
+        return self.from_gaussians(self.starter.from_moments(moments, self.given, start.sample))
 
     def from_gaussians(self, start: FlatModel) -> FlatModel:
         return start
 
-    def expect(self, model: FlatModel, carried: Any = None) -> Expected:
+    def expect(self, model: FlatModel, carried: Any = None, categories: Any = None) -> Expected:
         job = partial(self.job, model, self.rows.in_float32, "statistics")
-        statistics, _ = self.rows.total(job)
+        statistics, level_counts, _ = expected_sums(self.rows, job, categories)
         if not np.isfinite(statistics.log_likelihood):
             raise ValueError(
                 "Some rows have zero density under every component. Rescale X, raise reg_covar, or "
@@ -73,7 +76,7 @@ class GaussianSteps(Steps[FlatModel]):
             if self.prior_root is None:
                 self.set_prior(model, _spreads(statistics.moments), statistics.counts)
             objective -= self._prior_sizes(model)[1] / (self.weight_seen or weight)
-        return Expected(statistics, float(objective))
+        return Expected(statistics, float(objective), level_counts=level_counts)
 
     def maximise(self, model: FlatModel, statistics: Statistics, step_size: float) -> FlatModel:
         """Below 1, ``step_size`` mixes the statistics with those that the model itself expects:
@@ -112,6 +115,17 @@ class GaussianSteps(Steps[FlatModel]):
             return None
         self.prior_root = self._last_sizes = None  # It had the shape of the plateau.
         return other
+
+    def collapse(self, model: FlatModel, names: Any = ()) -> list[Collapse]:
+        if "covariances" in self.fixed:
+            return []
+        counts = model.weights[:, None] * self.weight_seen / self.rows.row_weight
+        needed = rows_needed(model.kind, self.rows.n_features)
+        spreads = model.means, model.variances()
+        return find_collapse(self.regulariser, counts, *spreads, needed, self.strength > 0, names)
+
+    def n_parameters(self, model: FlatModel) -> int:
+        return model.n_parameters(self.fixed)
 
     def set_prior(self, model: FlatModel, covariances: np.ndarray, counts: np.ndarray) -> None:
         """Take the prior's typical covariance from these, of so many rows each."""

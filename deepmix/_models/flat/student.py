@@ -7,9 +7,10 @@ import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
 from deepmix._engine.moments import Moments, per_component
+from deepmix._gaussians import Gaussians
 from deepmix._models.flat.coordinates import GaussianCoordinates
 from deepmix._models.flat.e_step import Complete, GaussianJob, Statistics
-from deepmix._models.flat.model import FlatModel
+from deepmix._models.flat.model import FlatModel, free_type
 from deepmix._models.flat.steps import GaussianSteps, has_rows
 from deepmix._models.missing.incomplete import Incomplete
 
@@ -26,12 +27,23 @@ class StudentModel(FlatModel):
         values: list[Any] = [getattr(gaussians, field.name) for field in fields(FlatModel)]
         return cls(*values, dof=dof)  # type: ignore[misc]
 
-    def n_parameters(self) -> int:
-        return super().n_parameters() + len(self.dof)
+    def gaussians(self, names: tuple[str, ...] = ()) -> Gaussians:
+        return replace(super().gaussians(names), dof=self.dof)
+
+    def n_parameters(self, fixed: frozenset[str] = frozenset()) -> int:
+        return super().n_parameters(fixed) + len(self.dof)
 
     def _standard_draws(self, labels: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
         dof = self.dof[labels]
         return super()._standard_draws(labels, rng) * np.sqrt(dof / rng.chisquare(dof))[:, None]
+
+
+def free_model(weights: np.ndarray, means: np.ndarray, covariances: Any, dof: Any) -> FlatModel:
+    """A full or a diagonal model: Student-t, or Gaussian if ``dof`` is None or infinite."""
+    model = FlatModel.of(free_type(covariances.ndim == 2), weights, means, covariances)
+    if dof is None or np.isinf(dof).all():
+        return model
+    return StudentModel.around(model, np.full(len(weights), dof))
 
 
 @dataclass(frozen=True)

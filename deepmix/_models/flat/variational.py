@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from deepmix._engine.driver import Expected, Steps
+from deepmix._engine.driver import Expected
 from deepmix._engine.moments import Moments, diagonals, per_component
 from deepmix._engine.rows import Rows
 from deepmix._models.covariance.regularise import Regulariser
@@ -20,6 +20,7 @@ from deepmix._models.covariance.types import CovarianceType
 from deepmix._models.flat.e_step import GaussianJob, Statistics
 from deepmix._models.flat.model import FlatModel
 from deepmix._models.flat.start import Starter
+from deepmix._models.steps import MixtureSteps
 
 _LEAST_COUNT = 10 * np.finfo(np.float64).eps
 
@@ -95,12 +96,13 @@ class Posterior(FlatModel):
 
 
 @dataclass
-class VariationalSteps(Steps[Posterior]):
+class VariationalSteps(MixtureSteps[Posterior]):
     rows: Rows
     regulariser: Regulariser
     starter: Starter
     find_priors: Callable[[], Priors]  # It may take a pass over the rows.
-    in_stream: bool = False  # A stream keeps the priors of its first batch.
+    weight_seen: float
+    in_stream: bool  # A stream keeps the priors of its first batch.
 
     def start(self) -> Posterior:
         moments, seeds = self.starter.moments()
@@ -110,8 +112,9 @@ class VariationalSteps(Steps[Posterior]):
             moments = Moments(np.ones(len(seeds)), seeds, np.zeros_like(moments.scatter))
         return self._posterior(self._priors, self._with_noise(moments))
 
-    def expect(self, model: Posterior, carried: Any = None) -> Expected:
+    def expect(self, model: Posterior, carried: Any = None, categories: Any = None) -> Expected:
         """The bound is that after the M-step, as in scikit-learn, so this takes that step too."""
+        assert categories is None, "The wrappers refuse a Bayesian mixture of categories."
         sums = self.rows.total(partial(GaussianJob, model, False, "statistics"))[0]
         moments = self._with_noise(sums.moments)
         updated = self._posterior(model.priors if self.in_stream else self._priors, moments)

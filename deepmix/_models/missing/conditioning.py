@@ -1,6 +1,5 @@
 """A mixture's distribution over some columns, given the values of the others."""
 
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy.special import gammaln, softmax
 
 from deepmix._engine.moments import diagonals, per_component
 from deepmix._engine.posteriors import log_of
+from deepmix._frames import place_of
 from deepmix._gaussians import Gaussians
 from deepmix._models.covariance.parameters import check_shaped
 
@@ -25,12 +25,12 @@ class Conditional(NamedTuple):
     dof: np.ndarray | None
 
 
-def read_known(values: Any, names: list[str], d: int) -> Known:
+def read_known(values: Any, names: list[Any], d: int) -> Known:
     """From a mapping or a Series, whose keys are positions or names."""
     if not hasattr(values, "items"):
         raise ValueError(f"values must map columns to values, as in {{0: 1.5}}; got {values!r}.")
     pairs = list(values.items())
-    columns = np.array([position_of(column, names, d) for column, _ in pairs], np.intp)
+    columns = np.array([place_of(column, names, d) for column, _ in pairs], np.intp)
     rest = np.setdiff1d(np.arange(d), columns)
     if len(set(columns)) < len(columns) or not len(rest):
         raise ValueError("Name each column at most once, and leave at least one column free.")
@@ -58,12 +58,3 @@ def condition(model: Gaussians, known: Known) -> Conditional:
     logs -= (dof + m) / 2 * np.log1p(distances / dof)
     covariances = covariances * per_component((dof + distances) / (dof + m), covariances)
     return Conditional(softmax(logs), means, covariances, dof + m)
-
-
-def position_of(column: Any, names: list[str], d: int) -> int:
-    if isinstance(column, str) and column in names:
-        return names.index(column)
-    if isinstance(column, Integral) and -d <= int(column) < d:
-        return int(column) % d
-    named = f", or one of {names}" if names else "; the data had no column names"
-    raise ValueError(f"There is no column {column!r}. Give a position below {d}{named}.")

@@ -1,20 +1,18 @@
-"""Categorical variables that are independent given the component, as steps on the EM driver.
+"""Categorical variables that are independent given the component, and their part in an E-step.
 
 A *coded* row holds its numbers, and then one code for each variable: the place of its level, or -1
 if that is missing. Each variable's last level stands for any that training did not see.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from deepmix._engine.driver import Expected, Sizes, Steps
 from deepmix._engine.moments import Additive
-from deepmix._engine.rows import Block, Evidence, JobFactory, Rows
-from deepmix._engine.scoring import Scorer
+from deepmix._engine.rows import Block, JobFactory, Rows
 
 
 def indicators(codes: np.ndarray, n_levels: tuple[int, ...]) -> sparse.csr_array:
@@ -63,139 +61,56 @@ class CategoryPrior:
     lent: np.ndarray  # (sum(n_levels),)
 
     @classmethod
-    def of(cls, codes: np.ndarray, n_levels: tuple[int, ...], row_weight: float) -> "CategoryPrior":
-        counts = indicators(codes, n_levels).sum(axis=0) + 0.5
-        shares = _normalised(counts[:, None], n_levels)[:, 0]
+    def of(
+        cls, counts: np.ndarray, n_levels: tuple[int, ...], row_weight: float
+    ) -> "CategoryPrior":
+        """From the weight of each level in the table."""
+        counts = counts / row_weight + 0.5
+        shares = normalised(counts[:, None], n_levels)[:, 0]
         rows = np.maximum(1.0, np.array(n_levels) / 4)  # Many levels need more rows to be known.
         return cls(n_levels, row_weight * shares * np.repeat(rows, n_levels))
 
     def most_probable(self, counts: np.ndarray) -> Categories:
-        return Categories(self.n_levels, _normalised(counts + self.lent[:, None], self.n_levels))
+        return Categories(self.n_levels, normalised(counts + self.lent[:, None], self.n_levels))
 
     def penalty(self, categories: Categories) -> float:
-        typical = _normalised(self.lent[:, None], self.n_levels)
+        typical = normalised(self.lent[:, None], self.n_levels)
         return float(self.lent @ np.log(typical / categories.probabilities).sum(axis=1))
 
 
-def _normalised(counts: np.ndarray, n_levels: tuple[int, ...]) -> np.ndarray:
+def normalised(counts: np.ndarray, n_levels: tuple[int, ...]) -> np.ndarray:
     totals = np.add.reduceat(counts, np.cumsum([0, *n_levels[:-1]]), axis=0)
     return counts / np.repeat(totals, n_levels, axis=0)
 
 
-def split_block(block: Block, n_variables: int) -> tuple[Block, np.ndarray]:
-    """The block's numbers, and its codes."""
-    d = block.X.shape[1] - n_variables
-    return block._replace(X=np.ascontiguousarray(block.X[:, :d])), block.X[:, d:]
+def expected_sums(
+    rows: Rows, make_job: JobFactory, categories: Categories | None, carried: Any = None
+) -> tuple[Any, np.ndarray | None, Any]:
+    """One pass of an E-step: its statistics, the counts of the levels, and what it carries on.
 
-
-class CodedScorer(Scorer):
-    """``make_job`` gives the joint log-densities of the numbers."""
-
-    def __init__(self, make_job: JobFactory, categories: Categories, output: str) -> None:
-        self.job, self.categories, self.output = make_job(), categories, output
-        self.block_rows = self.job.block_rows
-
-    def joint(self, block: Block) -> np.ndarray:
-        numbers, codes = split_block(block, len(self.categories.n_levels))
-        return self.job(numbers) + self.categories.log_likelihoods(codes)
-
-    def joint_by_row(self, block: Block) -> np.ndarray:
-        return self.joint(block).T
+    With categories, the job's ``given(block, evidence)`` takes their log-likelihoods ``(k, n)``,
+    and gives its statistics and the rows' weighted posteriors.
+    """
+    if categories is None:
+        statistics, carried = rows.total(make_job, carried)
+        return statistics, None, carried
+    sums, _ = rows.total(partial(_WithCategories, make_job, categories))
+    return sums.of_numbers, sums.level_counts, None
 
 
 @dataclass(frozen=True)
-class _Sums(Additive):
+class Sums(Additive):
     of_numbers: Any
-    counts: np.ndarray  # (sum(n_levels), k)
+    level_counts: np.ndarray  # (sum(n_levels), k)
 
 
-class _CodedExpectation:
+class _WithCategories:
     def __init__(self, make_job: JobFactory, categories: Categories) -> None:
-        self.job, self.categories = make_job(), categories
-        self.block_rows = min(
-            self.job.block_rows, max(256, 2**20 // categories.probabilities.shape[1])
-        )
+        self.job: Any = make_job()
+        self.n_levels, self.logs = categories.n_levels, np.log(categories.probabilities)
+        self.block_rows = min(self.job.block_rows, max(256, 2**20 // self.logs.shape[1]))
 
-    def __call__(self, block: Block) -> tuple[_Sums, None]:
-        numbers, codes = split_block(block, len(self.categories.n_levels))
-        levels = indicators(codes, self.categories.n_levels)
-        log_likelihoods = (levels @ np.log(self.categories.probabilities)).T
-        evidence = Evidence(log_likelihoods, np.zeros(log_likelihoods.shape))
-        statistics, _ = self.job(numbers._replace(evidence=evidence))
-        weights = evidence.posteriors * (1.0 if block.weights is None else block.weights)
-        return _Sums(statistics, levels.T @ weights.T), None
-
-
-class CodedRows(Rows):
-    """The numbers of coded rows. An E-step over them takes in the ``categories``, and leaves the
-    expected ``counts`` of the levels behind, so no model needs a second E-step."""
-
-    categories: Categories
-    counts: np.ndarray
-
-    def __init__(self, coded: Rows, n_variables: int) -> None:
-        numbers = coded.X[:, : coded.n_features - n_variables]
-        super().__init__(numbers, coded.weights, allow_nan=True, n_jobs=coded.n_jobs)
-        self.coded = coded
-
-    def total(
-        self, make_job: JobFactory, carried: Any = None, progress: bool = False
-    ) -> tuple[Any, Any]:
-        sums, _ = self.coded.total(partial(_CodedExpectation, make_job, self.categories))
-        self.counts = sums.counts
-        return sums.of_numbers, None
-
-
-class CodedModel(NamedTuple):
-    numbers: Any  # the model of any other `Steps`
-    categories: Categories
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self.numbers.weights.ravel()
-
-
-@dataclass
-class CategorySteps(Steps[CodedModel]):
-    """Adds categories to the steps of a flat or a deep mixture."""
-
-    rows: CodedRows
-    inner: Steps  # on the same rows
-    prior: CategoryPrior
-    table: Any  # the `CodedTable`, for starts
-
-    def __post_init__(self) -> None:
-        self.settling = self.inner.settling
-
-    def start(self) -> CodedModel:
-        return self._uninformed(self.inner.start())
-
-    def expect(self, model: CodedModel, carried: Any = None) -> Expected:
-        self.rows.categories = model.categories
-        expected = self.inner.expect(model.numbers)
-        penalty = self.prior.penalty(model.categories) / self.rows.total_weight()
-        return Expected(_Sums(expected.statistics, self.rows.counts), expected.objective - penalty)
-
-    def maximise(self, model: CodedModel, statistics: _Sums, step_size: float) -> CodedModel:
-        numbers = self.inner.maximise(model.numbers, statistics.of_numbers, step_size)
-        return CodedModel(numbers, self.prior.most_probable(statistics.counts))
-
-    def stages(self, model: CodedModel) -> list[Sizes]:
-        return self.inner.stages(model.numbers)
-
-    def grow(self, model: CodedModel, sizes: Sizes) -> CodedModel | None:
-        grown = self.inner.grow(model.numbers, sizes)
-        return None if grown is None else self._uninformed(grown)
-
-    def retreat(self, model: CodedModel, earlier: CodedModel) -> CodedModel | None:
-        safe = self.inner.retreat(model.numbers, earlier.numbers)
-        return None if safe is None else model._replace(numbers=safe)
-
-    def inner_run(self, run: Any) -> Any:
-        """The run as the model of the numbers saw it."""
-        return replace(run, steps=self.inner, model=run.model.numbers)
-
-    def _uninformed(self, numbers: Any) -> CodedModel:
-        """New components all have the table's shares, until the next M-step."""
-        counts = np.zeros((len(self.prior.lent), numbers.weights.size))
-        return CodedModel(numbers, self.prior.most_probable(counts))
+    def __call__(self, block: Block) -> tuple[Sums, None]:
+        levels = indicators(block.codes, self.n_levels)
+        statistics, posteriors = self.job.given(block, (levels @ self.logs).T)
+        return Sums(statistics, levels.T @ posteriors.T), None

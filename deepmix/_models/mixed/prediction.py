@@ -10,9 +10,9 @@ from sklearn.utils import check_random_state
 
 from deepmix._engine.rows import Block, Rows
 from deepmix._gaussians import Gaussians
-from deepmix._models.flat.e_step import GaussianJob
-from deepmix._models.flat.model import FlatModel, free_type
-from deepmix._models.flat.student import StudentJob, StudentModel
+from deepmix._models.flat.model import FlatModel
+from deepmix._models.flat.student import free_model
+from deepmix._models.mixed.model import job_of
 
 MAX_VALUES = 2**27  # rows times Gaussians, and Gaussians times columns squared
 _NEGLIGIBLE = 1e-10  # a weight that quantiles and moments leave out
@@ -36,9 +36,7 @@ def conditionals(gaussians: Gaussians, X: np.ndarray, column: int) -> Conditiona
             f"{len(X):,} rows under {k:,} Gaussians of {d:,} columns are past the limit of "
             f"{MAX_VALUES:,} values. Give the rows in batches, or use a smaller model."
         )
-    model = FlatModel.of(free_type(gaussians.diagonal), *gaussians.flatten())
-    if gaussians.dof is not None:
-        model = StudentModel.around(model, gaussians.dof)
+    model = free_model(*gaussians.flatten(), gaussians.dof)
     centre = model.weights @ model.means[:, column]
     step = np.sqrt(model.weights @ (model.variances() + (model.means - centre) ** 2)[:, column])
     rows = Rows(X, allow_nan=True, n_jobs=None)
@@ -56,9 +54,7 @@ def conditionals(gaussians: Gaussians, X: np.ndarray, column: int) -> Conditiona
 
 class _Parabolas:
     def __init__(self, model: FlatModel, column: int, centre: float, step: float) -> None:
-        self.job = (StudentJob if isinstance(model, StudentModel) else GaussianJob)(
-            model, False, ""
-        )
+        self.job: Any = job_of(model, False, "")()
         self.block_rows, self.column = self.job.block_rows, column
         self.values = centre - step, centre, centre + step
 

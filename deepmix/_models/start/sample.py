@@ -79,12 +79,6 @@ class Start:
     def __init__(self, sample: Sample, posteriors: np.ndarray) -> None:
         self.sample, self.posteriors = sample, posteriors
         self._moments: dict[bool, Moments] = {}
-        self._narrower: Start | None = None
-
-    def of_columns(self, sample: Sample) -> "Start":
-        """The same start, for one narrower sample of the same rows."""
-        self._narrower = self._narrower or Start(sample, self.posteriors)
-        return self._narrower
 
     def moments(self, diagonal: bool) -> Moments:
         if diagonal not in self._moments:

@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 
 from deepmix._frames import column_names, like
+from deepmix._frames.reading import read
 from deepmix.transport._checks import Floats, as_floats
 
 
 def move_table(X: Any, names: tuple[str, ...], move: Callable[[Floats], Floats]) -> Any:
     """Move the columns of these names, and keep the others. With no names, all go by position."""
-    from deepmix.tables.internal import read
-
     given = column_names(X)
     if not names or given is None:
         return like(X, move(as_floats(X, "X")))
     if absent := [name for name in names if name not in given]:
         raise ValueError(f"X lacks the columns {absent} of the models. Add them, if only as nulls.")
-    columns = read(X[list(names)]).columns.values()  # with times in seconds, as in the models
+    columns = list(map(read(X).column, names))  # with times in seconds, as in the models
     rows = as_floats(np.column_stack([column.values for column in columns]), "X")
     moved = move(rows)
     new = {}

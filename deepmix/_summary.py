@@ -36,7 +36,7 @@ class Summary(str):
     'petal length (cm)'
     """
 
-    columns: dict[str, list[Any]] = {}  # One that an older release pickled has none.
+    columns: dict[str, list[Any]]
 
     def __repr__(self) -> str:
         return str(self)

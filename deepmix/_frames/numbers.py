@@ -1,4 +1,4 @@
-"""Masked arrays and data frames, each of which marks a missing value in its own way."""
+"""Numbers out of masked arrays and frames, each of which marks a missing value in its own way."""
 
 import sys
 from typing import Any
@@ -42,29 +42,6 @@ def as_array(value: Any, name: str) -> np.ndarray:
     except (TypeError, ValueError) as error:
         cause = str(error)
     raise ValueError(f"{name} must be an array of real numbers ({cause}). Convert it first.")
-
-
-def column_names(value: Any) -> np.ndarray | None:
-    """A frame's column names as scikit-learn keeps them, if all are strings."""
-    names = list(getattr(value, "columns", ()))
-    return np.array(names, object) if names and all(isinstance(n, str) for n in names) else None
-
-
-def like(frame: Any, values: Any) -> Any:
-    """``values`` with the labels of ``frame``, if that is a pandas or a polars DataFrame."""
-    if hasattr(frame, "iloc"):
-        return type(frame)(values, index=frame.index, columns=frame.columns)
-    polars = sys.modules.get("polars")
-    if polars is not None and isinstance(frame, polars.DataFrame):
-        return polars.DataFrame(values, schema=frame.columns, orient="row")
-    return values
-
-
-def with_column(frame: Any, names: list[str], absent: str) -> Any:
-    """A pandas or a polars frame of these columns, of which the ``absent`` one is all NaN."""
-    if hasattr(frame, "iloc"):
-        return frame.assign(**{absent: np.nan})[names]
-    return frame.with_columns(**{absent: np.nan})[names]
 
 
 def read_weights(weights: Any, n: int) -> np.ndarray | None:

@@ -1,0 +1,143 @@
+"""The one reader of what `TableMixture` and the estimators that hold mixtures are fitted to."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from deepmix._frames import labels_of, read_weights, rows_of
+from deepmix._frames.reading import Frame, Values, as_frame, read
+from deepmix._frames.writing import is_numeric
+from deepmix._models.table import Table
+from deepmix._repeats import Draws, draws_of
+from deepmix.mixture.internal import read_numbers, refuse_text_on_dask
+from deepmix.tables._schema import Schema, kinds_in
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Rows as a mixture takes them: one for each draw, from copies and from weights alike."""
+
+    X: np.ndarray
+    weights: np.ndarray | None
+    origins: np.ndarray  # the row of the input that each one is
+    schema: Schema | None  # None for plain numbers
+
+    @property
+    def n_levels(self) -> tuple[int, ...] | None:
+        return None if self.schema is None else self.schema.n_levels
+
+    def part(self, rows: np.ndarray) -> Self:
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, X=self.X[rows], weights=weights, origins=self.origins[rows])
+
+    def dequantised(self, rng: np.random.Generator) -> Self:
+        return (
+            self if self.schema is None else replace(self, X=self.schema.dequantised(self.X, rng))
+        )
+
+    def table(self, k: int, seed: int, n_jobs: int | None) -> Table:
+        return Table.of(self.X, self.weights, k, seed, n_jobs, self.n_levels)
+
+
+@dataclass(frozen=True)
+class Input:
+    """The rows of positive weight."""
+
+    X: Any  # an array of numbers, or else the table as it came
+    weights: np.ndarray | None
+    kept: np.ndarray  # their places among all the rows
+    frame: Frame | None  # of a table that needs a schema
+    kinds: dict[Any, str]  # of the columns that the user named
+
+    def schema(self, masses: bool, kinds: Any = None) -> Schema | None:
+        """A table of numbers and booleans gives arrays back, as a plain mixture of it would."""
+        if self.frame is None:
+            return None
+        schema = Schema.of(self.frame, dict(kinds or {}) | self.kinds, masses, self.weights)
+        numeric = not self.kinds and all(
+            is_numeric(Values(np.array(column.levels, object), column.nature))
+            for column in schema.columns
+        )
+        return replace(schema, library="numpy") if numeric else schema
+
+    def coded(self, schema: Schema | None, classes: np.ndarray | None = None) -> Coded:
+        """Rows of different ``classes`` are never copies."""
+        if schema is None or self.frame is None:
+            X, d = self.X, self.X.shape[1]
+        else:
+            X, d = schema.encode(schema.align(self.frame)), schema.d
+        draws = draws_of(X if classes is None else np.column_stack([X, classes]), self.weights, d)
+        if draws is None or len(draws.origins) < 2:
+            return Coded(X, self.weights, np.arange(len(X)), schema)
+        return Coded(X[draws.origins], draws.weights, draws.origins, schema)
+
+    def with_masses(self, given: Any, seed: int, least_share: float) -> Coded:
+        """Dequantised rows. Plain numbers get a schema too, with the names and types of what was
+        ``given``, if point masses hold over ``least_share`` of some column."""
+        coded = self.coded(self.schema(masses=True))
+        if coded.schema is None and least_share < 1:
+            sample = coded.table(1, seed, 1).block
+            if _largest_mass(sample.X, sample.weights) > least_share:
+                table = replace(self, frame=read(given).part(self.kept))
+                coded = table.coded(table.schema(masses=True))
+        return coded.dequantised(np.random.default_rng(seed))
+
+    def draws(self) -> Draws:
+        """For an estimator that reads the table itself. Copies are known by their numbers alone."""
+        if self.frame is None:
+            numbers = np.asarray(self.X, np.float64)
+        else:
+            names = [name for name in self.frame.series if self.kinds.get(name) != "ignore"]
+            columns = [own.values for own in map(self.frame.column, names) if own.nature != "label"]
+            numbers = np.column_stack(columns or [np.zeros(len(self.kept))])
+        return draws_of(numbers, self.weights) or Draws(np.arange(len(numbers)), self.weights)
+
+
+def read_input(estimator: Any, X: Any, sample_weight: Any, as_table: bool = False) -> Input:
+    """Record the columns in the estimator. A table needs a schema if the estimator's ``columns``
+    name any, or if it holds anything but numbers."""
+    if hasattr(X, "__dask_graph__"):
+        if not as_table:
+            refuse_text_on_dask(X)
+        X = X.compute()
+    frame, kinds = None, {}
+    if as_table or estimator.columns is not None or _has_labels(X):
+        frame = read(X)
+        kinds = kinds_in(frame, estimator.columns)
+        note_columns(estimator, labels_of(X), len(frame.series))
+    else:
+        X = read_numbers(estimator, X, reset=True)
+    n_rows = len(X) if frame is None else frame.n_rows
+    weights = read_weights(sample_weight, n_rows)
+    kept = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
+    if weights is not None and len(kept) < n_rows:
+        X, weights, frame = rows_of(X, kept), weights[kept], frame and frame.part(kept)
+    return Input(X, weights, kept, frame, kinds)
+
+
+def note_columns(estimator: Any, labels: list[Any], count: int) -> None:
+    """An array has no ``labels``."""
+    estimator.n_features_in_ = count
+    vars(estimator).pop("feature_names_in_", None)
+    vars(estimator).pop("_column_labels", None)
+    if labels and all(isinstance(label, str) for label in labels):
+        estimator.feature_names_in_ = np.array(labels, object)
+    elif labels:
+        estimator._column_labels = labels
+
+
+def _has_labels(X: Any) -> bool:
+    if as_frame(X) is None:
+        array = np.asarray(X)
+        if array.ndim != 2 or array.dtype.kind in "biufc":
+            return False
+    return bool(read(X).not_numbers())
+
+
+def _largest_mass(X: np.ndarray, weights: np.ndarray | None) -> float:
+    """A constant column does not count."""
+    X = X[:, np.fmin.reduce(X) < np.fmax.reduce(X)]
+    variables = Schema.of(read(X), weights=weights).variables if X.size else []
+    shares = (np.average(np.isin(X[:, c.name], c.levels), weights=weights) for c in variables)
+    return float(max(shares, default=0.0))
