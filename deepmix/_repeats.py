@@ -37,11 +37,12 @@ def draws_of(X: np.ndarray, weights: np.ndarray | None, d: int | None = None) ->
     return Draws(origins, None if (shares == 1).all() else shares)
 
 
-def row_weight(X: np.ndarray, weights: np.ndarray | None) -> float:
+def row_weight(X: np.ndarray, weights: np.ndarray | None, d: int | None = None) -> float:
     """The weight that counts as one row, for priors and criteria.
 
     Weights that average under 1 are shares. Otherwise it is 1, unless a quarter of the distinct
-    rows are continuous and stand more often: then it is the least number of their copies.
+    rows are continuous and stand more often: then it is the least number of their copies. Columns
+    after the first ``d`` are codes.
     """
     if weights is not None and weights.mean() < 1:
         return float(weights.mean())
@@ -50,7 +51,7 @@ def row_weight(X: np.ndarray, weights: np.ndarray | None) -> float:
     firsts, _, totals = _distinct(X, np.ones(len(X)) if weights is None else weights)
     if (totals >= 2).mean() <= 0.25:
         return 1.0
-    copies = np.where(_is_continuous(X[firsts], totals), totals, 1.0)
+    copies = np.where(_is_continuous(X[firsts, :d], totals), totals, 1.0)
     return float(max(1, np.floor(np.quantile(copies, 0.75, method="lower"))))
 
 

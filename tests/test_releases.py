@@ -1,6 +1,8 @@
 """The models that every release pickled or saved still open."""
 
+import copy
 import pickle
+import pickletools
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from deepmix import load
+from deepmix import GaussianMixture, load, save
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PICKLES = sorted(FIXTURES.glob("release-*/*.pickle"))
@@ -60,7 +62,7 @@ def test_a_flat_mixture_from_before_the_prior_goes_on_without_it():
 @pytest.mark.parametrize("path", PICKLES, ids=label)
 def test_a_pickled_estimator_has_every_setting_and_fits(path):
     thing = pickle.loads(path.read_bytes())
-    assert type(thing).__name__ in repr(thing) or repr(thing) == thing  # A summary is its text.
+    assert type(thing).__name__ in repr(thing)
     if hasattr(thing, "get_params"):
         assert clone(thing).get_params().keys() == thing.get_params().keys()
     if "unfitted" in path.stem:
@@ -70,3 +72,50 @@ def test_a_pickled_estimator_has_every_setting_and_fits(path):
         method = "score" if hasattr(thing, "score_map") else method
         old, new = (getattr(m.fit(data, labels), method)(data) for m in (thing, clone(thing)))
         np.testing.assert_array_equal(old, new)
+
+
+TABLES = runpy.run_path(str(FIXTURES / "make_tables3.py"))["frames"]()
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".pickle"])
+@pytest.mark.parametrize("name", TABLES)
+def test_tables_of_format_3_keep_their_scores_and_types(name, suffix, tmp_path):
+    path, frame = FIXTURES / "tables3" / f"{name}{suffix}", TABLES[name]
+    model = load(path) if suffix == ".npz" else pickle.loads(path.read_bytes())
+    save(model, tmp_path / "again.npz")
+    assert b"Secret" not in (tmp_path / "again.npz").read_bytes()
+    with np.load(FIXTURES / "tables3" / "expected.npz") as expected:
+        for each in (model, load(tmp_path / "again.npz")):
+            np.testing.assert_allclose(each.score_samples(frame), expected[name], atol=1e-8)
+    drawn = model.sample(20)[0]
+    assert list(drawn.columns) == list(frame.columns)
+    assert list(drawn.dtypes)[1:4] == list(frame.dtypes)[1:4]
+    assert list(model.impute(frame).dtypes) == list(frame.dtypes)
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=label)
+def test_a_new_pickle_names_no_private_class(path):
+    pickled = pickle.dumps(pickle.loads(path.read_bytes()))
+    texts = {text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)}
+    assert {text for text in texts if text.startswith("deepmix") and "._" in text} == {
+        "deepmix._state"
+    }
+
+
+class Annotated(GaussianMixture):
+    """A user's own subclass."""
+
+
+@pytest.mark.parametrize("kind", [GaussianMixture, Annotated])
+def test_a_pickle_keeps_what_else_a_model_holds(kind):
+    model = kind(2, random_state=0).set_output(transform="pandas").fit(record.X)
+    model.note = "Tuesday's"
+    again = copy.deepcopy(model) if kind is Annotated else pickle.loads(pickle.dumps(model))
+    assert type(again) is kind and vars(again).keys() == vars(model).keys()
+    assert again.transform(record.X).equals(model.transform(record.X))
+
+
+def test_a_pickle_from_a_newer_release_is_refused():
+    state = GaussianMixture().__getstate__() | {"_format": 99}
+    with pytest.raises(ValueError, match="newer deepmix"):
+        GaussianMixture().__setstate__(state)

@@ -134,7 +134,8 @@ class Rows:
         if (mean := self.total_weight() / self.n_positive()) < 1:
             return mean
         block = self.sample(size, np.random.default_rng(0))
-        return max(1.0, row_weight(block.X, block.weights))
+        X = block.X if block.codes is None else np.column_stack([block.X, block.codes])
+        return max(1.0, row_weight(X, block.weights, self.n_features))
 
     @cached_property
     def n_counted(self) -> float:

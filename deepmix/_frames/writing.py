@@ -89,14 +89,14 @@ def _labelled(series: list[Any], labels: list[Any], level_names: tuple[Any, ...]
 
 def _written(library: str, series: Any, rows: np.ndarray, new: Values) -> Any:
     """The series, with the new values in these rows."""
-    spread = new._replace(values=new.values[np.maximum(np.cumsum(rows) - 1, 0)])
-    other = _typed(library, spread).alias(series.name)
+    name, old, other = series.name, series.alias("cells"), _typed(library, new).alias("cells")
     if rows.all():
-        return other
-    if native_type(other) == native_type(series):
-        return series.zip_with(_series(library, ~rows, None), other)
-    cells = np.where(rows, _objects(other.to_list()), _objects(series.to_list()))
-    return _series(library, cells, native_type(other)).alias(series.name)
+        return other.alias(name)
+    order = np.where(rows, len(rows) + np.cumsum(rows) - 1, np.arange(len(rows)))
+    if native_type(other) == native_type(old):
+        return nw.concat([old.to_frame(), other.to_frame()])["cells"][order].alias(name)
+    cells = _objects(old.to_list() + other.to_list())[order]
+    return _series(library, cells, native_type(other)).alias(name)
 
 
 def _typed(library: str, column: Values) -> Any:

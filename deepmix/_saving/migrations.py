@@ -22,6 +22,7 @@ _FIELDS_OF_ATTRIBUTES = {
     "_resolution": "column_steps",
     "_tied": "tied_loadings",
     "best_estimator_": "estimator",
+    "_index": "bags",
 }
 
 
@@ -77,6 +78,8 @@ def _to_3(names: set[str], settings: Values, fields: Values) -> None:
 def _to_4(names: set[str], settings: Values, fields: Values) -> None:
     if "Holder" in names:
         _add(settings, columns=None)
+    if "bags" in fields:
+        fields["bags"] = fields["bags"].bags._asdict()
     if "TableMixture" in names and fields:
         columns = [_typed_column(dict(column), fields["library"]) for column in fields["columns"]]
         fields.update(columns=columns, named=isinstance(columns[0]["name"], str), level_names=())

@@ -17,6 +17,8 @@ from deepmix.mixture.internal import TEMPLATES, begin, estimator_of, of_numbers,
 from deepmix.selection._models import Model
 from deepmix.selection._shared import fit_to
 
+_FEW_ROWS = 10  # for each component
+
 
 @dataclass(frozen=True)
 class Criterion:
@@ -116,7 +118,7 @@ class Candidate:
             self.scores["cv"] = held / sum(rows.weight for rows in held_out)
             self.loss = -2 * table.rows.n_counted * self.scores["cv"]
         else:
-            self.loss = self.scores[self.criterion.name]
+            self.loss = self.scores[self.criterion.name] + _for_few_rows(table, self.k)
         if not math.isfinite(self.loss):
             raise ValueError("Some rows have zero density.")
         if self.trouble:
@@ -150,6 +152,15 @@ def candidate_of(
 ) -> Candidate:
     ours = type(model.estimator) in TEMPLATES or criterion.tables[0].n_levels is not None
     return (Candidate if ours else _Listed)(model, k, criterion, starts)
+
+
+def _for_few_rows(table: Table, k: int) -> float:
+    """Hurvich and Tsai's (1989) correction, for each column's ``k`` means.
+
+    BIC takes the rows to be many. Among few, it would give each row a component of its own.
+    """
+    n, d = table.n_rows, table.rows.n_features
+    return 2 * d * k * (k + 1) / max(n - k - 1, 0.5) if n < _FEW_ROWS * k else 0.0
 
 
 def _collapse_of(run: Any, names: Any) -> str:

@@ -8,11 +8,13 @@ import numpy as np
 from scipy.special import chdtri
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import Pipeline
 
 from deepmix._frames import rows_of
 from deepmix.selection._ensemble import Validation, typical_scores
 from deepmix.selection._shared import fit_to
-from deepmix.tables.internal import Input
+from deepmix.tables import TableMixture
+from deepmix.tables.internal import Input, read_input
 
 _FALSE_ALARMS = 0.01  # the share of usual rows that contamination="auto" flags
 _MOST_STRAYS = 0.25
@@ -60,6 +62,9 @@ def _surrounds(outer: np.ndarray, inner: np.ndarray) -> bool:
 def threshold_of_density(estimator: Any, given: Input) -> float:
     """A Gaussian's scores are a constant less half a chi-square. This widens that law to fit the
     quartiles of held-out scores, which a few outliers do not move."""
+    if isinstance(estimator, Pipeline) and len(estimator) > 1:  # The folds share its coordinates.
+        rows = estimator[:-1].transform(given.X)
+        return threshold_of_density(estimator[-1], read_input(TableMixture(), rows, given.weights))
     scores, weights = _held_out_scores(estimator, given)
     first, median, third = quantile(scores, [0.25, 0.5, 0.75], weights)
     d = np.shape(given.X)[1] - list(given.kinds.values()).count("ignore")

@@ -11,7 +11,7 @@ from deepmix._frames.writing import is_numeric
 from deepmix._models.table import Table
 from deepmix._repeats import Draws, draws_of
 from deepmix.mixture.internal import read_numbers, refuse_text_on_dask
-from deepmix.tables._schema import Schema, kinds_in
+from deepmix.tables._schema import Schema, comparable, kinds_in
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,13 @@ class Input:
         return coded.dequantised(np.random.default_rng(seed))
 
     def draws(self) -> Draws:
-        """For an estimator that reads the table itself. Copies are known by their numbers alone."""
+        """For an estimator that reads the table itself."""
         if self.frame is None:
-            numbers = np.asarray(self.X, np.float64)
+            X, d = np.asarray(self.X, np.float64), None
         else:
             names = [name for name in self.frame.series if self.kinds.get(name) != "ignore"]
-            columns = [own.values for own in map(self.frame.column, names) if own.nature != "label"]
-            numbers = np.column_stack(columns or [np.zeros(len(self.kept))])
-        return draws_of(numbers, self.weights) or Draws(np.arange(len(numbers)), self.weights)
+            X, d = comparable(list(map(self.frame.column, names)))
+        return draws_of(X, self.weights, d) or Draws(np.arange(len(X)), self.weights)
 
 
 def read_input(estimator: Any, X: Any, sample_weight: Any, as_table: bool = False) -> Input:

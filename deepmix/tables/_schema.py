@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from deepmix._checks import check_choice
-from deepmix._frames.reading import Frame, Type, place_of
+from deepmix._frames.reading import Frame, Type, Values, place_of
 from deepmix._frames.writing import build
 from deepmix._repeats import row_weight
 from deepmix.tables._columns import KINDS, Column, infer
@@ -34,9 +34,10 @@ class Schema:
             given[name] = frame.column(name)
             if kinds.get(name) == "categorical" and given[name].type.cell is int:
                 given[name] = frame.column(name, as_labels=True)  # A float has too few digits.
-        numbers = [own.values for own in given.values() if own.nature != "label"]
         weights = np.ones(frame.n_rows) if weights is None else weights
-        weights = weights / row_weight(np.column_stack(numbers or [0 * weights]), weights)
+        if given:
+            X, d = comparable(list(given.values()))
+            weights = weights / row_weight(X, weights, d)
         columns = [
             infer(name, given[name], kinds.get(name), masses, weights)
             if name in given
@@ -154,6 +155,15 @@ class Schema:
     def table(self, values: list[np.ndarray]) -> Any:
         pairs = zip(self.columns, values, strict=True)
         return build(self.library, {c.name: c.give(own) for c, own in pairs}, self.level_names)
+
+
+def comparable(columns: list[Values]) -> tuple[np.ndarray, int]:
+    """Columns as an array in which to look for copies: so many numbers, and then codes."""
+    numbers, codes = [own.values for own in columns if own.nature != "label"], []
+    for labels in (own.values for own in columns if own.nature == "label"):
+        places: dict[Any, int] = {}
+        codes.append([places.setdefault(label, len(places)) for label in labels])
+    return np.column_stack([*numbers, *codes]), len(numbers)
 
 
 def kinds_in(frame: Frame, columns: Any) -> dict[Any, str]:

@@ -10,13 +10,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_choice, check_integer
+from deepmix._state import Fields, Saveable
 from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._words.bags import WORD_METRICS, Bags, Document, read_bags
 from deepmix.transport._words.search import Index
 
 
-class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class WMDNeighbors(Saveable, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Exact nearest documents under the Word Mover's Distance.
 
     Lower bounds rule out most documents without a solve. The result is that of calling ``wmd`` on
@@ -49,6 +50,8 @@ class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     >>> WMDNeighbors(vectors, n_neighbors=1).fit(["bank", "cat"]).kneighbors(["kitten"])
     (array([[1.]]), array([[1]]))
     """
+
+    _saved = {"bags": "_index"}  # in a pickle
 
     def __init__(
         self,
@@ -149,6 +152,12 @@ class WMDNeighbors(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
     def _check_parameters(self) -> None:
         check_integer("n_neighbors", self.n_neighbors, 1)
         check_choice("metric", self.metric, WORD_METRICS)
+
+    def __deepmix_state__(self) -> Fields:
+        return {"bags": self._index.bags._asdict()}
+
+    def _set_fields(self, fields: Fields) -> None:
+        self._index = Index(Bags(**fields["bags"]))
 
     def _read(self, docs: Iterable[Document]) -> Bags:
         if hasattr(docs, "columns"):
