@@ -70,17 +70,17 @@ def fit_ensemble(
     members, unseen, quartiles = [], [], []
     votes: list[np.ndarray] = []
     for k, covariance_type, smoothing in _MEMBERS:
-        pool = rng.permutation(n)
+        pool = _shuffled(weights, rng)
         if k > _SMALL and covariance_type == "diag":  # These must not learn a group of outliers.
             small = [member[0] <= _SMALL for member in _MEMBERS[: len(votes)]]
             so_far = np.array(votes)[small].mean(axis=0)
-            pool = pool[so_far[pool] >= np.quantile(so_far, _TRIMMED)]
+            pool = pool[so_far[pool] >= quantile(so_far, _TRIMMED, weights)]
         if d > _MAX_FULL:
             covariance_type = "diag"
         wanted = max(256, 30 * k, 8 * min(d, _MAX_FULL))
         chosen = pool[: max(2, min(wanted, int(0.8 * n)))]
         settings = {"covariance_type": covariance_type, "reg_covar": smoothing}
-        model = _fit_member(whole, Z[chosen], weights[chosen], k, settings, rng)
+        model = _fit_member(whole, Z[chosen], _copies_drawn(weights, chosen), k, settings, rng)
         members.append(_in_units(model, len(chosen), centre, scale))
         densities = _member_scores(members[-1], X, n_jobs)
         is_unseen = ~np.isin(np.arange(n), chosen) | (len(chosen) == n)
@@ -88,7 +88,7 @@ def fit_ensemble(
         chances = np.ones(n)
         chances[pool] = max(is_unseen[pool].mean(), 1 / n)
         unseen.append(is_unseen / chances)
-        quartiles.append(np.quantile(densities[is_unseen], [0.25, 0.5, 0.75]))
+        quartiles.append(quantile(densities[is_unseen], [0.25, 0.5, 0.75], weights[is_unseen]))
         votes.append(_usualness(densities, quartiles[-1]))
 
     order = np.argsort(-np.array(quartiles)[:, 1], kind="stable")
@@ -96,6 +96,30 @@ def fit_ensemble(
     counted = np.array(unseen) + ~np.any(unseen, axis=0)
     shares = counted / counted.sum(axis=0)
     return ensemble, Validation(X[:, :d], weights, (shares * votes).sum(axis=0))
+
+
+def quantile(scores: np.ndarray, share: Any, weights: np.ndarray | None) -> np.ndarray:
+    """numpy's own, of the rows repeated by their weights."""
+    if weights is None:
+        return np.quantile(scores, share)
+    order = np.argsort(scores)
+    ends = np.cumsum(weights[order]) / min(1.0, weights.mean())
+    below, fraction = np.divmod(np.asarray(share) * (ends[-1] - 1), 1)
+    places = np.searchsorted(ends, [below + 0.5, below + 1.5]).clip(max=len(ends) - 1)
+    low, high = scores[order[places]]
+    return low + fraction * (high - low)
+
+
+def _shuffled(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The rows in the order in which their first copies would come, were the copies shuffled."""
+    order, n = rng.permutation(len(weights)), len(weights)
+    waits = -np.log1p(-(np.arange(n) + 0.5) / n)
+    return order[np.argsort(waits / weights[order], kind="stable")]
+
+
+def _copies_drawn(weights: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """How often each chosen row would stand in a subsample of so many of the rows' copies."""
+    return np.maximum(weights[chosen] * len(chosen) / weights.sum(), 1.0)
 
 
 def _without_slips(X: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from deepmix._models.mixed.model import MixedModel
 from deepmix._state import COLUMN_FIELDS, Fields, check_floats, require
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture.internal import estimator_around, model_of
-from deepmix.selection._ensemble import Ensemble, fit_ensemble, typical_scores
+from deepmix.selection._ensemble import Ensemble, fit_ensemble, quantile, typical_scores
 from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
-from deepmix.selection._thresholds import quantile, threshold_of_density, threshold_of_ensemble
+from deepmix.selection._thresholds import threshold_of_density, threshold_of_ensemble
 from deepmix.tables.internal import Input, model_in, table_mixture_of
 
 

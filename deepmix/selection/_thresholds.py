@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
 from deepmix._frames import rows_of
-from deepmix.selection._ensemble import Validation, typical_scores
+from deepmix.selection._ensemble import Validation, quantile, typical_scores
 from deepmix.selection._shared import fit_to
 from deepmix.tables import TableMixture
 from deepmix.tables.internal import Input, read_input
@@ -21,18 +21,6 @@ _MOST_STRAYS = 0.25
 _VALLEYS = np.arange(-8, -1.9, 0.25)  # where one may begin, on the ensemble's scale
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 20_000  # rows, past which no more folds are used
-
-
-def quantile(scores: np.ndarray, share: Any, weights: np.ndarray | None) -> np.ndarray:
-    """numpy's own, of the rows repeated by their weights."""
-    if weights is None:
-        return np.quantile(scores, share)
-    order = np.argsort(scores)
-    ends = np.cumsum(weights[order]) / min(1.0, weights.mean())
-    below, fraction = np.divmod(np.asarray(share) * (ends[-1] - 1), 1)
-    places = np.searchsorted(ends, [below + 0.5, below + 1.5]).clip(max=len(ends) - 1)
-    low, high = scores[order[places]]
-    return low + fraction * (high - low)
 
 
 def threshold_of_ensemble(validation: Validation) -> float:
