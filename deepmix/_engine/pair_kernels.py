@@ -16,7 +16,6 @@ def fill_distances(
     starts: np.ndarray,
     stride: int,
     maps: np.ndarray,
-    triangular: bool,
     out: np.ndarray,
 ) -> None:
     """The kernel of `pair_distances`."""
@@ -36,12 +35,11 @@ def fill_distances(
                 sums = out[c, start : start + n]
                 sums[:] = 0
                 for i in range(0, depth - 1, width):
-                    skip = i if triangular else 0
-                    b = ((gaussian * depth + skip) * pitch + i, pitch)
+                    b = (gaussian * depth * pitch + i, pitch)
                     for j in range(0, n, _STRIP):
                         m = min(_STRIP, n - j)
-                        a = (j * depth + skip, depth, 1)
-                        multiply(tile, a, maps, b, white, (0, width), m, depth - skip, False)
+                        a = (j * depth, depth, 1)
+                        multiply(tile, a, maps, b, white, (0, width), m, depth, False)
                         for r in range(m):
                             residuals = load(white, r * width)
                             sums[np.uint64(j + r)] += total(residuals * residuals)

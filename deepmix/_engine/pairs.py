@@ -53,17 +53,14 @@ def empty_maps(k: int, d: int, dtype: DTypeLike) -> np.ndarray:
     return aligned_zeros((k, d + 1, padded_width(d, dtype)), dtype)
 
 
-def pair_distances(Y: np.ndarray, groups: Groups, maps: np.ndarray, triangular: bool) -> np.ndarray:
-    """Distances ``(groups.length, len(groups.rows))`` of rows ``Y`` whose last column is 1.
-
-    If ``triangular``, each map is 0 above its diagonal, which saves time.
-    """
+def pair_distances(Y: np.ndarray, groups: Groups, maps: np.ndarray) -> np.ndarray:
+    """Distances ``(groups.length, len(groups.rows))`` of rows ``Y`` whose last column is 1."""
     d = Y.shape[1] - 1
     distances = np.empty((groups.length, len(groups.rows)), Y.dtype)
     if use_kernels(distances.size * d * d):
         from deepmix._engine.pair_kernels import fill_distances
 
-        fill_distances(Y, groups.rows, groups.starts, groups.stride, maps, triangular, distances)
+        fill_distances(Y, groups.rows, groups.starts, groups.stride, maps, distances)
         return distances
     for span, gaussians in groups.each():
         white = Y[groups.rows[span]] @ maps[gaussians, :, :d]

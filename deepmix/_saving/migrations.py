@@ -80,6 +80,12 @@ def _to_4(names: set[str], settings: Values, fields: Values) -> None:
         _add(settings, columns=None)
     if "bags" in fields:
         fields["bags"] = fields["bags"].bags._asdict()
+    if "PatchDensity" in names:  # The search of format 3 had a calibration of its own.
+        settings.pop("_quick_quantiles", None)
+        fields.pop("quick_quantiles", None)
+    if "DefectDetector" in names:  # One without notes was fitted with black slivers.
+        _add(fields, keeps_fill="notes" not in fields)
+        _add(fields, notes={"suspects": [], "suspect_names": [], "warnings": [], "sizes": []})
     if "TableMixture" in names and fields:
         columns = [_typed_column(dict(column), fields["library"]) for column in fields["columns"]]
         fields.update(columns=columns, named=isinstance(columns[0]["name"], str), level_names=())

@@ -449,11 +449,10 @@ class DeepGaussianMixture(Mixture):
 
     def _job(self, rows: Rows, output: str, shortlist: int | None = None) -> JobFactory:
         from deepmix._models.deep.e_step import Scoring
-        from deepmix._models.deep.searches.beam import Beam
 
         layer = self._label_layer(self.weights_.ndim)
-        beam = None if shortlist is None else Beam(int(shortlist))
-        return partial(Scoring, self._model(), rows.in_float32, output, layer, beam)
+        size = None if shortlist is None else int(shortlist)
+        return partial(Scoring, self._model(), rows.in_float32, output, layer, size)
 
     def _sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
         X, paths = self._model().sample(n, rng)

@@ -1,7 +1,7 @@
 """What the other packages of deepmix may use of this one, beyond its estimators. Not public."""
 
 from deepmix.mixture._base import warn_of_trouble
-from deepmix.mixture._batches import BatchScorer, batch_scorer, is_approximated
+from deepmix.mixture._batches import BatchScorer, batch_scorer
 from deepmix.mixture._density import MAX_SAMPLE_VALUES, Density
 from deepmix.mixture._input import (
     check_enough,

@@ -1,31 +1,36 @@
 """A density over the patches of images."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, DensityMixin, clone
+from sklearn.base import BaseEstimator, DensityMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
 
 from deepmix._checks import check_amount, check_integer
-from deepmix._pictures import Picture
+from deepmix._pictures import Picture, list_images
 from deepmix._state import Fields, Saveable, check_floats, require
+from deepmix._threads import thread_map
 from deepmix.mixture import DeepGaussianMixture
-from deepmix.mixture.internal import Budget, batch_scorer, is_approximated, train_on_stream
+from deepmix.mixture.internal import Budget, batch_scorer, train_on_stream
 from deepmix.patches._calibration import N_QUANTILES, anomaly_scores, calibrate
 from deepmix.patches._default_model import check_time, default_estimator, patch_model
 from deepmix.patches._geometry import Geometry
 from deepmix.patches._levels import Levels
-from deepmix.patches._maps import map_scores
+from deepmix.patches._maps import beam_of, map_scores, quick_scorer
+from deepmix.patches._novelty import WINDOW, Mapper, Novelty, calibrate_novelty, split
 from deepmix.patches._sampling import generator
+from deepmix.patches._usage import Describer, spread_patches
 
 _SAMPLE = 100_000  # Patches for an estimator that fits a fixed sample.
 _SCORED = 20_000  # Patches for the calibration, and for `score`.
 
 
-class PatchDensity(Saveable, DensityMixin, BaseEstimator):
+class PatchDensity(Saveable, TransformerMixin, DensityMixin, BaseEstimator):
     """Fit a density to the patches of images, and score and map other images.
 
     Parameters
@@ -81,19 +86,16 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
     _saved = {
         "estimator": "estimator_",
         "quantiles": "_quantiles",
-        "quick_quantiles": "_quick_quantiles",
+        "novelty": "_novelty",
         "seed": "_seed",
         "bits": "_bits",
     }
-    _optional = ("bits", "quick_quantiles")
+    _optional = ("novelty",)
     estimator_: Any
     _quantiles: np.ndarray
-    _quick_quantiles: np.ndarray  # of shortlist="auto"; absent from older pickles and files
+    _novelty: Any  # the fields of a `Novelty`, or None
     _seed: int
-    # As in older pickles and files.
-    color = False
-    n_jobs: int | None = None
-    _bits = 8
+    _bits: int
 
     def __init__(
         self,
@@ -117,7 +119,9 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(self, images: Any, y: Any = None) -> Self:
-        """Fit the estimator to patches of the images, and calibrate `anomaly_map` on them.
+        """Fit the estimator to patches of the images, and calibrate its scores.
+
+        Up to 8 pictures, or tiles of them, are held out, and at most an eighth of them all.
 
         Parameters
         ----------
@@ -136,6 +140,8 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
     def score(self, images: Any, y: Any = None) -> float:
         """The mean log-density, in nats, of 20,000 patches drawn evenly from the images.
 
+        A large Deep GMM uses the search of `score_map`, and takes all of a smaller picture.
+
         Parameters
         ----------
         images : arrays, paths or folders, one or many
@@ -148,9 +154,8 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
             The same at every call, since the fit fixes the places and the noise.
         """
         levels = Levels.of(images, self._fitted_geometry(), self._bits)
-        rng = np.random.default_rng(self._seed)
-        rows = levels.draw(max(_SCORED, len(levels.images)), rng, np.float64)
-        return float(self.estimator_.score_samples(rows).mean())
+        n_jobs = _threads(self, self.estimator_)
+        return float(_sample_scores(self.estimator_, levels, self._seed, n_jobs).mean())
 
     def score_map(
         self, image: Any, stride: int = 1, shortlist: int | str | None = "auto"
@@ -164,7 +169,7 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
             Pixels between two patches.
         shortlist : "auto", None or int, default="auto"
             With "auto", a large Deep GMM sums over each patch's likely paths alone, which is many
-            times faster and about 0.2 nats lower. None is exact, as any other estimator always is.
+            times faster and about 0.01 nats lower. None is exact, as any other estimator always is.
             An integer is that of `DeepGaussianMixture.score_samples`.
 
         Returns
@@ -177,8 +182,11 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         if shortlist not in ("auto", None):
             check_integer('shortlist, unless "auto" or None,', shortlist, 1)
         levels = Levels.of(Picture.of(image), geometry, self._bits)
-        scorer = batch_scorer(self.estimator_, shortlist)
-        n_jobs = getattr(self.estimator_, "n_jobs", 1) if self.n_jobs is None else self.n_jobs
+        if isinstance(shortlist, str):
+            scorer = quick_scorer(self.estimator_) or batch_scorer(self.estimator_, None)
+        else:
+            scorer = batch_scorer(self.estimator_, shortlist)
+        n_jobs = _threads(self, self.estimator_)
         return map_scores(levels, stride, scorer, self._seed, n_jobs, bool(self.verbose))
 
     def anomaly_map(
@@ -198,7 +206,7 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
         stride : int, default=1
             Pixels between two patches.
         shortlist : "auto" or None, default="auto"
-            As in `score_map`. The fit calibrates each of the two on its own scores.
+            As in `score_map`.
 
         Returns
         -------
@@ -210,11 +218,79 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
                 f'anomaly_map is calibrated for shortlist="auto" or None; got {shortlist!r}. Use '
                 "one of those, or score_map."
             )
-        quick = shortlist is not None and hasattr(self, "_quick_quantiles")
-        scores = self.score_map(image, stride, "auto" if quick else None)
+        scores = self.score_map(image, stride, shortlist)
         for row in scores:
-            row[:] = anomaly_scores(row, self._quick_quantiles if quick else self._quantiles)
+            row[:] = anomaly_scores(row, self._quantiles)
         return scores
+
+    def transform(self, images: Any) -> np.ndarray:
+        """Each picture's *usage*: how much its patches use each part of the model.
+
+        Parameters
+        ----------
+        images : arrays, paths or folders, one or many
+
+        Returns
+        -------
+        ndarray of shape (n_images, n_parts + 8)
+            The square roots of the shares of its patches in each part, and then in 8 bands of
+            contrast. The parts are a Deep GMM's top nodes, or the columns of ``predict_proba``.
+        """
+        describer = self._describer()
+        return np.sqrt([means for means, _ in self._describe(describer, images, misfits=False)])
+
+    def novelty_score(self, images: Any) -> np.ndarray:
+        """How unlike the training pictures each picture is, by its usage and how well it is fitted.
+
+        Parameters
+        ----------
+        images : arrays, paths or folders, one or many
+
+        Returns
+        -------
+        ndarray of shape (n_images,)
+            A share ``exp(-s)`` of new pictures like the training ones score ``s`` or more.
+        """
+        describer, novelty = self._describer(), novelty_of(self)
+        described = self._describe(describer, images, misfits=True)
+        return np.array([novelty.of_picture(describer, *each) for each in described])
+
+    def novelty_map(self, image: Any, window: int = WINDOW) -> np.ndarray:
+        """Where one picture is unlike the training pictures: the novelty of each window.
+
+        Parameters
+        ----------
+        image : array or path
+        window : int, default=48
+            The side of a window in pixels, from ``patch_size`` up.
+
+        Returns
+        -------
+        ndarray of shape (height, width)
+            For each pixel, the score of the window around it, or of the nearest that fits. A share
+            ``exp(-s)`` of the windows of new pictures like the training ones score ``s`` or more.
+        """
+        describer, novelty = self._describer(), novelty_of(self)
+        check_integer("window", window, describer.geometry.size)
+        (levels,) = Levels.of(Picture.of(image), describer.geometry, self._bits).images
+        return novelty.map(describer, levels, int(window), self._seed, _mapper(self, describer))
+
+    def _describer(self) -> Describer:
+        geometry = self._fitted_geometry()
+        return Describer(self.estimator_, beam_of(self.estimator_), geometry, self._bits)
+
+    def _describe(self, describer: Describer, images: Any, misfits: bool) -> Iterable[Any]:
+        """Each picture's mean description, and its area."""
+        geometry, listed = describer.geometry, list_images(images)
+
+        def describe(index: int) -> tuple[np.ndarray, int]:
+            picture = Picture.of(listed[index], index).check_size(geometry.size)
+            patches = spread_patches(picture.pixels, geometry.size, self._seed)
+            (levels,) = Levels.of(replace(picture, pixels=patches), geometry, self._bits).images
+            means = describer.describe(levels, self._seed, misfits).mean(axis=0, dtype=np.float64)
+            return means, picture.pixels.shape[0] * picture.pixels.shape[1]
+
+        return _mapper(self, describer)(describe, range(len(listed)))
 
     def _fitted_geometry(self) -> Geometry:
         check_is_fitted(self)
@@ -227,16 +303,17 @@ class PatchDensity(Saveable, DensityMixin, BaseEstimator):
 
     def _check_state(self, fields: Fields) -> None:
         check_integer("seed", fields["seed"], 0)
-        require(fields.get("bits", 8) in range(8, 17), "bits must be from 8 to 16")
+        require(fields["bits"] in range(8, 17), "bits must be from 8 to 16")
         require(
             getattr(fields["estimator"], "n_features_in_", None)
             == Geometry.of(self.patch_size, self.color).width,
             f"Its estimator must be fitted to patches of patch_size={self.patch_size} and "
             f"color={self.color}",
         )
-        for name in fields.keys() & {"quantiles", "quick_quantiles"}:
-            check_floats(fields[name], name, (N_QUANTILES,))
-            require((np.diff(fields[name]) >= 0).all(), f"{name} must be in rising order")
+        check_floats(fields["quantiles"], "quantiles", (N_QUANTILES,))
+        require((np.diff(fields["quantiles"]) >= 0).all(), "quantiles must be in rising order")
+        if fields.get("novelty") is not None:
+            Novelty.of(fields["novelty"])
 
     def _check_settings(self) -> None:
         needed = ("get_params", "fit", "score_samples")
@@ -263,6 +340,7 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
         check_time(density.estimator, geometry, density.max_time, density.n_jobs)
     levels = Levels.of(images, geometry, verbose=density.verbose)
     rng = generator(density.random_state)
+    parts = split(levels, rng)
     if density.max_time and (not given or isinstance(density.estimator, DeepGaussianMixture)):
         _compile_kernels()
     budget = Budget.of(density.n_patches, density.max_time)
@@ -275,18 +353,51 @@ def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> N
     for name in _unset(model, "n_jobs"):
         model.set_params(**{name: density.n_jobs})
     if given and density.max_time is None:
-        model.fit(levels.draw(int(density.n_patches or _SAMPLE), rng, np.float64))
+        budget = Budget.of(int(density.n_patches or _SAMPLE), None)
+        model.fit(parts.training.draw(int(budget.n_rows), rng, np.float64))
     else:
-        train_on_stream(
-            model, lambda n: levels.draw(n, rng, np.float32), budget, stop, bool(density.verbose)
+        draw = partial(parts.training.draw, rng=rng, dtype=np.float32)
+        train_on_stream(model, draw, budget, stop, bool(density.verbose))
+    seed, n_jobs = int(rng.integers(2**31)), _threads(density, model)
+    quantiles = calibrate(_sample_scores(model, levels, rng, n_jobs))
+    describer = Describer(model, beam_of(model), geometry, levels.bits)
+    n_tiles = int(np.clip(min(budget.n_rows / 5000, 10 * budget.seconds), 40, 200))
+    novelty = calibrate_novelty(describer, parts, n_tiles, seed, _mapper(density, describer))
+    density.estimator_, density._seed, density._bits = model, seed, levels.bits
+    density._quantiles, density._novelty = quantiles, novelty and novelty._asdict()
+
+
+def novelty_of(density: PatchDensity) -> Novelty:
+    if getattr(density, "_novelty", None) is None:
+        raise ValueError(
+            "This model has no calibration for novelty, and must be fitted again. An earlier "
+            "release saved it, or its pictures were too small to hold out a part of: it takes 8 "
+            f"pictures, or any that are all at least {6 * density.patch_size} pixels a side."
         )
-    rows = levels.draw(_SCORED, rng, np.float32)
-    quantiles = quick = calibrate(model.score_samples(rows))
-    if is_approximated(model):
-        quick = calibrate(batch_scorer(model, "auto").score(rows))
-    fitted = model, int(rng.integers(2**31)), levels.bits
-    density.estimator_, density._seed, density._bits = fitted
-    density._quantiles, density._quick_quantiles = quantiles, quick
+    return Novelty(**density._novelty)
+
+
+def _threads(density: PatchDensity, estimator: Any) -> int | None:
+    return getattr(estimator, "n_jobs", 1) if density.n_jobs is None else density.n_jobs
+
+
+def _mapper(density: PatchDensity, describer: Describer) -> Mapper:
+    """With a progress bar. Any estimator but a Deep GMM is called from one thread."""
+    n_jobs = 1 if describer.beam is None else _threads(density, describer.estimator)
+    bar = partial(tqdm, desc="novelty", delay=1.0, disable=not density.verbose)
+    return lambda job, items: bar(thread_map(job, items, n_jobs), total=len(items))
+
+
+def _sample_scores(estimator: Any, levels: Levels, seed: Any, n_jobs: int | None) -> np.ndarray:
+    scorer, rng = quick_scorer(estimator), np.random.default_rng(seed)
+    n = max(_SCORED, len(levels.images))
+    if scorer is None:
+        return estimator.score_samples(levels.draw(n, rng, np.float64))
+    patches = levels.geometry.windows(levels.images[0])
+    small = len(levels.images) == 1 and patches.size < n * levels.geometry.n_values
+    rows = levels.rows(patches, rng, np.float64) if small else levels.draw(n, rng, np.float64)
+    tiles = np.array_split(rows, 1 + len(rows) // (scorer.n_rows or n))
+    return np.concatenate(list(thread_map(scorer.score, tiles, n_jobs)))
 
 
 def _unset(model: Any, setting: str) -> list[str]:

@@ -83,13 +83,14 @@ class DefectDetector(Saveable, BaseEstimator):
     _baselines: np.ndarray
     threshold_: float
     _notes: Fields
+    _keeps_fill: bool  # Whether black slivers count as a part of the surface.
     _saved = {
         "densities": "_densities",
         "baselines": "_baselines",
         "threshold": "threshold_",
         "notes": "_notes",
+        "keeps_fill": "_keeps_fill",
     }
-    _optional = ("notes",)
 
     def __init__(
         self,
@@ -151,7 +152,7 @@ class DefectDetector(Saveable, BaseEstimator):
         sizes = {whole.shape for whole in wholes} if split else fit.sizes
         self.threshold_ = robust_threshold(fit.held_out, rate)
         self._densities = fit.densities
-        self._baselines = fit.baselines
+        self._baselines, self._keeps_fill = fit.baselines, False
         self._notes = asdict(Notes(suspects, names, doubts, sorted(map(list, sizes))))
         if split:  # Quarters lack the middle of a picture, and the picture itself is sound.
             peak = max(self._cells(whole, self.n_jobs).max() for whole in wholes)
@@ -252,11 +253,6 @@ class DefectDetector(Saveable, BaseEstimator):
         """
         return regions(self.anomaly_map(image, mask), self.threshold_)
 
-    @property
-    def _keeps_fill(self) -> bool:
-        """An older detector was fitted with black slivers, and scores as it did."""
-        return not hasattr(self, "_notes")
-
     def _cells(self, surface: Surface, n_jobs: int | None) -> np.ndarray:
         if doubt := notes_of(self).odd_size(surface.picture):
             warnings.warn(doubt, stacklevel=3)
@@ -281,12 +277,12 @@ class DefectDetector(Saveable, BaseEstimator):
         check_floats(fields["baselines"], "baselines", shape, most=1e15)
         require((fields["baselines"][:, 1] > 1e-6).all(), "Its deviations must be positive")
         check_amount("threshold", fields["threshold"])
-        if "notes" in fields:
-            Notes.of(fields["notes"])
+        require(isinstance(fields["keeps_fill"], bool), "keeps_fill must be true or false")
+        Notes.of(fields["notes"])
 
 
 def notes_of(detector: DefectDetector) -> Notes:
-    return Notes(**getattr(detector, "_notes", {}))
+    return Notes(**detector._notes)
 
 
 def _name_of(image: Any, index: int) -> str:

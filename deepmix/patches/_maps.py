@@ -1,13 +1,42 @@
 """The scores of all patches of a picture, tile by tile."""
 
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import joblib
 import numpy as np
 from tqdm.auto import tqdm
 
 from deepmix._threads import thread_map
-from deepmix.mixture.internal import BatchScorer
+from deepmix.mixture import DeepGaussianMixture
+from deepmix.mixture.internal import BatchScorer, model_of
 from deepmix.patches._levels import Levels
 
 _TILE_VALUES = 2**23
+# Each model's search, beside a digest of the parameters that it was built from.
+_BEAMS: WeakKeyDictionary[Any, tuple[str, Any]] = WeakKeyDictionary()
+
+
+def beam_of(estimator: Any) -> Any:
+    """The `WideningBeam` of a Deep GMM, or else None. A subclass may have scores of its own."""
+    if type(estimator).score_samples is not DeepGaussianMixture.score_samples:
+        return None
+    from deepmix._models.deep.searches.widening import WideningBeam
+
+    layers = model_of(estimator)
+    digest = joblib.hash(layers)
+    if _BEAMS.get(estimator, [None])[0] != digest:
+        _BEAMS[estimator] = digest, WideningBeam(layers)
+    return _BEAMS[estimator][1]
+
+
+def quick_scorer(estimator: Any) -> BatchScorer | None:
+    """The approximate search, where it saves time."""
+    beam = beam_of(estimator)
+    if beam is None or not beam.pays:
+        return None
+    n_rows = min(2**19 // estimator.n_features_in_, 8192)
+    return BatchScorer(lambda X: beam(X.astype(np.float64))[0], n_rows)
 
 
 def map_scores(

@@ -31,11 +31,11 @@ def overlay(
     Parameters
     ----------
     values : array-like of shape (n_rows, n_columns)
-        The result of ``score_map`` or ``anomaly_map``.
+        The result of ``score_map``, ``anomaly_map`` or ``novelty_map``.
     image : array or path
         The image that was mapped. It is drawn in grey.
     patch_size, stride : int
-        Those that made the map.
+        Those that made the map. One with a value for each pixel needs neither.
     label : str, optional
         The caption of the colour bar.
     ax : matplotlib.axes.Axes, optional
@@ -48,8 +48,11 @@ def overlay(
     """
     check_integer("stride", stride, 1)
     geometry, values = Geometry(patch_size), np.asarray(values, dtype=np.float32)
-    picture = Picture.of(image).check_size(patch_size)
-    n, m = geometry.map_shape(picture.pixels.shape, stride)
+    picture = Picture.of(image)
+    if values.shape == picture.pixels.shape[:2]:
+        (n, m), patch_size, stride = values.shape, 1, 1
+    else:
+        n, m = geometry.map_shape(picture.check_size(patch_size).pixels.shape, stride)
     if values.shape != (n, m):
         raise ValueError(
             f"At patch_size={patch_size} and stride={stride}, a map of this image has shape "

@@ -13,7 +13,6 @@ from deepmix import DeepGaussianMixture
 from deepmix._engine.rows import Rows
 from deepmix._kernels import vectors
 from deepmix._models.deep.e_step import Expectation, Scoring, Search
-from deepmix._models.deep.searches.beam import Beam
 
 pytestmark = pytest.mark.kernels
 STRUCTURES = {
@@ -32,11 +31,13 @@ def case(request, overlapping):
 
 
 @pytest.mark.vectors
-@pytest.mark.parametrize("beam", [None, Beam(3), Beam(5, 1.5, reused=True)], ids=str)
-def test_scores_equal_the_reference(both_ways, case, beam):
+@pytest.mark.parametrize("shortlist", [None, 1, 3, 8])
+def test_scores_equal_the_reference(both_ways, case, shortlist):
     model, X = case
     compiled, reference = both_ways(
-        lambda: Rows(X).map(lambda: Scoring(model, False, "scores", None, beam), (), np.float64)
+        lambda: Rows(X).map(
+            lambda: Scoring(model, False, "scores", None, shortlist), (), np.float64
+        )
     )
     assert_allclose(compiled, reference, atol=1e-9)
 
@@ -61,7 +62,7 @@ def test_statistics_equal_the_reference(both_ways, case, search):
 def test_a_job_scores_alike_on_a_processor_with_other_vectors(case, tmp_path):
     """Dask sends a job from one worker to another, with the tables that it has built."""
     model, X = case
-    job = Scoring(model, False, "scores", None, Beam(3))
+    job = Scoring(model, False, "scores", None, 3)
     here = Rows(X).map(lambda: job, (), np.float64)
     (tmp_path / "job").write_bytes(pickle.dumps((job, Rows(X))))
     program = (

@@ -253,8 +253,9 @@ def test_a_sliver_of_black_fill_along_an_edge_is_no_defect(detector):
     image = texture(98)
     image[0, 30:], image[1, 90:] = 0, 0
     assert detector.anomaly_scores(image) < 1.5 * detector.threshold_
-    old = pickle.loads(pickle.dumps(detector))
-    del old._notes
+    old, state = DefectDetector(), detector.__getstate__() | {"_format": 2}
+    del state["_fields"]["notes"], state["_fields"]["keeps_fill"]
+    old.__setstate__(state)
     assert old.anomaly_scores(image) > 5 * detector.threshold_ and old.suspects_ == []
 
 

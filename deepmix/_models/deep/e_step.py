@@ -17,7 +17,7 @@ from deepmix._models.deep.diagonals.paths import DiagonalPaths
 from deepmix._models.deep.layers import Layers
 from deepmix._models.deep.paths import Candidates, Entries, Paths, dense_rows
 from deepmix._models.deep.searches.ascent import CoordinateAscent
-from deepmix._models.deep.searches.beam import Beam, Shortlist
+from deepmix._models.deep.searches.beam import Shortlist
 from deepmix._models.flat.model import FlatModel
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ class Expectation(_PathJob):
             self.ascent = CoordinateAscent(self.paths, search.n_restarts)
             self.piece_rows = _search_rows(self.paths, 1)
         elif search.shortlist is not None:
-            self.shortlist = Shortlist(self.paths, Beam(search.shortlist))
+            self.shortlist = Shortlist(self.paths, search.shortlist)
             self.piece_rows = _search_rows(self.paths, search.shortlist)
             if search.selection:
                 self.shortlist.select(n_jobs)
@@ -258,16 +258,14 @@ class Scoring(_PathJob, Scorer):
         in_float32: bool,
         output: str,
         label_layer: int | None,
-        beam: Beam | None,
+        shortlist: int | None,
     ) -> None:
         self.paths, self.output = paths_of(model, in_float32), output
         self.label_layer, self.shortlist = label_layer, None
         self.block_rows = dense_rows(self.paths.n_components)
-        if beam is not None:
-            self.shortlist = Shortlist(self.paths, beam)
-            self.block_rows = _search_rows(self.paths, beam.size)
-        if beam is not None and beam.reused:
-            self.block_rows = _cell_rows(self.paths, beam.size)
+        if shortlist is not None:
+            self.shortlist = Shortlist(self.paths, shortlist)
+            self.block_rows = _search_rows(self.paths, shortlist)
 
     def joint(self, block: Block) -> np.ndarray:
         joint = self._component_joint(block, np.inf).astype(np.float64, copy=False)

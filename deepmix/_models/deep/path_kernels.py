@@ -97,18 +97,18 @@ def rank(
     slopes: np.ndarray,
     intercepts: np.ndarray,
     size: int,
-    beam: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's ``size`` best of ``distances (n_symmetries * N_0, n)``, by their best scale.
 
-    Both are ``(n, size)``, best first. Those over ``beam`` below the best get a value of -inf.
+    Both are ``(n, size)``, best first.
     """
     (count, n), width, least = distances.shape, lanes(distances), np.finfo(distances.dtype).min
     chosen, values = np.zeros((n, size), np.int64), np.full((n, size), -np.inf, distances.dtype)
-    bounds, maxima = scratch(count * width, distances), scratch(size * width, distances)
-    threshold = scratch(width, distances)
+    n_groups = min(3 * size + 1, count)
+    bounds, maxima = scratch(count * width, distances), scratch(n_groups * width, distances)
+    largest = scratch(size * width, distances)
     for row in range(0, n, width):
-        maxima[:] = -np.inf
+        maxima[:], largest[:] = -np.inf, -np.inf
         top = group = 0
         for c in range(count):
             m = load_part(distances, c * n + row, n - row)
@@ -116,25 +116,29 @@ def rank(
             store(bounds, c * width, value)
             store(maxima, group * width, maximum(value, load(maxima, group * width)))
             top = top + 1 if top + 1 < len(intercepts) else 0
-            group = group + 1 if group + 1 < size else 0
-        # The least of the maxima of ``size`` groups is a threshold that few candidates pass.
+            group = group + 1 if group + 1 < n_groups else 0
+        # The least of the ``size`` largest maxima of groups is a threshold that few others reach.
+        for group in range(n_groups):
+            value = load(maxima, group * width)
+            for at in range(0, min(group + 1, size) * width, width):
+                held = load(largest, at)
+                store(largest, at, maximum(held, value))
+                value = 0.0 - maximum(0.0 - held, 0.0 - value)
+        threshold = largest[(size - 1) * width :]
         for j in range(width):
-            lowest, highest = np.inf, -np.inf
-            for at in range(j, size * width, width):
-                lowest, highest = min(lowest, item(maxima, at)), max(highest, item(maxima, at))
-            lowest = max(lowest, highest - beam)
+            lowest = threshold[j]
             threshold[j] = lowest - 1e-6 * abs(lowest) - 1e-6 if row + j < n else np.inf
         for c in range(count):
             passed = above(load(bounds, c * width), load(threshold, 0))
             while passed:
                 j, passed = lowest_bit(passed), passed & (passed - 1)
                 i, at, new = row + j, size - 1, item(bounds, c * width + j)
+                if new <= values[i, at]:
+                    continue
                 while at > 0 and values[i, at - 1] < new:
                     values[i, at], chosen[i, at] = values[i, at - 1], chosen[i, at - 1]
                     at -= 1
                 values[i, at], chosen[i, at] = new, c
-                if values[i, size - 1] > threshold[j]:
-                    threshold[j] = values[i, size - 1]
     return chosen, values
 
 

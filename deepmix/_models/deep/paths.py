@@ -64,8 +64,6 @@ class Paths:
     each path's score, which makes regularised EM an exact ascent.
     """
 
-    triangular = False  # Whether to rotate the paths' maps, which is slow, so that sweeps are fast.
-
     def __init__(self, model: Layers, in_float32: bool, noise: np.ndarray | None = None) -> None:
         self.model, self.in_float32 = model, in_float32
         self.count, d = model.weights.size, model.n_features
@@ -115,27 +113,24 @@ class Paths:
             return Y
         return (Y @ undo).reshape(-1, Y.shape[1]) if used is None else turn_rows(Y, undo, used)
 
-    def sweep(
-        self,
-        Y: np.ndarray,
-        places: np.ndarray,
-        firsts: np.ndarray,
-        stride: int,
-        count: int,
-        wanted: np.ndarray | bool = True,
-    ) -> Candidates:
-        """The components ``firsts + stride * range(count)``, for these ``places`` in the `copies`.
+    def listed(self, X: np.ndarray, firsts: np.ndarray, count: int) -> Candidates:
+        """For each row, ``count`` components from each of its ``firsts (n_firsts, n)`` on."""
+        shape = (len(self.model.symmetries), len(X))
+        used, places = copies_needed(firsts // self.count, np.arange(len(X)), shape)
+        found = self.sweep(self.copies(X, used), places.ravel(), firsts.ravel(), 1, count)
+        return found.reshaped(-1, len(X))
 
-        Those that are not ``wanted`` get a density of 0.
-        """
+    def sweep(
+        self, Y: np.ndarray, places: np.ndarray, firsts: np.ndarray, stride: int, count: int
+    ) -> Candidates:
+        """The components ``firsts + stride * range(count)``, for these ``places`` in `copies`."""
         symmetries, paths = np.divmod(firsts, self.count)
-        order, starts = group_by(np.where(wanted, paths, self.count), self.count + 1)
-        order = order[: starts[self.count]]
-        distances, joint = self._score(Y, Groups(places[order], starts[:-1], stride, count))
-        ranks = np.zeros(len(firsts), np.intp)
+        order, starts = group_by(paths, self.count)
+        distances, joint = self._score(Y, Groups(places[order], starts, stride, count))
+        ranks = np.empty(len(firsts), np.intp)
         ranks[order] = np.arange(len(order))
         joint = joint.take(ranks, axis=1)
-        joint += np.where(wanted, self.symmetry_offsets[symmetries], -np.inf).astype(joint.dtype)
+        joint += self.symmetry_offsets.astype(joint.dtype)[symmetries]
         components = firsts + stride * np.arange(count)[:, None]
         return Candidates(components, distances.take(ranks, axis=1), joint)
 
@@ -154,13 +149,13 @@ class Paths:
             sums += shares @ distances[part]
         symmetry, paths = np.divmod(components, self.count)
         if not symmetries.trivial:  # Turn back only the rows that each symmetry explains.
-            used, rows = copies_needed(symmetry, rows, (len(symmetries), len(X)), slice(None))
+            used, rows = copies_needed(symmetry, rows, (len(symmetries), len(X)))
             X = turn_rows(X, symmetries.inverses.mT, used)
         return RowSums(listed_moments(X, rows, paths, weights * factors, self.count), counts, sums)
 
     def _score(self, Y: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
         """The distances and the joint log-densities of rows and paths, with no symmetry's part."""
-        distances = pair_distances(Y, groups, self.whitening.maps, self.triangular)
+        distances = pair_distances(Y, groups, self.whitening.maps)
         if use_kernels(distances.size * max(len(self.slopes), Y.shape[1])):
             from deepmix._models.deep.path_kernels import grouped_joint
 
@@ -201,21 +196,16 @@ class Paths:
         by_node = maps.reshape(len(top), len(lower), d + 1, -1)[..., :d]
         np.matmul(lower.mT.astype(dtype), top.mT[:, None].astype(dtype), out=by_node[:, :, :d])
         by_node[:, :, d] = -shifts
-        if self.triangular:
-            for node in range(len(top)):
-                affine = np.concatenate([top[node] @ lower, -shifts[node, ..., None]], axis=2)
-                by_node[node] = np.swapaxes(np.linalg.qr(affine, mode="r"), 1, 2)
         return _Whitening(centre, undo.astype(dtype), maps)
 
 
 def copies_needed(
-    symmetries: np.ndarray, rows: np.ndarray, shape: tuple[int, int], wanted: np.ndarray | slice
+    symmetries: np.ndarray, rows: np.ndarray, shape: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which pairs of a symmetry and a row are ``wanted``, as a mask of that ``shape``; and the
-    place of each pair among those."""
+    """These pairs of a symmetry and a row as a mask of that ``shape``, and each one's place."""
     pairs = symmetries * shape[1] + rows
     used = np.zeros(shape, bool)
-    used.ravel()[pairs[wanted]] = True
+    used.ravel()[pairs] = True
     return used, np.cumsum(used)[pairs] - 1
 
 

@@ -1,6 +1,6 @@
 """What a detector remembers of its training pictures, and what it tells a user of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,12 +14,10 @@ _FAR = 1.5  # times a side of the nearest training picture
 
 @dataclass(frozen=True)
 class Notes:
-    """An older detector has none of them."""
-
-    suspects: list[int] = field(default_factory=list)  # places in the training list
-    suspect_names: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    sizes: list[list[int]] = field(default_factory=list)  # each height and width that was seen
+    suspects: list[int]  # places in the training list
+    suspect_names: list[str]
+    warnings: list[str]
+    sizes: list[list[int]]  # each height and width that was seen
 
     @classmethod
     def of(cls, fields: Fields) -> "Notes":

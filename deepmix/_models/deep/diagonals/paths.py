@@ -74,7 +74,7 @@ class DiagonalPaths(Paths):
         model, d = self.model, self.model.n_features
         symmetries, paths = np.divmod(entries.components, self.count)
         shape = (len(model.symmetries), len(X))
-        used, places = copies_needed(symmetries, entries.rows, shape, slice(None))
+        used, places = copies_needed(symmetries, entries.rows, shape)
         Y = self.copies(X, used)
         order, starts = group_by(paths, self.count)
         groups = Groups(places[order], starts)

@@ -5,7 +5,6 @@ shortlist holds the paths under its best summaries.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,39 +15,17 @@ from deepmix._kernels.switch import use_kernels
 from deepmix._models.covariance.triangles import inverse_lower
 from deepmix._models.deep.diagonals.layer import Diagonals
 from deepmix._models.deep.layers import Layers, chunks
-from deepmix._models.deep.paths import Candidates, Paths, copies_needed, dense_rows
+from deepmix._models.deep.paths import Candidates, Paths, dense_rows
 from deepmix._models.start.k_means import k_means, nearest
 from deepmix._threads import thread_map
 
-_SIZES = 16  # scales of the summaries of a model with diagonals
-_MAX_SIZE = 16  # of the beam for maps
-_MAX_WIDTH = 5.0  # likewise
-_MANY_NODES = 48  # Gaussian selection saves time from so many top nodes.
-_MANY_NODES_TO_TRAIN = 192  # The same in training, where each batch must build its own.
+_SIZES = 24  # scales of the summaries of a model with diagonals
+_MAX_SIZE = 16  # of a shortlist that Gaussian selection draws up
+_MANY_NODES = 192  # That saves time from so many top nodes, though each batch must build its own.
 _PIVOTS = 12
 _CELLS = 32
 _PIECES = 16  # of the samples, for the threads
 _GROUP = 6  # nodes that the kernel scores in the time of one
-
-
-class Beam(NamedTuple):
-    """Which summaries a row keeps."""
-
-    size: int  # at most so many,
-    width: float = np.inf  # and none that is more nats than this below the best
-    reused: bool = False  # Whether so many rows will come that tables which are slow to build pay.
-
-
-def beam_for_maps(model: Layers) -> Beam | None:
-    """The beam for a great many rows, unless it would save little over trying all paths."""
-    n_top = model.sizes[0]
-    if model.weights.size * len(model.diagonals) <= 64 or n_top * len(model.symmetries) < 48:
-        return None
-    size = int(np.clip(0.72 * n_top**0.5, 8, _MAX_SIZE))  # More nodes put more near the best.
-    width = min(size / 2, _MAX_WIDTH)
-    if len(model.diagonals) > 1:
-        width += 2  # One summary stands for all of a node's diagonals, so it is further off.
-    return Beam(size, width, reused=True)
 
 
 def selection_pays(model: Layers, shortlist: int | None, n_rows: int) -> bool:
@@ -58,34 +35,23 @@ def selection_pays(model: Layers, shortlist: int | None, n_rows: int) -> bool:
     """
     if shortlist is None or shortlist > _MAX_SIZE:
         return False
-    return model.sizes[0] >= _MANY_NODES_TO_TRAIN and n_rows >= 4 * _count_samples(model)
+    return model.sizes[0] >= _MANY_NODES and n_rows >= 4 * _count_samples(model)
 
 
 class Shortlist:
-    """Rows with one clear winner get a short list, and doubtful ones a long one."""
+    """The paths under each row's ``size`` best summaries."""
 
-    def __init__(self, paths: Paths, beam: Beam) -> None:
-        self.paths, self.beam = paths, beam
-        paths.triangular = beam.reused and len(paths.model.diagonals) == 1  # They need the axes.
+    def __init__(self, paths: Paths, size: int) -> None:
+        self.paths, self.size = paths, size
         self.summaries = Summaries(paths)
         self.ranking: Summaries | GaussianSelection = self.summaries
-        if beam.reused and paths.model.sizes[0] >= _MANY_NODES:
-            self.select(n_jobs=1)
 
     def select(self, n_jobs: int | None) -> None:
         """From now on, rank only the nodes that `GaussianSelection` leaves for a row."""
         self.ranking = GaussianSelection(self.summaries, n_jobs)
 
     def __call__(self, X: np.ndarray) -> Candidates:
-        paths, n = self.paths, len(X)
-        firsts, values = self.ranking.rank(X, self.beam.size, self.beam.width)
-        rows = np.tile(np.arange(n), len(firsts))
-        firsts = firsts.ravel()
-        wanted = values.ravel() > -np.inf
-        shape = (len(paths.model.symmetries), n)
-        used, places = copies_needed(firsts // paths.count, rows, shape, wanted)
-        found = paths.sweep(paths.copies(X, used), places, firsts, 1, paths.n_lower, wanted)
-        return found.reshaped(-1, n)
+        return self.paths.listed(X, self.ranking.rank(X, self.size)[0], self.paths.n_lower)
 
 
 class Summaries:
@@ -104,12 +70,11 @@ class Summaries:
         self.slopes, self.intercepts = model.scale_terms()
 
     def rank(
-        self, X: np.ndarray, size: int, width: float = np.inf, nodes: np.ndarray | None = None
+        self, X: np.ndarray, size: int, nodes: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The first component under each of a row's best summaries, and its score: ``(size, n)``.
 
-        Only the top ``nodes`` take part, if any are given. A summary that is over ``width`` nats
-        below the best gets a score of -inf.
+        Only the top ``nodes`` take part, if any are given.
         """
         n_symmetries, n_top = self.offsets.shape
         nodes = np.arange(n_top) if nodes is None else nodes
@@ -125,9 +90,9 @@ class Summaries:
             if use_kernels(distances.size * max(len(self.slopes), X.shape[1])):
                 from deepmix._models.deep.path_kernels import rank
 
-                chosen[span], values[span] = rank(distances, *tables, size, width)
+                chosen[span], values[span] = rank(distances, *tables, size)
             else:
-                chosen[span], values[span] = _plain_rank(distances, *tables, size, width)
+                chosen[span], values[span] = _plain_rank(distances, *tables, size)
         return places[chosen.T.copy()] * self.paths.n_lower, values.T.copy()
 
 
@@ -141,12 +106,12 @@ def _without_diagonals(model: Layers) -> Layers:
     # Each pair of a diagonal and a scale gives its weight to the nearest of some even steps.
     logs = np.log(squares)[:, :, None] / 2 + np.log(model.scales)
     weights = diagonals.weights[:, :, None] * model.scale_weights[:, None]
-    overall = weights * model.node_weights(0)[:, None, None]
-    ends = np.quantile(logs, [0.002, 0.998], weights=overall, method="inverted_cdf")
-    steps = np.linspace(ends[0], ends[1], _SIZES)
+    steps = np.linspace(logs.min(), logs.max(), _SIZES)  # Rare sizes explain the oddest rows.
     nearest_steps = np.searchsorted((steps[1:] + steps[:-1]) / 2, logs)
-    scale_weights = np.full((n_top, _SIZES), 1e-4)
+    scale_weights = np.full((n_top, _SIZES), 1e-30)
     np.add.at(scale_weights, (np.arange(n_top)[:, None, None], nearest_steps), weights)
+    # Past a node's largest size, a small error in its shape would cost many nats.
+    scale_weights[:, 2:] += 0.01 * scale_weights[:, :-2]
     return replace(
         model,
         matrices=[model.matrices[0] @ np.linalg.cholesky(shapes), *model.matrices[1:]],
@@ -179,15 +144,12 @@ def _plain_rank(
     slopes: np.ndarray,
     intercepts: np.ndarray,
     size: int,
-    width: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     intercepts = np.tile(intercepts, (len(distances) // len(intercepts), 1))
     scores = (intercepts + slopes * distances.T[:, :, None]).max(axis=2) + offsets
     scores = np.fmax(scores, np.finfo(np.float64).min)
     chosen = np.argsort(-scores, axis=1, kind="stable")[:, :size]
-    values = np.take_along_axis(scores, chosen, axis=1)
-    values[values < values[:, :1] - width] = -np.inf
-    return chosen, values
+    return chosen, np.take_along_axis(scores, chosen, axis=1)
 
 
 class GaussianSelection:
@@ -212,14 +174,14 @@ class GaussianSelection:
         worth = _worth(tops, values)
         self.nodes = [_worthy(tops[:, cell], worth[:, cell], model.sizes[0]) for cell in cells]
 
-    def rank(self, X: np.ndarray, size: int, width: float) -> tuple[np.ndarray, np.ndarray]:
+    def rank(self, X: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """As `Summaries.rank`, for a ``size`` of at most `_MAX_SIZE`."""
         cells = nearest(self._features(X), self.centres)
         order, starts = group_by(cells, len(self.centres))
         firsts = np.empty((size, len(X)), np.int64)
         values = np.empty((size, len(X)))
         for nodes, rows in zip(self.nodes, np.split(order, starts[1:-1]), strict=True):
-            firsts[:, rows], values[:, rows] = self.summaries.rank(X[rows], size, width, nodes)
+            firsts[:, rows], values[:, rows] = self.summaries.rank(X[rows], size, nodes)
         return firsts, values
 
     def _features(self, X: np.ndarray) -> np.ndarray:
