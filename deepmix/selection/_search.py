@@ -286,8 +286,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         self, X: Any, y: Any, sample_weight: Any, groups: Any, k: int, seed: int
     ) -> tuple[Table, Schema | None, Folds | None]:
         """The rows, coded by a schema if they hold categories or point masses; and their folds."""
-        too_large = hasattr(X, "__dask_graph__") or isinstance(X, np.memmap)
-        if too_large and self.criterion != "cv" and self.columns is None:
+        if hasattr(X, "__dask_graph__") and self.criterion != "cv" and self.columns is None:
             rows = read_rows(self, X, sample_weight, reset=True, resident=True)
             check_enough(rows, 1)
             return (

@@ -149,3 +149,13 @@ def test_a_large_table_finds_what_its_sample_only_hints_at(lazy, monkeypatch):
     found = search(range(1, 4)).fit(da.from_array(X, (10_000, 2)) if lazy else X)
     assert (winner(found).model, found.n_components_) == ("VII", 2)
     assert winner(found).bic == pytest.approx(found.bic(X))
+
+
+def test_a_memory_map_is_read_as_an_array_is(tmp_path):
+    """joblib gives its workers one in place of a large array."""
+    X = np.column_stack([B, np.where(LABELS == 0, 0, B[:, 0] ** 2)])
+    np.save(tmp_path / "rows.npy", X)
+    found = [
+        search(3, models=["VVI"]).fit(rows) for rows in (X, np.load(tmp_path / "rows.npy", "r"))
+    ]
+    assert found[0].score(X) == found[1].score(X)
