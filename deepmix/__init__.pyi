@@ -8,6 +8,8 @@ from .clusters import LikelihoodRatioResult as LikelihoodRatioResult
 from .clusters import MixtureClustering as MixtureClustering
 from .clusters import bootstrap as bootstrap
 from .clusters import likelihood_ratio_test as likelihood_ratio_test
+from .drift import DriftResult as DriftResult
+from .drift import drift_test as drift_test
 from .mixture import BayesianGaussianMixture as BayesianGaussianMixture
 from .mixture import ColumnDistribution as ColumnDistribution
 from .mixture import DeepGaussianMixture as DeepGaussianMixture

@@ -11,8 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1] / "deepmix"
 # A package imports only those before it.
-ORDER = ["mixture", "tables", "selection", "clusters", "transport", "_pictures", "patches"]
-ORDER += ["_saving", "restore", "plot", "_cli"]
+ORDER = ["mixture", "tables", "selection", "clusters", "transport", "drift", "_pictures"]
+ORDER += ["patches", "_saving", "restore", "plot", "_cli"]
 MODULES = ["deepmix", "deepmix.patches", "deepmix.restore", "deepmix.transport", "deepmix.plot"]
 PUBLIC = {
     f"{module.__name__}.{name}": getattr(module, name)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import mixture
 from sklearn.exceptions import NotFittedError
 
+import deepmix
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, plot
 from deepmix.patches import PatchDensity
 from deepmix.transport import compare_mixtures, emd_points
@@ -176,3 +177,25 @@ def test_ellipses_stay_near_the_rows_under_a_rare_wide_scale():
     model = DeepGaussianMixture((1,), n_scales=2, tol=0.1).fit(X)
     model.scales_, model.scale_weights_ = np.array([1.0, 40.0]), np.array([[0.999, 0.001]])
     assert np.abs(plot.ellipses(model, X).get_xlim()).max() < 5
+
+
+def test_pairs_of_one_column_have_the_fitted_curve():
+    rows = np.random.default_rng(0).gamma(3, size=(400, 1))
+    table = deepmix.TableMixture(deepmix.GaussianMixture(1), random_state=0)
+    for model in deepmix.GaussianMixture(2), deepmix.StudentMixture(1), table:
+        ((ax,),) = plot.pairs(model.fit(rows), rows, fig=Figure())
+        x, heights = ax.lines[0].get_data()
+        expected = 400 * ax.patches[0].get_width() * np.exp(model.score_samples(x[:, None]))
+        np.testing.assert_allclose(heights, expected, atol=1 if model is table else 1e-6)
+
+
+def test_the_criterion_joins_no_fit_that_was_stopped():
+    rows = np.random.default_rng(0).normal(size=(90, 1)) + 9 * (np.arange(90) % 2)[:, None]
+    search = deepmix.MixtureSearch([1, 2, 3], models=["full"], random_state=0).fit(rows)
+    search.results_["status"] = np.array(["converged", "converged", "stopped"])
+    (lone, joined), values = (
+        plot.criterion(search, ax=Figure().subplots()).lines,
+        search.results_["bic"],
+    )
+    np.testing.assert_array_equal(joined.get_ydata(), [*values[:2], np.nan])
+    assert lone.get_xydata()[-1].tolist() == [3, values[2]] and lone.get_linestyle() == "None"

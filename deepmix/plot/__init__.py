@@ -12,6 +12,7 @@ except ImportError as error:
 
 from deepmix.plot._defects import defects
 from deepmix.plot._differences import differences
+from deepmix.plot._drift import drift
 from deepmix.plot._images import overlay, sampled_patches
 from deepmix.plot._layers import layers
 from deepmix.plot._mixtures import ellipses, training_curve
@@ -22,6 +23,7 @@ __all__ = [
     "defects",
     "criterion",
     "differences",
+    "drift",
     "ellipses",
     "layers",
     "matching",

@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 
-def axes_or_new(ax: Axes | None) -> Axes:
+def axes_or_new(ax: Axes | None, figsize: tuple[float, float] | None = None) -> Axes:
     if ax is not None:
         return ax
     from matplotlib import pyplot  # Only now, since it chooses a backend and keeps global state.
 
-    return pyplot.subplots(layout="constrained")[1]
+    return pyplot.subplots(figsize=figsize, layout="constrained")[1]
 
 
 def label_apart(ax: Axes, labels: list[tuple[str, np.ndarray, str]]) -> None:

@@ -10,7 +10,7 @@ from deepmix._checks import check_integer
 from deepmix._gaussians import gaussians_of
 from deepmix.patches.internal import Geometry
 from deepmix.plot._axes import axes_or_new, label_apart
-from deepmix.plot._mixtures import Marginal, _positions, draw_ellipses
+from deepmix.plot._mixtures import Marginal, draw_ellipses, find_columns
 
 if TYPE_CHECKING:
     from deepmix.transport.internal import Moves
@@ -30,6 +30,8 @@ def differences(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the matched components of two mixtures that carry the most of their distance.
+
+    Where both tables are at hand, `drift` says more plainly what changed.
 
     For a table, each pair is two ellipses of two deviations and an arrow. For pictures, it is a row
     of patches drawn from the component of ``p``, beside the same patches moved to that of ``q``.
@@ -83,7 +85,7 @@ def _as_ellipses(moves: "Moves", columns: Sequence[int | str] | None, ax: Axes |
         steps = (moves.means[1] - moves.means[0]) ** 2
         steps += ((moves.roots[1] - moves.roots[0]) ** 2).sum(axis=2)
         columns = np.argsort(-moves.weights @ steps, kind="stable")[:2].tolist()
-    positions = _positions(columns, names, width)
+    positions = find_columns(columns, names, width)
     labels = [names[i] if names else f"column {i}" for i in positions]
     means, roots = moves.means[..., positions], moves.roots[:, :, positions]
     ax, strengths = axes_or_new(ax), moves.shares + 1e-12

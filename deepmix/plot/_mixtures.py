@@ -128,7 +128,7 @@ def marginal(model: Any, columns: Sequence[int | str]) -> Marginal:
             "Draw its samples, or a smaller mixture fitted to them."
         )
     names, dof = list(gaussians.names), gaussians.dof
-    positions = _positions(columns, names, gaussians.n_features)
+    positions = find_columns(columns, names, gaussians.n_features)
     weights, means, stored = gaussians.flatten(np.array(positions))
     shapes = stored[:, :, None] * np.eye(2) if gaussians.diagonal else stored
     squares = np.full(k, 4.0) if dof is None else dof * ((1 - _INSIDE) ** (-2 / dof) - 1)
@@ -166,14 +166,15 @@ def draw_ellipses(
     ax.set(xlabel=parts.labels[0], ylabel=parts.labels[1])
 
 
-def _positions(columns: Sequence[int | str], names: list[str], d: int) -> list[int]:
+def find_columns(columns: Any, names: list[str], d: int, counts: range = range(2, 3)) -> list[int]:
     given = list(columns) if np.iterable(columns) and not isinstance(columns, str) else []
     found = [names.index(c) if isinstance(c, str) and c in names else c for c in given]
     valid = [int(c) % d for c in found if isinstance(c, Integral) and -d <= int(c) < d]
-    if not len(given) == len(set(valid)) == 2:
+    if len(given) != len(set(valid)) or len(given) not in counts:
+        many = "two" if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
         named = f", or names among {names}" if names else ""
         raise ValueError(
-            f"columns must be two different columns of the model's {d}: positions{named}. "
+            f"columns must be {many} different columns of the model's {d}: positions{named}. "
             f"Got {columns!r}."
         )
     return valid

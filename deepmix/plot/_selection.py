@@ -12,13 +12,14 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
 from deepmix._frames import as_array
 from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix.plot._axes import axes_or_new
-from deepmix.plot._mixtures import draw_ellipses, marginal
+from deepmix.plot._mixtures import draw_ellipses, find_columns, marginal
 from deepmix.tables import TableMixture
 from deepmix.tables.internal import numbers_of
 
@@ -40,8 +41,8 @@ _MAX_LEGEND = 12
 def criterion(search: Any, *, n_models: int = 8, ax: Axes | None = None) -> Axes:
     """Draw a search's criterion against the number of components, and ring the winner.
 
-    Hollow marks are candidates that were dropped before they converged, and which might have done
-    a little better. Those that collapsed or failed are left out.
+    Lines join the candidates that converged. A lone hollow mark is one that was stopped sooner: its
+    value is only what it had reached. Those that collapsed or failed are left out.
 
     Parameters
     ----------
@@ -62,28 +63,29 @@ def criterion(search: Any, *, n_models: int = 8, ax: Axes | None = None) -> Axes
         )
     results, name = search.results_, search.criterion_
     names, sizes, values = results["model"], results["n_components"], results[name]
-    sound = np.isin(results["status"], ["converged", "stopped"])
+    converged = results["status"] == "converged"
+    sound = converged | (results["status"] == "stopped")
     order = [i for i in np.argsort(results["rank"]) if sound[i]]
     ax, named, all_sizes = axes_or_new(ax), [], np.unique(sizes)
     for place, model in enumerate(dict.fromkeys(names[order])):
         rows = np.flatnonzero(sound & (names == model))
-        heights = np.full(len(all_sizes), np.nan)  # A line breaks at a size that it skipped.
-        heights[np.searchsorted(all_sizes, sizes[rows])] = values[rows]
+        done, heights = rows[converged[rows]], np.full(len(all_sizes), np.nan)
+        heights[np.searchsorted(all_sizes, sizes[done])] = values[done]  # NaN breaks a line.
         if place >= n_models:
             ax.plot(all_sizes, heights, color="0.85", lw=0.8, marker=".", ms=3, zorder=1)
             continue
         colour, marker = f"C{place % 10}", _MARKERS[place % len(_MARKERS)]
-        done = rows[results["status"][rows] == "converged"]
         style: Any = {"color": colour, "marker": marker, "ms": 5, "zorder": 3 - place / n_models}
-        ax.plot(all_sizes, heights, mfc="white", lw=1.2, label=textwrap.fill(model, 40), **style)
-        ax.plot(sizes[done], values[done], ls="", **style)
+        ax.plot(sizes[rows], values[rows], ls="", mfc="none", alpha=0.5, **style)
+        ax.plot(all_sizes, heights, lw=1.2, label=textwrap.fill(model, 40), **style)
         named += list(values[rows])
     ax.scatter(sizes[order[0]], values[order[0]], s=220, fc="none", ec="black", zorder=4)
     if (span := np.ptp(named)) > 0:  # Hopeless models would squeeze the good ones together.
         ax.set_ylim(min(named) - 0.08 * span, max(named) + 0.08 * span)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="components", ylabel=_LABELS[name])
-    ax.legend(fontsize="small", ncols=2)
+    note = "hollow: stopped before it converged"
+    ax.legend(fontsize="small", ncols=2, title=note, title_fontsize="small")
     return ax
 
 
@@ -93,7 +95,8 @@ def pairs(
     """Draw the rows in each pair of columns, coloured by label, with a legend.
 
     A row is a faint cross, under the dots, if its likeliest label has a probability under 0.9.
-    The diagonal has a histogram for each label. Ellipses are as in `ellipses`.
+    The diagonal has a histogram for each label. Ellipses are as in `ellipses`. A lone column has
+    the fitted curve over its histogram.
 
     Parameters
     ----------
@@ -125,12 +128,14 @@ def pairs(
     rows = numbers_of(mixture, X) if isinstance(mixture, TableMixture) else as_array(X, "X")
     labels, doubts = posteriors.argmax(axis=1), 1 - posteriors.max(axis=1)
     names = list(gaussians.names) or [f"column {i}" for i in range(rows.shape[1])]
-    chosen = _telling(rows, labels) if columns is None else _find(columns, names)
+    columns = _telling(rows, labels) if columns is None else columns
+    chosen = find_columns(columns, names, len(names), range(1, _MAX_COLUMNS + 1))
     names = [textwrap.fill(name, _LABEL_WIDTH) for name in names]
     if fig is None:
         from matplotlib import pyplot
 
-        fig = pyplot.figure(figsize=(2 + 1.5 * len(chosen),) * 2, layout="constrained")
+        side = 2 + 1.5 * len(chosen)
+        fig = pyplot.figure(figsize=(max(side, 6.5), max(side, 4.5)), layout="constrained")
     grid: Any = fig.subplots(len(chosen), len(chosen), sharex="col", squeeze=False)
     palette, unsure = np.array(_palette(posteriors.shape[1])), doubts > 1 - _SURE
     size = float(np.clip(3000 / len(rows), 3, 12))
@@ -141,7 +146,11 @@ def pairs(
         elif j == i:
             seen = ~np.isnan(x)
             groups = [x[seen & (labels == label)] for label in range(len(palette))]
-            ax.hist(groups, np.histogram_bin_edges(x[seen], 24), stacked=True, color=palette)
+            edges = np.histogram_bin_edges(x[seen], 24 if len(chosen) > 1 else 48)
+            ax.hist(groups, edges, stacked=True, color=palette)
+            if len(chosen) == 1:
+                places, shares = _curve(mixture, chosen[0], edges)
+                ax.plot(places, shares * seen.sum(), color="black")
             ax.set_yticks([])
         else:
             ax.scatter(x[~unsure], y[~unsure], s=size, c=palette[labels[~unsure]], **_DOTS)
@@ -163,6 +172,20 @@ def pairs(
     return grid  # type: ignore[no-any-return]
 
 
+def _curve(mixture: Any, column: int, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Places along a column, and the fitted share of the rows in a bin at each."""
+    if isinstance(mixture, TableMixture):  # Its warps and its point masses show only in draws.
+        drawn = numbers_of(mixture, mixture.sample(100_000, 0)[0])[:, column]
+        return (edges[1:] + edges[:-1]) / 2, np.histogram(drawn, edges)[0] / np.isfinite(
+            drawn
+        ).sum()
+    gaussians, places = gaussians_of(mixture), np.linspace(edges[0], edges[-1], 400)
+    weights, means, variances = map(np.ravel, gaussians.flatten(np.array([column])))
+    dof = np.inf if gaussians.dof is None else gaussians.dof
+    densities = stats.t.pdf(places[:, None], dof, means, np.sqrt(variances))
+    return places, densities @ weights * (edges[1] - edges[0])
+
+
 def _telling(rows: np.ndarray, labels: np.ndarray) -> list[int]:
     """The columns with the greatest share of their variance between the labels, in their order."""
     values = np.ma.masked_invalid(rows)
@@ -171,21 +194,6 @@ def _telling(rows: np.ndarray, labels: np.ndarray) -> list[int]:
     between = sum((part.sum(axis=0) ** 2 / part.count(axis=0)).filled(0) for part in parts)
     shares = (between / (values**2).sum(axis=0)).filled(-1).round(9)
     return sorted(np.argsort(-shares, kind="stable")[:_SHOWN_COLUMNS].tolist())
-
-
-def _find(columns: Sequence[int | str], names: list[str]) -> list[int]:
-    d = len(names)
-    places: dict[Any, int] = {i: i % d for i in range(-d, d)} | dict(
-        zip(names, range(d), strict=True)
-    )
-    given = list(columns) if np.iterable(columns) and not isinstance(columns, str) else []
-    found = {places[column]: None for column in given if column in places}
-    if not 0 < len(given) == len(found) <= _MAX_COLUMNS:
-        raise ValueError(
-            f"columns must list 1 to {_MAX_COLUMNS} different columns of the model's {d}, by "
-            f"position or by name; got {columns!r}."
-        )
-    return list(found)
 
 
 def _palette(n: int) -> list[str]:

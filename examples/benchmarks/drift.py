@@ -1,80 +1,134 @@
-"""Power and false alarms of drift tests, when one class of a real table shifts.
+"""Power, false alarms, time and memory of `drift_test`, beside three other tests.
 
-    python examples/benchmarks/drift.py TABLES_FOLDER [NAME ...] [--trials 30] [--shift 1]
+    python examples/benchmarks/drift.py DENSITY_FOLDER [--trials 16] [--seed 0] [--cache FILE]
+    python examples/benchmarks/drift.py --large
 
-Each table is NAME.csv, with at least 500 rows and the class in its last column. A trial draws two
-batches, and either leaves them alone or shifts the largest class of the second in a random
-direction. Columns are standardised, and the shift is a length in those units. Each test is at 5%.
+Each table is NAME.npz, whose array "train" has standardised columns. A trial draws two batches of
+500 rows, and makes one change to the second, or none. Each test is at 5%.
 """
 
 import argparse
-import copy
-import warnings
+import json
+import resource
+import time
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from common import Table, clustered
 from scipy.spatial.distance import pdist, squareform
-from scipy.stats import ks_2samp
-from sklearn.exceptions import ConvergenceWarning
+from scipy.stats import ks_2samp, mannwhitneyu
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
-from deepmix import GaussianMixture
-from deepmix.transport import compare_mixtures, js_divergence
+import deepmix
 
-TESTS = ["MW2", "JS", "MMD", "KS"]
-BATCH, COMPONENTS, SHUFFLES = 250, 3, 19
-
-
-def alarms(rows, random):
-    """Whether each test finds the two halves of the rows to differ."""
-    pooled = GaussianMixture(COMPONENTS, random_state=0).fit(rows)
-    pooled.set_params(warm_start=True, max_iter=3)
-    squares = pdist(rows, "sqeuclidean")
-    kernel = np.exp(-squareform(squares) / np.median(squares))
-
-    def statistics(order):
-        p, q = (copy.deepcopy(pooled).fit(half) for half in np.split(rows[order], 2))
-        signs = np.where(order.argsort() < BATCH, 1.0, -1.0)
-        js = js_divergence(p, q, n_samples=2000, random_state=0).value
-        return compare_mixtures(p, q).distance, js, signs @ kernel @ signs
-
-    shuffled = [statistics(random.permutation(len(rows))) for _ in range(SHUFFLES)]
-    by_shuffling = np.array(statistics(np.arange(len(rows)))) > np.max(shuffled, axis=0)
-    least = ks_2samp(*np.split(rows, 2), method="asymp").pvalue.min()
-    return [*by_shuffling, least < 0.05 / rows.shape[1]]
+CHANGES = ["shift", "subgroup", "shuffled", "noise", "weights"]
+BATCH = 500
 
 
-def rates(path, n_trials, shift):
-    table, random = pd.read_csv(path), np.random.default_rng(0)
-    X, labels = table.iloc[:, :-1].to_numpy(float), table.iloc[:, -1]
-    X, moving = (X - X.mean(axis=0)) / X.std(axis=0), (labels == labels.mode()[0]).to_numpy()
-    found = np.empty((2, n_trials, len(TESTS)))
-    for shifted, trial in np.ndindex(2, n_trials):
-        chosen, direction = (
-            random.choice(len(X), 2 * BATCH, replace=False),
-            random.normal(size=X.shape[1]),
-        )
-        rows = X[chosen]
-        rows[BATCH:][moving[chosen[BATCH:]]] += (
-            shifted * shift * direction / np.linalg.norm(direction)
-        )
-        found[shifted, trial] = alarms(rows, random)
-    return moving.mean(), *found.mean(axis=1)
+def batches(table, change, random):
+    """Two batches, and the column that the change was given."""
+    rows = table[random.permutation(len(table))].astype(float)
+    X, rest = rows[:BATCH], rows[BATCH:]
+    column, direction = random.integers(X.shape[1]), random.normal(size=X.shape[1])
+    if change == "weights":
+        side = rest @ direction > np.median(rest @ direction)
+        rest = rest[~side | (random.random(len(rest)) > 0.35)]
+    Y = rest[:BATCH]
+    values = Y[:, column]
+    if change == "shift":
+        values += 0.15
+    elif change == "subgroup":
+        Y[values > np.quantile(values, 0.8)] += 0.7 * direction / np.linalg.norm(direction)
+    elif change == "shuffled":
+        values[: BATCH // 5] = random.permutation(values[: BATCH // 5])
+    elif change == "noise":
+        values += 0.25 * random.normal(size=BATCH)
+    return X, Y, column
+
+
+def trees(X, Y, random):
+    """Whether held-out predictions of the batch rank the rows better than chance."""
+    labels, folds = np.repeat([0, 1], BATCH), StratifiedKFold(3, shuffle=True, random_state=0)
+    model = HistGradientBoostingClassifier(max_iter=60)
+    scores = cross_val_predict(model, np.r_[X, Y], labels, cv=folds, method="decision_function")
+    return mannwhitneyu(scores[BATCH:], scores[:BATCH], alternative="greater").pvalue
+
+
+def kolmogorov(X, Y, random):
+    return X.shape[1] * ks_2samp(X, Y, method="asymp").pvalue.min()
+
+
+def mmd(X, Y, random):
+    """With a Gaussian kernel at the median distance, and 199 shuffles."""
+    squares, signs = pdist(np.r_[X, Y], "sqeuclidean"), np.repeat([-1.0, 1.0], BATCH)
+    signs = np.array([signs, *(random.permutation(signs) for _ in range(199))])
+    values = (signs @ np.exp(-squareform(squares) / np.median(squares)) * signs).sum(axis=1)
+    return np.mean(values >= values[0])
+
+
+PEERS = {"boosted trees": trees, "Kolmogorov-Smirnov": kolmogorov, "MMD": mmd}
+
+
+def timed(function, *arguments, **options):
+    began = time.process_time()
+    return function(*arguments, **options), time.process_time() - began
+
+
+def power(options):
+    """There are five trials with no change for each trial of a change."""
+    cache = (
+        json.loads(options.cache.read_text()) if options.cache and options.cache.exists() else {}
+    )
+    alarms, seconds, named = defaultdict(list), defaultdict(list), []
+    for t, path in enumerate(sorted(options.tables.glob("*.npz"))):
+        table = np.load(path)["train"]
+        for trial, change in enumerate((CHANGES + ["none"] * 5) * options.trials):
+            random = np.random.default_rng([options.seed, t, trial])
+            X, Y, column = batches(table, change, random)
+            result, spent = timed(deepmix.drift_test, X, Y, random_state=trial)
+            if (key := f"{path.stem} {options.seed} {trial}") not in cache:
+                cache[key] = {name: timed(peer, X, Y, random) for name, peer in PEERS.items()}
+            for test, (p, cost) in ({"drift_test": (result.pvalue, spent)} | cache[key]).items():
+                alarms[test, change].append(p <= 0.05)
+                alarms[test, path.stem] += [p <= 0.05] * (change != "none")
+                seconds[test].append(cost)
+            if change == "shift" and result.pvalue <= 0.05:
+                own = result.column_pvalues.pop(column)
+                named.append(np.sign(min(result.column_pvalues.values()) - own))
+    if options.cache:
+        options.cache.write_text(json.dumps(cache))
+    names = sorted(path.stem for path in options.tables.glob("*.npz"))
+    report = Table("test", *CHANGES, "mean", "false alarms", "seconds", *names)
+    for test in seconds:
+        rates = [np.mean(alarms[test, change]) for change in CHANGES]
+        cells = [f"{rate:.2f}" for rate in (*rates, np.mean(rates))]
+        cells += [f"{np.mean(alarms[test, 'none']):.1%}", f"{np.mean(seconds[test]):.2f}"]
+        report.add(test, *cells, *(f"{np.mean(alarms[test, name]):.2f}" for name in names))
+    print(
+        f"\nOf {len(named)} shifts found, the column had the least p-value alone in "
+        f"{named.count(1)}, and shared it in {named.count(0)}."
+    )
+
+
+def large():
+    X, Y = np.split(clustered(200_000, 20, 8), 2)
+    Y[:, 3] += 0.03
+    deepmix.drift_test(X[:3000], Y[:3000])  # This compiles the kernels.
+    result, spent = timed(deepmix.drift_test, X, Y, random_state=0)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(result.summary(), f"\n\n{spent:.1f} CPU seconds; the process peaked at {peak:.0f} MB.")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", type=Path)
-    parser.add_argument("names", nargs="*", default=["olive", "vehicle", "vowel"])
-    parser.add_argument("--trials", type=int, default=30)
-    parser.add_argument("--shift", type=float, default=1.0)
+    parser.add_argument("tables", type=Path, nargs="?")
+    parser.add_argument("--trials", type=int, default=16, help="of each change, on each table")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cache", type=Path, help="a JSON file that keeps the peers' results")
+    parser.add_argument("--large", action="store_true", help="time two tables of 100,000 x 20")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", ConvergenceWarning)  # Each refit takes three steps on purpose.
-    print("Each cell is power / false alarms.\n")
-    print("| table | class's share | " + " | ".join(TESTS) + " |\n" + "|---" * 6 + "|")
-    for name in options.names:
-        share, false, power = rates(options.tables / f"{name}.csv", options.trials, options.shift)
-        cells = " | ".join(
-            f"{hit:.0%} / {miss:.0%}" for hit, miss in zip(power, false, strict=True)
-        )
-        print(f"| {name} | {share:.0%} | {cells} |", flush=True)
+    if not options.large and options.tables is None:
+        parser.error("Give a folder of tables, or --large.")
+    large() if options.large else power(options)

@@ -5,10 +5,12 @@ import tracemalloc
 from itertools import product
 from unittest import mock
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import ot
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,6 +18,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.optimize import linprog
 from sklearn import mixture as scikit
+from sklearn.base import clone
 
 import deepmix
 from deepmix import FactorMixture, GaussianMixture, StudentMixture
@@ -392,3 +395,22 @@ def test_the_map_takes_the_frame_that_tables_were_fitted_to(library):
     assert_allclose(frame["price"].to_numpy(), price)
     with pytest.raises(ValueError, match=r"lacks the columns \['day'\]"):
         transform(frame[["meal", "price"]])
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_the_map_writes_dates_back_in_their_own_types(make):
+    days = np.datetime64("2020-03-01") + np.random.default_rng(0).integers(60, size=(2, 120))
+
+    def table(later):
+        text, dates = (days + later).astype(str)[0].tolist(), (days + later)[1].tolist()
+        text[2] = dates[5] = None
+        return make({"text": text, "date": dates, "count": np.arange(500, 620) + later})
+
+    template = deepmix.TableMixture(GaussianMixture(1), warp=False, random_state=0)
+    p, q = (clone(template).fit(table(later)) for later in (0, 7))
+    moved, expected = map(nw.from_native, (compare_mixtures(p, q).transform(table(0)), table(7)))
+    assert moved.implementation == expected.implementation
+    for name in ("text", "date"):
+        assert moved[name].dtype == expected[name].dtype and moved[name].null_count() == 1
+        assert moved[name].drop_nulls().to_list() == expected[name].drop_nulls().to_list()
+    assert_allclose(moved["count"].to_numpy(), np.arange(507, 627), atol=0.01)

@@ -101,7 +101,8 @@ class MixtureComparison:
         Returns
         -------
         ndarray or data frame of the shape of ``X``
-            The moved rows. A frame comes back as a frame, with its moved numbers as floats.
+            The moved rows. A frame comes back as a frame, with floats for its moved numbers, and
+            its times in their own types.
         """
         p, q = (reader.read() for reader in self._readers)
         move = partial(move_rows, p=p, q=q, plan=self._matching.shipments, n_jobs=self._n_jobs)

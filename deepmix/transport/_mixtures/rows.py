@@ -1,29 +1,34 @@
 """The columns of an array or a frame that a map moves, and putting them back."""
 
+import datetime
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from deepmix._frames import column_names, like
-from deepmix._frames.reading import read
+from deepmix._frames.reading import Values, read
+from deepmix._frames.writing import filled
 from deepmix.transport._checks import Floats, as_floats
 
 
 def move_table(X: Any, names: tuple[str, ...], move: Callable[[Floats], Floats]) -> Any:
     """Move the columns of these names, and keep the others. With no names, all go by position."""
-    given = column_names(X)
-    if not names or given is None:
+    from deepmix.tables.internal import Schema  # Only now, since it imports the estimators.
+
+    if not names or column_names(X) is None:
         return like(X, move(as_floats(X, "X")))
-    if absent := [name for name in names if name not in given]:
+    frame, fills = read(X), {}
+    if absent := [name for name in names if name not in frame.series]:
         raise ValueError(f"X lacks the columns {absent} of the models. Add them, if only as nulls.")
-    columns = list(map(read(X).column, names))  # with times in seconds, as in the models
-    rows = as_floats(np.column_stack([column.values for column in columns]), "X")
-    moved = move(rows)
-    new = {}
-    for name, column, before, after in zip(names, columns, rows.T, moved.T, strict=True):
-        is_time = column.nature in ("date", "duration")
-        values = (1e6 * (after - before)).astype("m8[us]") if is_time else after
-        series = like(X[[name]], values[:, None])[name]
-        new[name] = X[name] + series if is_time else series
-    return X.assign(**new) if hasattr(X, "iloc") else X.with_columns(**new)
+    schema = Schema.of(replace(frame, series={n: frame.series[n] for n in names}), masses=False)
+    moved = move(as_floats(np.column_stack(schema.align(frame)), "X"))
+    for column, values in zip(schema.columns, moved.T, strict=True):
+        new = Values(values, "number")
+        if column.nature in ("date", "duration"):
+            in_days = column.type.cell is datetime.date or column.type.pattern == "%Y-%m-%d"
+            new = column.give(86_400 * np.round(values / 86_400) if in_days else values)
+        if column.kind != "ignore":
+            fills[column.name] = np.ones(frame.n_rows, bool), new
+    return filled(X, frame, fills)

@@ -1,0 +1,152 @@
+"""What changed in each column and in each component, in words and in the table's units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from deepmix._frames.reading import Values
+from deepmix._frames.writing import natural
+from deepmix.drift._pooled import MAX_VALUES, Binned, Pooled
+
+_MAX_BARS = 6
+
+
+class Change(NamedTuple):
+    column: str
+    text: str
+    size: float  # the share of rows that would have to change bins, or half a correlation's change
+    pvalue: float
+    places: np.ndarray  # of a picture: the names of its bars, or the middles of a histogram's
+    heights: np.ndarray  # (2, n_places), for X and for Y
+    label: str = ""  # of the heights, if they are not shares of the rows
+    means: Any = ()  # of a histogram
+
+
+def change_of(pooled: Pooled, j: int, cause: Any, in_y: np.ndarray, pvalue: float) -> Change:
+    column, (kind, which), halves = pooled.columns[j], cause, (~in_y, in_y)
+    values, nature, _ = column.given
+    counts = np.array(
+        [np.bincount(column.bins[own], minlength=len(column.levels)) for own in halves]
+    )
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    gaps, null = np.abs(shares[1] - shares[0]), len(column.levels) - 1
+    size = gaps.sum() / 2
+    if not counts[:, :null].any(axis=1).all():
+        kind, which = "share", null
+    if kind == "tie":
+        return _tie(pooled, which[0], which[1], halves, pvalue)
+    if kind == "share":
+        text = f"the share of {_bin(column, which)} {_moved(shares[:, which], '{:.1%}'.format)}"
+    elif kind == "fit":
+        text = "it follows the other columns differently"
+    else:
+        x, y = ((np.nanmean if kind == "mean" else np.nanstd)(values[own]) for own in halves)
+        unit = "duration" if (kind, nature) == ("deviation", "date") else nature
+        text = f"the {kind} {_moved((x, y), lambda value: _written(value, unit, abs(y - x)))}"
+        if unit != "date" and x > 0 and (kind == "deviation" or np.nanmin(values) >= 0):
+            text += f" ({y / x - 1:+.0%})"
+    if nature == "label" or which == null or null <= _MAX_BARS:
+        shown = np.sort(np.argsort(-gaps - (np.arange(null + 1) == which))[:_MAX_BARS])
+        shown = (
+            np.array([null]) if which == null > _MAX_BARS else shown[counts[:, shown].any(axis=0)]
+        )
+        places = np.array([_bin(column, b) for b in shown])
+        return Change(column.title, text, size, pvalue, places, shares[:, shown])
+    middles, heights = _histogram(column.given, halves)
+    means = _on_axis(np.array([np.nanmean(values[own]) for own in halves]), nature)
+    return Change(column.title, text, size, pvalue, _on_axis(middles, nature), heights, "", means)
+
+
+def _histogram(given: Values, halves: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The far ends are gathered in the outer bars. Each bar spans as many steps of a grid."""
+    low, high = np.nanquantile(given.values, [0.005, 0.99], method="nearest")
+    known = np.unique(given.values[given.known()])
+    step = np.median(np.diff(known))
+    width = step * np.ceil((high - low) / step / MAX_VALUES) or step
+    edges = low - step / 2 + width * np.arange((high - low + step / 2) // width + 2)
+    values = given.values.clip(low, high)
+    heights = [np.histogram(values[own], edges)[0] / own.sum() for own in halves]
+    return edges[1:] - width / 2, np.array(heights)
+
+
+def _on_axis(values: np.ndarray, nature: str) -> np.ndarray:
+    return values / 86_400 if nature == "duration" else natural(Values(values, nature))
+
+
+def _tie(pooled: Pooled, a: int, b: int, halves: Any, pvalue: float) -> Change:
+    """Its picture is the mean of the other column, in each of this one's commonest bins."""
+    column, pair = pooled.columns[pooled.owners[a]], pooled.ranks[:, [a, b]]
+    covariances = (np.cov(pair[own].T) for own in halves)
+    x, y = (c[0, 1] / (np.sqrt(c[0, 0] * c[1, 1]) or 1) for c in covariances)
+    flag = pooled.flags[a]
+    own = "its correlation" if flag is None else f"the correlation of {_bin(column, flag)}"
+    text = f"{own} with {_title(pooled, b)} {_moved((x, y), '{:z.2f}'.format)}"
+    shown = np.sort(np.argsort(-np.bincount(column.bins))[:_MAX_BARS])
+    cells = np.array([[half & (column.bins == place) for place in shown] for half in halves])
+    means = _in_units(pooled, b, cells @ pooled.Z[:, b] / cells.sum(axis=2).clip(1))
+    places, label = (
+        np.array([_bin(column, place) for place in shown]),
+        f"mean of {_title(pooled, b)}",
+    )
+    heights = np.where(cells.any(axis=2), means, np.nan)
+    return Change(column.title, text, abs(y - x) / 2, pvalue, places, heights, label)
+
+
+def components_of(pooled: Pooled, p: Any, q: Any) -> list[str]:
+    """A line for each component, by how much it changed: what marks it, and what moved in it."""
+    steps, both = q.means_ - p.means_, (p.weights_ + q.weights_) / 2
+    means = (p.weights_ * p.means_.T + q.weights_ * q.means_.T).T / (2 * both[:, None])
+    marks = np.abs(means - both @ means).argmax(axis=1)
+    steps *= np.minimum(p.weights_, q.weights_)[:, None]
+    lines = []
+    for c in np.argsort(-np.abs(q.weights_ - p.weights_) - np.abs(steps).max(axis=1)):
+        a, b = marks[c], np.abs(steps[c]).argmax()
+        mark = f"{_title(pooled, a)} is {_value(pooled, a, means[c, a])}"
+        moved = " to ".join(_value(pooled, b, own.means_[c, b]) for own in (p, q))
+        lines.append(
+            f"Component {c}, where {mark}, went from {p.weights_[c]:.0%} to {q.weights_[c]:.0%} "
+            f"of the rows, and its {_title(pooled, b)} from {moved}."
+        )
+    return lines
+
+
+def _moved(values: Any, write: Any) -> str:
+    x, y = values
+    if write(x) == write(y):
+        return f"stayed at {write(x)}"
+    return f"{'rose' if y > x else 'fell'} from {write(x)} to {write(y)}"
+
+
+def _written(value: float, nature: str, gap: float = 0.0) -> str:
+    """With enough digits to show a difference of ``gap``."""
+    if nature == "date":
+        return str(np.datetime64(int(value), "s")).removesuffix("T00:00:00")[
+            : 10 if gap > 86_400 else 19
+        ]
+    if nature == "duration":
+        return f"{_written(value / 86_400, 'number', gap / 86_400)} days"
+    digits = 2 + np.log10(abs(value) / gap) if gap and value else 6
+    return f"{float(f'{value:.{int(np.clip(digits, 3, 12))}g}'):,.12g}"
+
+
+def _bin(column: Binned, place: int) -> str:
+    level, (values, nature, _) = column.levels[place], column.given
+    if level is None or nature == "label":
+        return "nulls" if level is None else repr(" ".join(str(level).split()))
+    most = values[column.bins == place].max()
+    return " to ".join(_written(end, nature, most - level) for end in sorted({level, most}))
+
+
+def _title(pooled: Pooled, a: int) -> str:
+    column, flag = pooled.columns[pooled.owners[a]], pooled.flags[a]
+    return column.title if flag is None else f"{column.title} = {_bin(column, flag)}"
+
+
+def _in_units(pooled: Pooled, a: int, z: Any) -> Any:
+    return pooled.centres[a] + pooled.scales[a] * z if pooled.flags[a] is None else z
+
+
+def _value(pooled: Pooled, a: int, z: float) -> str:
+    if pooled.flags[a] is not None:
+        return f"{z:.0%}"
+    return _written(_in_units(pooled, a, z), pooled.columns[a].given.nature, pooled.scales[a] / 3)
