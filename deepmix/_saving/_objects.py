@@ -50,7 +50,7 @@ def maker_of(value: Any) -> tuple[str, list[Any]] | None:
     if any(value is cls for cls in CELLS):
         return "class", [value.__name__]
     names = [f"{cls.__module__.partition('.')[0]}:{cls.__name__}" for cls in type(value).__mro__]
-    if "polars:DataType" in names:
+    if {"polars:DataType", "polars:DataTypeClass"} & set(names):
         empty = import_module("polars").DataFrame(schema={"column": value})
         return "polars", [empty.write_ipc_stream(None).getvalue()]
     if "pyarrow:DataType" in names:
