@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._cli._restoring import add_files, add_sigma, given_sigma, restore_files
+from deepmix._cli._restoring import add_files, add_sigma, restore_files, sigma_for
 from deepmix._cli._shell import positive
 
 _MOST_DEVIATION = 100  # pixels
@@ -27,7 +27,7 @@ def main(options: Namespace) -> int:
     kernel = _gaussian(options.gaussian) if options.gaussian else _read_kernel(options.kernel)
 
     def restore(path: Path, stack: Any, **settings: Any) -> Any:
-        return deblur(stack, kernel, given_sigma(options, stack), **settings)
+        return deblur(stack, kernel, sigma_for(options, path, stack, kernel), **settings)
 
     return restore_files(options, "deblurred", restore, [options.kernel])
 

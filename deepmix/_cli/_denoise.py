@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from deepmix._cli._restoring import add_files, add_sigma, given_sigma, restore_files, tell
+from deepmix._cli._restoring import add_files, add_sigma, restore_files, sigma_for
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -13,16 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> int:
-    from deepmix.restore import denoise, estimate_noise
+    from deepmix.restore import denoise
 
     def restore(path: Path, stack: Any, **settings: Any) -> Any:
-        if options.sigma:
-            return denoise(stack, given_sigma(options, stack), **settings)
-        noise = estimate_noise(stack)
-        if noise.sigma:
-            tell(f"{path}: noise of {noise}")
-        else:
-            tell(f"{path}: no noise was found, so none is removed")
-        return denoise(stack, noise, **settings)
+        return denoise(stack, sigma_for(options, path, stack), **settings)
 
     return restore_files(options, "denoised", restore, [])

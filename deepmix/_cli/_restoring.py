@@ -44,9 +44,22 @@ def add_sigma(parser: ArgumentParser) -> None:
     )
 
 
-def given_sigma(options: Namespace, stack: Any) -> float | None:
-    """``--sigma`` as the functions take it. Numbers with their own range have no grey levels."""
-    return options.sigma / 255 if options.sigma and stack.bounded else options.sigma
+def sigma_for(options: Namespace, path: Path, stack: Any, kernel: Any = None) -> Any:
+    """``--sigma`` as the functions take it, or else the noise that is found, which is told."""
+    from deepmix.restore.internal import Original, check_kernel, plane_noises
+
+    if options.sigma:  # Numbers with their own range have no grey levels.
+        return options.sigma / 255 if stack.bounded else options.sigma
+    blur = None if kernel is None else check_kernel(kernel, stack.values.shape[1:3])
+    noises = plane_noises(Original.of(stack), None, blur)
+    least, *_, most = sorted(2 * noises, key=lambda noise: noise.sigma)
+    if not most.sigma:
+        tell(f"{path}: no noise was found, so none is removed")
+    elif least == most:
+        tell(f"{path}: noise of {most}")
+    else:
+        tell(f"{path}: noise that differs between planes, from {least} to {most}")
+    return noises
 
 
 def tell(message: str) -> None:
@@ -58,7 +71,7 @@ def restore_files(
     options: Namespace, done: str, restore: Callable[..., Any], other_inputs: list[str | None]
 ) -> int:
     """Write ``restore(path, stack, prior=, verbose=)`` of each picture, past any failure."""
-    from deepmix._pictures import PixelFormat, Stack
+    from deepmix._pictures import ResultFile, Stack
     from deepmix.patches import PatchDensity
 
     prior = load_model(options.prior, PatchDensity, "deepmix fit") if options.prior else None
@@ -69,10 +82,8 @@ def restore_files(
     ):
         try:
             stack = Stack.of(path)
-            original = PixelFormat.of(path, stack)
-            original.check(target)
-            result = restore(path, stack, prior=prior, verbose=int(not options.quiet))
-            original.write(result, target)
+            file = ResultFile(path, stack, target)
+            file.write(restore(path, stack, prior=prior, verbose=int(not options.quiet)))
         except (ValueError, OSError) as error:
             failed = True
             with tqdm.external_write_mode(sys.stderr):

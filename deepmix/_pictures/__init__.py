@@ -5,14 +5,14 @@ from deepmix._pictures.folders import SUFFIXES, list_images, name_order, picture
 from deepmix._pictures.masks import masks_for, read_mask
 from deepmix._pictures.picture import LUMA, Picture, read_image
 from deepmix._pictures.stacks import Stack
-from deepmix._pictures.writing import LOSSLESS, PixelFormat
+from deepmix._pictures.writing import LOSSLESS, ResultFile
 
 __all__ = [
     "LOSSLESS",
     "LUMA",
     "SUFFIXES",
     "Picture",
-    "PixelFormat",
+    "ResultFile",
     "Stack",
     "list_images",
     "masks_for",

@@ -5,7 +5,6 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-_OVERSHOOT = 0.02  # Floats may pass 0 or 1 by so much for no reason, as after resampling.
 _CELL = 8
 _MOST_IN_CELLS = 2**22
 _LOOKED_AT = 2**16  # pixels of a picture, to judge its depth
@@ -60,23 +59,24 @@ def filled(values: np.ndarray, white: int) -> np.ndarray:
     return values.astype(dtype, copy=False)
 
 
-def runs_from_0_to_1(planes: np.ndarray) -> bool:
-    """Whether floats (planes, height, width, bands) pass [0, 1] by no more than noise would.
+def limits_of(planes: np.ndarray) -> tuple[float, float]:
+    """The limits that floats (planes, height, width, bands) pass by no more than noise would.
 
-    The mean of a cell may pass it by the cell's own deviation, and one value by ten times the
-    usual deviation. Values that are not finite are passed over.
+    The lower one is 0 or none, alike at every scale. The upper one is 1 or none. The mean of a
+    cell may pass a limit by half of a cell's usual deviation, and one value by ten times it.
     """
     known = np.isfinite(planes)
-    low, high = planes.min(where=known, initial=0), planes.max(where=known, initial=1)
-    excess = max(-low, high - 1)
-    if excess <= _OVERSHOOT:
-        return True
+    low, high = planes.min(where=known, initial=0), planes.max(where=known, initial=0)
+    if low == 0 and high <= 1:
+        return 0, 1
     side = min(_CELL, *planes.shape[1:3])
     cells = sliding_window_view(planes, (side, side), axis=(1, 2))[:, ::side, ::side]
     cells = cells[:, :: cells.size // _MOST_IN_CELLS + 1]
     cells = np.ma.masked_invalid(cells.reshape(-1, side**2)).astype(np.float64)
     means, deviations = cells.mean(axis=1).compressed(), cells.std(axis=1).compressed()
-    if not len(means) or (np.abs(means - 0.5) > 0.5 + _OVERSHOOT + deviations).any():
-        return False
     usual = np.median(deviations[deviations > 0]) if deviations.any() else 0.0
-    return bool(usual <= 1 and excess <= _OVERSHOOT + 10 * usual)
+    is_centred = np.count_nonzero(known & (planes < 0)) > 0.4 * np.count_nonzero(known)
+    if is_centred or -low > 10 * usual or (means < -usual / 2).any():
+        return -np.inf, np.inf
+    has_white = usual <= 1 and high <= 1 + 10 * usual and (means <= 1 + usual / 2).all()
+    return 0, 1 if has_white else np.inf

@@ -1,74 +1,64 @@
-"""What a file says of its picture, beside the pixels."""
+"""What a file says of its picture, as the options of Pillow's ``save`` that say it again."""
 
-import struct
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, BinaryIO
 
-from PIL import ExifTags, Image, TiffImagePlugin
-from tifffile import RESUNIT, TiffPage
+from PIL import ExifTags, Image, PngImagePlugin
 
-# TIFF tags that describe a picture, and not its layout: its maker, date and rights, XMP and IPTC,
-# its place on a map, and ImageJ's notes. The first row is text, and EXIF has it too.
-TEXT_TAGS = (269, 271, 272, 285, 305, 306, 315, 316, 33432)
-_OTHER_TAGS = (286, 287, 700, 33550, 33723, 33922, 34264, 34735, 34736, 34737, 42112, 42113)
-_IMAGEJ_TAGS = (50838, 50839)
-_EXIF_GROUPS = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo)
-_UNITS_AN_INCH = {RESUNIT.INCH: 1, RESUNIT.CENTIMETER: 2.54, RESUNIT.MILLIMETER: 25.4}
-_DAMAGE = (SyntaxError, ValueError, TypeError, KeyError, struct.error)
+from deepmix._pictures.reading import DAMAGE, orientation_of
+
+TEXT_TAGS = (269, 271, 272, 285, 305, 306, 315, 316, 33432)  # in TIFF and EXIF: maker, date, rights
+_GROUPS = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo, ExifTags.IFD.Interop)
+_NAMES = {"icc_profile": "colour profile", "dpi": "pixel size", "xmp": "XMP", "photoshop": "IPTC"}
+# The chunks of a PNG that hold whatever its pixels become: how to show them, and text.
+_CHUNKS = b"gAMA cHRM sRGB cICP mDCV cLLI pCAL sCAL oFFs tEXt zTXt iTXt".split()
 
 
-@dataclass(frozen=True)
-class Metadata:
-    """For the picture once it is upright."""
-
-    profile: bytes | None = None  # ICC
-    dpi: tuple[float, float] | None = None  # across and down
-    exif: Image.Exif = field(default_factory=Image.Exif)
-    has_exif_groups: bool = False  # the exposure or the place, which lie apart from other tags
-
-    @classmethod
-    def of_picture(cls, picture: Image.Image) -> "Metadata":
-        exif, turned = Image.Exif(), False
-        with suppress(*_DAMAGE):
-            given = picture.getexif()
-            turned = given.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            if picture.format == "TIFF":
-                exif.update({tag: given[tag] for tag in TEXT_TAGS if tag in given})
-                exif.update({tag: given.get_ifd(tag) for tag in _EXIF_GROUPS if tag in given})
-            elif given:
-                exif.load(given.tobytes())
-            if ExifTags.Base.Orientation in exif:
-                exif[ExifTags.Base.Orientation] = 1
-        dpi = picture.info.get("dpi")
-        if dpi and min(dpi) > 0:
-            across, down = map(float, dpi)
-            dpi = (down, across) if turned else (across, down)
-        else:
-            dpi = None
-        has_groups = any(tag in exif for tag in _EXIF_GROUPS)
-        return cls(picture.info.get("icc_profile") or None, dpi, exif, has_groups)
-
-    @classmethod
-    def of_page(cls, page: TiffPage, exif: Image.Exif) -> "Metadata":
-        across, down = resolution_of(page)
-        units = _UNITS_AN_INCH.get(RESUNIT(page.resolutionunit))
-        dpi = (units * across, units * down) if units and "XResolution" in page.tags else None
-        has_groups = any(tag in page.tags for tag in _EXIF_GROUPS)
-        return cls(page.tags.valueof(TiffImagePlugin.ICCPROFILE), dpi, exif, has_groups)
+def metadata_of(picture: Image.Image, file: BinaryIO) -> tuple[dict[str, Any], set[str]]:
+    """The options for the picture once it is upright, and names for all that the file says."""
+    options = {key: picture.info[key] for key in (*_NAMES, "comment") if picture.info.get(key)}
+    dpi = tuple(map(float, options.pop("dpi", (1, 1))))  # Pillow gives a TIFF 1 for none.
+    if dpi != (1, 1) and all(0 < each < 1e7 for each in dpi):
+        options["dpi"] = dpi[::-1] if orientation_of(picture) in (5, 6, 7, 8) else dpi
+    names = {_NAMES.get(key, key) for key in options}
+    try:
+        exif = _upright_exif(picture)
+        options |= {"exif": exif.tobytes()} if exif else {}
+        tags = (tag for tag in exif if tag in (*TEXT_TAGS, 270) or tag >= 2**15)
+        names |= {f"EXIF's {ExifTags.TAGS.get(tag, tag)}" for tag in tags}
+    except DAMAGE:
+        names.add("damaged EXIF data")
+    chunks = options["pnginfo"] = PngImagePlugin.PngInfo()
+    if picture.format == "PNG":
+        _copy_chunks(file, chunks)
+        names |= {f"PNG's {kind.decode()}" for kind, *_ in chunks.chunks}
+    else:
+        for key, name in {"xmp": "XML:com.adobe.xmp", "comment": "comment"}.items():
+            if key in options:
+                chunks.add_itxt(name, options[key])
+    return options, names
 
 
-def resolution_of(page: TiffPage) -> tuple[float, float]:
-    """Pixels a unit, across and down, once the page is upright."""
-    across, down = page.resolution
-    return (down, across) if is_turned(page) else (across, down)
+def _upright_exif(picture: Image.Image) -> Image.Exif:
+    given, exif = picture.getexif(), Image.Exif()
+
+    def copied(tag: int, value: Any) -> Any:
+        if tag in _GROUPS:
+            return {inner: copied(inner, each) for inner, each in given.get_ifd(tag).items()}
+        # Pillow reads text as Latin-1 but writes it as ASCII, so the rest goes back as bytes.
+        return value.encode("latin-1") if isinstance(value, str) and not value.isascii() else value
+
+    for tag in given:
+        if picture.format != "TIFF" or tag in (*TEXT_TAGS, *_GROUPS):
+            exif[tag] = 1 if tag == ExifTags.Base.Orientation else copied(tag, given[tag])
+    return exif
 
 
-def is_turned(page: TiffPage) -> bool:
-    return page.tags.valueof("Orientation") in (5, 6, 7, 8)
-
-
-def describing_tags(page: TiffPage) -> list[tuple[Any, ...]]:
-    """The tags to copy, as tifffile writes them. Their bytes are in the page's order."""
-    codes = (*TEXT_TAGS, *_OTHER_TAGS, *_IMAGEJ_TAGS)
-    return [(*tag.astuple()[:4], False) for tag in page.tags if tag.code in codes]
+def _copy_chunks(file: BinaryIO, chunks: PngImagePlugin.PngInfo) -> None:
+    file.seek(8)
+    stream = PngImagePlugin.ChunkStream(file)
+    with suppress(*DAMAGE):  # The pixels may be whole in a file that lacks its end.
+        for kind, start, length in iter(stream.read, None):
+            if kind in _CHUNKS:
+                chunks.add(kind, file.read(length))
+            file.seek(start + length + 4)

@@ -2,22 +2,15 @@
 
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from deepmix._pictures.depths import runs_from_0_to_1, white_level
+from deepmix._pictures.depths import limits_of, white_level
 from deepmix._pictures.picture import pixels_of
-from deepmix._pictures.reading import reading
-from deepmix._pictures.tiffs import (
-    alike_pages,
-    alpha_band,
-    page_grid,
-    page_values,
-    plain_tiff,
-    upright,
-)
+from deepmix._pictures.reading import converted_planes, reading
 
 
 @dataclass(frozen=True)
@@ -27,7 +20,7 @@ class Stack:
     shape: tuple[int, ...]  # as it was given
     name: str  # as the subject of a message
     white: float = 1.0
-    bounded: bool = True  # False for numbers that have a range of their own
+    no_data: np.ndarray | None = None  # as the values: true in cells whose number means nothing
 
     @classmethod
     def of(cls, image: Any) -> "Stack":
@@ -37,7 +30,7 @@ class Stack:
         if isinstance(image, str | os.PathLike):
             stack = cls._of_tiff(image) or cls._of_array(*pixels_of(image))
             if stack.values.dtype.kind in "iu" and stack.values.itemsize > 2:
-                return replace(stack, values=stack.values.astype(np.float64), bounded=False)
+                return stack  # These have no white, and keep their own range.
         elif isinstance(image, Image.Image):
             stack = cls._of_array(*pixels_of(image))
         else:
@@ -48,7 +41,7 @@ class Stack:
             hidden = image.mask.reshape(stack.values.shape)
             values = np.where(hidden, np.nan, stack.values / stack.white)
             stack = replace(stack, values=values, white=1.0)
-        return stack.judged()
+        return stack
 
     @classmethod
     def _of_array(cls, values: np.ndarray, name: str) -> "Stack":
@@ -64,19 +57,21 @@ class Stack:
 
     @classmethod
     def _of_tiff(cls, path: str | os.PathLike[str]) -> "Stack | None":
-        with reading(path) as file, plain_tiff(file) as tiff:
+        name = f"The picture {path}"
+        with reading(path) as (file, tiff):
             if tiff is None:
                 return None
-            pages = alike_pages(tiff)
-            orientation = pages[0].tags.valueof("Orientation")
-            planes = [
-                upright(np.dstack([page_values(pages[number]) for number in row]), orientation)
-                for row in page_grid(tiff, len(pages))
-            ]
-            values = np.stack(planes)
-            count, height, width, bands = values.shape
-            shape = (count,) * (count > 1) + (height, width) + (bands,) * (bands > 1)
-            return cls(values, alpha_band(pages[0]), shape, f"The picture {path}")
+            if tiff.is_plain:
+                stored = tiff.arranged(tiff.stored())
+                stored = np.ascontiguousarray(stored).reshape(-1, *stored.shape[-3:])
+                no_data = tiff.lacks_data(stored)
+                stack = cls(tiff.shown(stored), tiff.alpha, (), name)
+                stack = replace(stack, no_data=no_data) if no_data.any() else stack
+            else:
+                stack = cls._of_array(np.stack(list(converted_planes(tiff, file))), name)
+        count, height, width, bands = stack.values.shape
+        shape = (count,) * (count > 1) + (height, width) + (bands,) * (bands > 1)
+        return replace(stack, shape=shape)
 
     @property
     def colours(self) -> slice | list[int]:
@@ -86,8 +81,16 @@ class Stack:
             return slice(self.alpha)
         return [band for band in range(bands) if band != self.alpha]
 
-    def judged(self) -> "Stack":
-        """With ``bounded`` as the values show it."""
+    @cached_property
+    def limits(self) -> tuple[float, float]:
+        """Those of a result: 0 and 1, or infinite for numbers that have a range of their own."""
         if self.values.dtype.kind != "f":
-            return self
-        return replace(self, bounded=runs_from_0_to_1(self.values[..., self.colours]))
+            return (0, 1) if self.values.itemsize <= 2 else (-np.inf, np.inf)
+        values = (
+            self.values if self.no_data is None else np.where(self.no_data, np.nan, self.values)
+        )
+        return limits_of(values[..., self.colours])
+
+    @property
+    def bounded(self) -> bool:
+        return self.limits == (0, 1)

@@ -1,114 +1,142 @@
-"""The pages of a TIFF whose samples are intensities."""
+"""The picture in a TIFF, by the series, axes and levels that tifffile finds."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import numpy as np
-import tifffile
-from PIL import Image
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
+from PIL import Image, TiffImagePlugin
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
 
 from deepmix._pictures.depths import filled
 
-_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
-
-@contextmanager
-def plain_tiff(file: BinaryIO) -> Iterator[tifffile.TiffFile | None]:
-    """None for any other file. Pillow knows the rest: palettes, faxes, CMYK, Lab."""
-    is_tiff = file.read(4) in _SIGNATURES
-    file.seek(0)
-    if not is_tiff:
-        yield None
-        return
-    with tifffile.TiffFile(file, name="picture.tif") as tiff:
-        if not tiff.pages:
-            raise ValueError("it holds no frame")
-        _check_whole(tiff.pages.first)
-        yield tiff if _is_plain(tiff.pages.first) else None
-
-
-def page_values(page: TiffPage) -> np.ndarray:
-    """All bands (height, width, bands), as they are stored but for their scale.
-
-    Integers of up to 16 bits fill uint8 or uint16, from black at 0.
-    """
-    _check_whole(page)
-    if Image.MAX_IMAGE_PIXELS and page.size > 2 * Image.MAX_IMAGE_PIXELS * page.samplesperpixel:
-        raise ValueError(f"it has over {2 * Image.MAX_IMAGE_PIXELS:,} pixels")
-    # Samples lie in planes, on the first axis, or side by side, on the last.
-    values = np.moveaxis(page.asarray().reshape(page.shaped)[:, 0], 0, -1)
-    values = values.reshape(page.imagelength, page.imagewidth, page.samplesperpixel)
-    white: float = 1.0
-    if levels := stored_levels(page):
-        black, top = levels
-        values = filled(values.astype(np.int32) - black if black else values, top - black)
-        white = np.iinfo(values.dtype).max
-    elif values.dtype == np.float16:
-        values = values.astype(np.float32)
-    alpha = alpha_band(page)
-    if page.photometric == PHOTOMETRIC.MINISWHITE:
-        values[:, :, :alpha] = white - values[:, :, :alpha]
-    if alpha is not None and page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA:
-        opacity = values[:, :, alpha, None] / white
-        plain = np.minimum(values[:, :, :alpha] / np.where(opacity > 0, opacity, 1), white)
-        values[:, :, :alpha] = plain if white == 1 else np.rint(plain)
-    return values
-
-
-def stored_levels(page: TiffPage) -> tuple[int, int] | None:
-    """The stored values of black and white, for integers of up to 16 bits."""
-    if page.dtype is None or page.dtype.kind not in "iu" or page.dtype.itemsize > 2:
+def open_tiff(file: BinaryIO) -> "Tiff | None":
+    """None for any other kind of file. Closing ``file`` closes the TIFF."""
+    if file.read(4) not in TiffImagePlugin.PREFIXES:
         return None
-    bits = page.bitspersample if isinstance(page.bitspersample, int) else 8 * page.dtype.itemsize
-    black = -(2 ** (bits - 1)) if page.dtype.kind == "i" else 0
-    return black, black + 2**bits - 1
+    tiff = TiffFile(file, offset=0)
+    if any(page is None or page.parent is not tiff for series in tiff.series for page in series):
+        tiff = TiffFile(file, offset=0, is_ome=False, is_mmstack=False)  # It is one file of a set.
+    return Tiff(tiff)
 
 
-def alpha_band(page: TiffPage) -> int | None:
-    band = page.samplesperpixel - len(page.extrasamples)
-    is_alpha = page.extrasamples and page.extrasamples[0] != EXTRASAMPLE.UNSPECIFIED
-    return band if is_alpha and band > 0 else None
+class Tiff:
+    """The first series that is no thumbnail, with all others whose pages are like its own."""
 
+    def __init__(self, file: TiffFile) -> None:
+        if not file.series:
+            raise ValueError("it holds no frame")
+        largest = max(map(_area, file.series))
+        if Image.MAX_IMAGE_PIXELS and largest > 2 * Image.MAX_IMAGE_PIXELS:
+            raise ValueError(f"it has over {2 * Image.MAX_IMAGE_PIXELS:,} pixels")
+        main = min(file.series, key=lambda s: (s.keyframe.is_reduced, 4 * _area(s) <= largest))
+        self.file, self.page = file, main.keyframe
+        self.series: list[Any] = [each for each in file.series if _kind(each) == _kind(main)]
+        self.is_whole = len(self.series) == len(file.series)
+        for page in (page for series in self.series for page in series):
+            ends = np.add(page.dataoffsets, page.databytecounts)
+            if not len(ends) or ends.max() > file.filehandle.size:  # The rest would be black.
+                raise ValueError("it is truncated")
+        page, dtype = self.page, np.dtype(self.page.dtype)
+        self.is_plain = _gives_intensities(page)
+        self.levels = _levels(page) if dtype.kind in "iu" and dtype.itemsize <= 2 else None
+        self.shape, self.axes = (-1, *page.shape), "I" + page.axes
+        if len(self.series) == 1 and {"Y", "X"} <= set(main.axes):
+            self.shape, self.axes = main.shape, main.axes
+        extra = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
+        has_alpha = extra != EXTRASAMPLE.UNSPECIFIED and {"S", "C"} & set(self.axes)
+        self.alpha = page.samplesperpixel - len(page.extrasamples) if has_alpha else None
+        self.is_premultiplied = bool(self.alpha) and extra == EXTRASAMPLE.ASSOCALPHA
+        has_white = bool(self.levels) or dtype.kind == "f"
+        self.is_inverted = has_white and page.photometric == PHOTOMETRIC.MINISWHITE
 
-def alike_pages(tiff: tifffile.TiffFile) -> list[TiffPage]:
-    """The first page and those of its shape and type, which leaves out thumbnails."""
-    first = tiff.pages.first
-    pages = (page.aspage() for page in tiff.pages)
-    return [page for page in pages if (page.shape, page.dtype) == (first.shape, first.dtype)]
+    def is_cut(self) -> bool:
+        """Whether the last page points to another, or ImageJ counts more planes than there are."""
+        file = self.file
+        file.filehandle.seek(file.pages.next_page_offset or 0)
+        goes_on = any(file.filehandle.read(file.tiff.offsetsize))
+        count = sum(series.size for series in self.series) // self.page.size
+        return (
+            goes_on
+            or (file.imagej_metadata or {}).get("images", 1) > count * self.page.samplesperpixel
+        )
 
+    def stored(self) -> np.ndarray:
+        """All the values, along the file's own axes."""
+        parts = [series.asarray().ravel() for series in self.series]
+        return (np.concatenate(parts) if parts[1:] else parts[0]).reshape(self.shape)
 
-def page_grid(tiff: tifffile.TiffFile, n_pages: int) -> np.ndarray:
-    """The number of each page, by plane and by channel. A microscope gives each channel a page."""
-    numbers = np.arange(n_pages)
-    if n_pages > 1 and tiff.pages.first.samplesperpixel == 1:
-        series = tiff.series[0]
-        if "C" in series.axes[:-2] and np.prod(series.shape[:-2]) == n_pages:
-            grid = np.moveaxis(numbers.reshape(series.shape[:-2]), series.axes.index("C"), -1)
-            return grid.reshape(-1, grid.shape[-1])
-    return numbers[:, None]
+    def first_plane(self) -> np.ndarray:
+        """As `arranged`, without reading the rest of a stack whose pages are its planes."""
+        part = self.page if self.axes.endswith(("YX", "YXS")) else self.series[0]
+        values = self.arranged(part.asarray(), part.axes)
+        return values[(0,) * (values.ndim - 3)]
+
+    def arranged(self, stored: np.ndarray, axes: str = "") -> np.ndarray:
+        """An upright view (..., height, width, bands). A microscope's channels are bands."""
+        axes = axes or self.axes
+        band = "S" if "S" in axes else "C"
+        if band not in axes:
+            stored, axes = stored[..., None], axes + band
+        values = np.moveaxis(stored, [axes.index(axis) for axis in f"YX{band}"], [-3, -2, -1])
+        return upright(values, self.page.tags.valueof("Orientation"))
+
+    def shown(self, values: np.ndarray) -> np.ndarray:
+        """Arranged values from black at 0, with straight alpha. Integers fill 8 or 16 bits."""
+        white: float = 1.0
+        if self.levels:
+            black, top = self.levels
+            values = filled(values.astype(np.int32) - black if black else values, top - black)
+            white = np.iinfo(values.dtype).max
+        elif values.dtype == np.float16:
+            values = values.astype(np.float32)
+        if self.is_inverted or self.is_premultiplied:
+            values = values.copy()
+        colours = values[..., : self.alpha]
+        if self.is_inverted:
+            colours[...] = white - colours
+        if self.is_premultiplied:
+            opacity = values[..., self.alpha, None] / white
+            straight = colours / np.where(opacity > 0, opacity, 1)
+            colours[...] = np.rint(np.minimum(straight, white)) if self.levels else straight
+        return values
+
+    def lacks_data(self, stored: np.ndarray) -> np.ndarray:
+        """Where stored values are not finite, or are the one that GDAL's tag names."""
+        mark = float(self.page.tags.valueof("GDAL_NODATA", "").replace(",", ".") or "nan")
+        with np.errstate(over="ignore"):  # The tag is text, and its last digits may be missing.
+            return np.isclose(stored, mark, 2e-6, 0) | ~np.isfinite(stored)
 
 
 def upright(values: np.ndarray, orientation: Any) -> np.ndarray:
-    """The values, turned as TIFF's orientation tag says. EXIF has the same tag."""
+    """A view of (..., height, width, bands), turned as TIFF's and EXIF's orientation tag says."""
     if orientation in (5, 6, 7, 8):
-        values = values.swapaxes(0, 1)
+        values = values.swapaxes(-3, -2)
     if orientation in (3, 4, 7, 8):
-        values = values[::-1]
+        values = np.flip(values, -3)
     if orientation in (2, 3, 6, 7):
-        values = values[:, ::-1]
-    return np.ascontiguousarray(values)
+        values = np.flip(values, -2)
+    return values
 
 
-def _check_whole(page: TiffPage) -> None:
-    ends = np.add(page.dataoffsets, page.databytecounts)
-    if not len(ends) or ends.max() > page.parent.filehandle.size:  # The rest would be black.
-        raise ValueError("it is truncated")
-
-
-def _is_plain(page: TiffPage) -> bool:
+def _gives_intensities(page: TiffPage) -> bool:
+    """Unlike a palette, a fax, CMYK or Lab. tifffile decodes one kind of YCbCr to RGB."""
     if page.photometric == PHOTOMETRIC.YCBCR:
-        return page.compression == COMPRESSION.JPEG  # which decodes to RGB
+        return (page.compression, page.planarconfig) == (COMPRESSION.JPEG, PLANARCONFIG.CONTIG)
     plain = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
     return page.photometric in plain and page.bitspersample != 1
+
+
+def _levels(page: TiffPage) -> tuple[int, int]:
+    """The stored integers of black and white."""
+    bits = page.bitspersample if isinstance(page.bitspersample, int) else 8
+    black = -(2 ** (bits - 1)) if np.dtype(page.dtype).kind == "i" else 0
+    return black, black + 2**bits - 1
+
+
+def _area(series: Any) -> int:
+    return series.keyframe.imagelength * series.keyframe.imagewidth
+
+
+def _kind(series: Any) -> tuple[Any, ...]:
+    page = series.keyframe
+    return page.shape, page.dtype, page.photometric, page.is_reduced

@@ -7,84 +7,96 @@ from typing import Any
 import numpy as np
 
 from deepmix._pictures import Stack, read_mask
-from deepmix.restore._noise import Noise
+from deepmix.restore._noise import SIDE, Blocks, Noise
+from deepmix.restore._problems import fill_smoothly
 
 
 @dataclass(frozen=True)
-class Source:
-    """Pictures at their own depth."""
+class Original:
+    """The picture or the stack that was given."""
 
     stack: Stack
     # The bands to restore (planes, height, width, channels). Grey that is stored as RGB is one
     # channel here, since its three noises are the same.
     pixels: np.ndarray
+    white: float
+    holes: np.ndarray | None  # (planes, height, width): where a value is unknown, and a guess
 
     @classmethod
-    def of(cls, image: Any) -> "Source":
-        stack = Stack.of(image)
-        pixels = stack.values[..., stack.colours]
+    def of(cls, stack: Stack, missing: np.ndarray | None = None) -> "Original":
+        """``missing`` marks pixels that may hold anything, as cells with no data may."""
+        if missing is not None:
+            unknown = np.broadcast_to(missing[..., None], stack.values.shape)
+            stack = replace(
+                stack, no_data=unknown if stack.no_data is None else unknown | stack.no_data
+            )
+        pixels, white, holes = stack.values[..., stack.colours], stack.white, None
+        known: Any = np.True_ if stack.no_data is None else ~stack.no_data[..., stack.colours]
+        if pixels.dtype.kind == "f" and not np.isfinite(pixels).all(where=known):
+            problem = f"{stack.name} has NaN, infinite or masked values"
+            if missing is None:
+                raise ValueError(f"{problem}. Fill them first, with inpaint.")
+            raise ValueError(f"{problem} outside the mask. Add them to the mask.")
+        if not known.all():
+            pixels, white, holes = _filled(stack, known), 1.0, ~known.all(axis=3)
         rows = (row for plane in pixels for row in plane)
         copies = pixels.shape[3] == 3 and all((row == row[:, :1]).all() for row in rows)
-        return cls(stack, pixels[..., :1] if copies else pixels)
+        return cls(stack, pixels[..., :1] if copies else pixels, white, holes)
 
-    def without(self, missing: np.ndarray) -> "Source":
-        """What the missing pixels hold, such as a fill value, says nothing of the range."""
-        if self.pixels.dtype.kind != "f" or self.stack.bounded:
-            return self
-        values = np.where(missing[..., None], np.nan, self.stack.values)
-        bounded = replace(self.stack, values=values).judged().bounded
-        return replace(self, stack=replace(self.stack, bounded=bounded))
-
-    def check(self, side: int, missing: np.ndarray | None = None) -> None:
-        """It must hold a patch, and be a picture wherever it is not missing."""
+    def check(self, side: int) -> None:
         name, (_, height, width, _) = self.stack.name, self.pixels.shape
         if min(height, width) < side:
             raise ValueError(
                 f"{name} is {height} x {width} pixels, smaller than the prior's patch of "
                 f"{side} x {side}. Use a larger image, or a prior with a smaller patch_size."
             )
-        known = np.True_ if missing is None else ~missing[..., None]
-        if self.pixels.dtype.kind == "f" and not np.isfinite(self.pixels).all(where=known):
-            problem = f"{name} has NaN, infinite or masked values"
-            if missing is None:
-                raise ValueError(f"{problem}. Fill them first, with inpaint.")
-            raise ValueError(f"{problem} outside the mask. Add them to the mask.")
+
+    def blocks(self, planes: slice, side: int = SIDE) -> Blocks:
+        holes = None if self.holes is None else self.holes[planes]
+        return Blocks.of(self.pixels[planes], self.white, holes, side)
 
     def blank(self) -> np.ndarray:
         """Zeros for the channels to restore."""
-        single = self.pixels.dtype.kind == "f" and self.pixels.itemsize <= 4
+        single = self.stack.values.dtype.kind == "f" and self.stack.values.itemsize <= 4
         return np.zeros(self.pixels.shape, np.float32 if single else np.float64)
 
-    def result(self, restored: np.ndarray) -> np.ndarray:
-        """Those channels in the shape that was given, with its alpha."""
+    def result(self, restored: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+        """Those channels in the shape that was given, but with its own alpha and ``kept`` cells."""
         stack = self.stack
+        whole = np.clip(restored, *stack.limits, out=restored)
         if restored.shape != stack.values.shape:
             whole = np.empty(stack.values.shape, restored.dtype)
             whole[..., stack.colours] = restored
             if stack.alpha is not None:
                 alpha = stack.values[..., stack.alpha] / stack.white
                 whole[..., stack.alpha] = np.nan_to_num(alpha, nan=1.0)
-            restored = whole
-        if stack.bounded:
-            np.clip(restored, 0, 1, out=restored)
-        return restored.reshape(stack.shape)
+        if kept is not None:
+            np.divide(stack.values, stack.white, out=whole, where=kept)
+        return whole.reshape(stack.shape)
 
 
-def check_sigma(sigma: Any, source: Source) -> Noise | float | None:
-    if sigma is None:
-        return None
+def _filled(stack: Stack, known: np.ndarray) -> np.ndarray:
+    """A first guess, over the whole picture, since a hole may be larger than a tile."""
+    guess = np.zeros(known.shape, np.float32 if stack.bounded else np.float64)
+    colours = stack.values[..., stack.colours]
+    np.divide(colours, stack.white, out=guess, where=known, casting="same_kind")
+    for plane, channel in np.argwhere(known.any(axis=(1, 2))):
+        fill_smoothly(guess[plane, :, :, channel], ~known[plane, :, :, channel])
+    return guess
+
+
+def check_sigma(sigma: Any, original: Original) -> Noise:
     if isinstance(sigma, Noise):
-        return sigma._for_channels(source.pixels.shape[3])
-    is_number = isinstance(sigma, Real) and not isinstance(sigma, bool)
-    if is_number and 0 <= sigma < np.inf and (float(sigma) <= 1 or not source.stack.bounded):
-        return float(sigma)
-    if source.stack.bounded:
-        raise ValueError(
-            f"sigma must be None, a Noise, or a number from 0 to 1; got {sigma!r}. It is a share "
-            "of white, so 25 grey levels of 255 are 25 / 255."
-        )
+        return sigma._for_channels(original.pixels.shape[3])
+    bounded = original.stack.bounded
+    most = 1.0 if bounded else float(original.pixels.max()) - float(original.pixels.min()) or 1.0
+    if isinstance(sigma, Real) and not isinstance(sigma, bool) and 0 <= float(sigma) <= most:
+        return Noise(float(sigma))
+    units = "a share of white, so 25 grey levels of 255 are 25 / 255"
+    units = units if bounded else "in the picture's units, since its numbers have their own range"
     raise ValueError(
-        f"sigma must be None, a Noise, or a number from 0, in the picture's units; got {sigma!r}."
+        f"sigma must be None, a Noise, or a number from 0 to {most:g}; got {sigma!r}. "
+        f"It is {units}."
     )
 
 

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from deepmix._pictures import Stack
 from deepmix._threads import single_threaded_blas
 from deepmix.patches import PatchDensity
-from deepmix.restore._inputs import Source, check_kernel, check_mask, check_sigma
-from deepmix.restore._noise import Blocks, Noise, Spectrum, compression_noise, noise_of
-from deepmix.restore._problems import Blurred, Masked, Noisy, Smeared, fill_smoothly
-from deepmix.restore._run import Job
-from deepmix.restore._solver import Problem
+from deepmix.restore._estimates import noise_in, plane_noises
+from deepmix.restore._inputs import Original, check_kernel, check_mask
+from deepmix.restore._noise import Noise, Spectrum
+from deepmix.restore._problems import Blurred, Masked, Noisy, Smeared
+from deepmix.restore._problems.solver import InverseProblem
+from deepmix.restore._run import Restoration
 from deepmix.restore._tiles import Place
 
 
@@ -18,18 +20,19 @@ from deepmix.restore._tiles import Place
 def estimate_noise(image: Any) -> Noise:
     """Estimate a picture's noise, from the parts of it that have the least detail.
 
-    One model covers white noise, the smeared noise of a camera, and photon noise.
+    One model covers white noise, the smeared noise of a camera, and photon noise. Where no part is
+    smooth enough to tell smeared noise from texture, only the white part is counted.
 
     Parameters
     ----------
     image : array or path
-        As in `denoise`. A stack has one noise for all of its planes.
+        As in `denoise`. A stack gets one estimate, from all of its planes.
 
     Returns
     -------
     Noise
-        What `denoise` and `deblur` use when ``sigma`` is None. Given as their ``sigma``, it serves
-        other pictures that were taken with the same settings.
+        What `denoise` uses when ``sigma`` is None. Given as ``sigma`` to `denoise` or `deblur`, it
+        serves other pictures that were taken with the same settings.
 
     Examples
     --------
@@ -39,9 +42,7 @@ def estimate_noise(image: Any) -> Noise:
     >>> round(estimate_noise(noisy).sigma, 2)
     0.1
     """
-    source = Source.of(image)
-    source.check(8)
-    return _noise_in(source)
+    return noise_in(Original.of(Stack.of(image)), slice(None), None)
 
 
 def denoise(
@@ -62,7 +63,8 @@ def denoise(
         and a last axis of up to 4 is channels.
     sigma : Noise or float, optional
         A number is the standard deviation of white noise, where white is 1, or in the units of
-        floats that have their own range. By default, `estimate_noise` of the picture.
+        floats that have their own range. By default, `estimate_noise` of the picture, or of each
+        plane if the planes differ.
     prior : PatchDensity, optional
         A fitted density of clean patches, whose estimator is a mixture. By default,
         `natural_prior`.
@@ -91,15 +93,14 @@ def denoise(
     True
     """
 
-    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> Problem | None:
+    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> InverseProblem | None:
         if not noise.level:
             return None
         return Smeared(planes, noise) if noise.smeared else Noisy(planes, noise.level)
 
-    source = Source.of(image)
-    noise = check_sigma(sigma, source)
-    job = Job.of("denoising", source, prior, n_jobs, verbose)
-    return source.result(job.run(pose, _noise_in(source) if noise is None else noise))
+    original = Original.of(Stack.of(image))
+    job = Restoration.of("denoising", original, prior, n_jobs, verbose)
+    return original.result(job.run(pose, plane_noises(original, sigma)), original.stack.no_data)
 
 
 def inpaint(
@@ -141,17 +142,15 @@ def inpaint(
     >>> inpaint(image, np.isnan(image))[16, 14:18].round(1)
     array([0.3, 0.3, 0.7, 0.7])
     """
-    source = Source.of(image)
-    missing = check_mask(mask, source.pixels.shape[:3])
-    source = source.without(missing)
-    job = Job.of("inpainting", source, prior, n_jobs, verbose, missing)
+    stack = Stack.of(image)
+    missing = check_mask(mask, stack.values.shape[:3])
+    original = Original.of(stack, missing)
+    job = Restoration.of("inpainting", original, prior, n_jobs, verbose)
 
-    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> Problem | None:
+    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> InverseProblem | None:
         return Masked(planes, missing[place], job.contrast) if missing[place].any() else None
 
-    restored = job.starting_from(_filled(source, missing)).run(pose, 0.0)
-    np.divide(source.pixels, source.stack.white, out=restored, where=~missing[..., None])
-    return source.result(restored)
+    return original.result(job.run(pose, [Noise(0.0)] * len(missing)), ~missing[..., None])
 
 
 def deblur(
@@ -174,8 +173,7 @@ def deblur(
     kernel : 2-D array
         The blur, as ``scipy.ndimage.convolve`` applies it. It is scaled to sum to 1.
     sigma : Noise or float, optional
-        A number is the standard deviation of white noise, where white is 1, or in the units of
-        floats that have their own range. By default, `estimate_noise` of the picture.
+        As in `denoise`. By default, it is measured at the frequencies that the blur has emptied.
     prior : PatchDensity, optional
         As in `denoise`.
     n_jobs : int, optional
@@ -197,40 +195,12 @@ def deblur(
     >>> deblur(convolve(clean, kernel), kernel, sigma=0.002)[16, 14:18].round(1)
     array([0.3, 0.3, 0.7, 0.7])
     """
-    source = Source.of(image)
-    noise = check_sigma(sigma, source)
-    blur = check_kernel(kernel, source.pixels.shape[1:3])
-    job = Job.of("deblurring", source, prior, n_jobs, verbose)
-    least = 0.0
-    if noise is None:
-        noise = _noise_in(source)
-        least = compression_noise(source.pixels[0], source.stack.white)
-    if isinstance(noise, Noise):
-        # A blur is linear in the values, and not in their roots.
-        noise = noise._even() if noise.sigma > 2 * least else max(least, noise.sigma)
+    original = Original.of(Stack.of(image))
+    blur = check_kernel(kernel, original.pixels.shape[1:3])
+    job = Restoration.of("deblurring", original, prior, n_jobs, verbose)
+    noises = [noise._even() for noise in plane_noises(original, sigma, blur)]
 
-    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> Problem | None:
+    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> InverseProblem | None:
         return Blurred(planes, blur, noise, job.contrast)
 
-    return source.result(job.run(pose, noise, reach=max(blur.shape)))
-
-
-def _noise_in(source: Source) -> Noise:
-    stack = source.stack
-    blocks = Blocks.of(source.pixels, stack.white)
-    if source.pixels.dtype.kind == "f":
-        step = float(np.finfo(np.float32).eps * np.abs(blocks.values).max())
-    else:
-        step = 1 / stack.white
-    return noise_of(blocks, stack.bounded, rounding=0.35 * step)  # Rounding itself leaves 0.29.
-
-
-def _filled(source: Source, missing: np.ndarray) -> np.ndarray:
-    """A first guess, over the whole picture, since a hole may be larger than a tile."""
-    guess = np.zeros(source.pixels.shape, np.float32 if source.stack.bounded else np.float64)
-    known = ~missing[..., None]
-    np.divide(source.pixels, source.stack.white, out=guess, where=known, casting="same_kind")
-    for plane, holes in zip(guess, missing, strict=True):
-        for channel in np.moveaxis(plane, 2, 0):
-            fill_smoothly(channel, holes)
-    return guess
+    return original.result(job.run(pose, noises, reach=max(blur.shape)), original.stack.no_data)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deepmix.restore._noise import Blocks, Growth, Noise, Spectrum, principal_axes, unclip
-from deepmix.restore._prior import FAINTEST, Prior
+from deepmix.restore._prior import FAINTEST, PatchPrior
 
 _LEAST_GAIN = 4.0  # A picture with so many times less contrast than the prior is amplified.
 
@@ -25,11 +25,11 @@ class Planes:
     clipping: np.ndarray  # (2, channels): the noise's deviations at black and white, if it is cut
 
     @classmethod
-    def of(cls, blocks: Blocks, noise: Noise | float, prior: Prior, bounded: bool) -> "Planes":
+    def of(cls, blocks: Blocks, noise: Noise, prior: PatchPrior, bounded: bool) -> "Planes":
         """``bounded`` says that the values run from black at 0 to white at 1."""
         size, channels = prior.geometry.size, blocks.values.shape[-1]
         patches = blocks.varying().values[:, :size, :size]
-        if isinstance(noise, Noise) and noise.sigma:
+        if noise._growths:
             growths, axes, spectra = noise._growths, np.array(noise._axes), noise._spectra
             deviations = np.array([growth.deviation for growth in growths])
             unit = deviations.min()
@@ -37,7 +37,7 @@ class Planes:
             ends = np.array([[growth.deviation_at(end) for growth in growths] for end in (0, 1)])
             clipping = ends / deviations * noise._deviations()
         else:
-            unit = 0.0 if isinstance(noise, Noise) else noise
+            unit = noise.sigma
             growths = tuple(Growth(mean, unit) for mean in blocks.values.mean(axis=(0, 1, 2)))
             axes, spectra = principal_axes(patches), (Spectrum(1.0),) * channels
             scales, clipping = np.ones(channels), np.full((2, channels), unit)

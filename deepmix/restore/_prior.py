@@ -40,23 +40,23 @@ def natural_prior() -> PatchDensity:
 
 
 @dataclass(frozen=True)
-class Prior:
+class PatchPrior:
     geometry: Geometry
     bases: Eigenbases
     tree: Tree
 
     @classmethod
-    def of(cls, gaussians: Gaussians, color: bool) -> "Prior":
+    def of(cls, gaussians: Gaussians, color: bool) -> "PatchPrior":
         geometry = Geometry.of(Geometry.of_width(gaussians.n_features).size, color)
         bases = Eigenbases.of(gaussians, geometry)
         return cls(geometry, bases, Tree.of(bases))
 
 
 # A batch of pictures shares one prior, and preparing it can take longer than a picture.
-_latest: dict[tuple[str, bool], Prior] = {}
+_latest: dict[tuple[str, bool], PatchPrior] = {}
 
 
-def prepare(prior: PatchDensity | None, color: bool) -> Prior:
+def prepare(prior: PatchDensity | None, color: bool) -> PatchPrior:
     """The prior, for pictures in colour or in grey. A grey prior stays grey."""
     if prior is None:
         return _natural()
@@ -71,10 +71,10 @@ def prepare(prior: PatchDensity | None, color: bool) -> Prior:
     key = joblib.hash(prior.estimator_), color  # by content, since it may have trained on
     if (ready := _latest.get(key)) is None:
         _latest.clear()
-        ready = _latest[key] = Prior.of(gaussians, color)
+        ready = _latest[key] = PatchPrior.of(gaussians, color)
     return ready
 
 
 @cache
-def _natural() -> Prior:
-    return Prior.of(gaussians_of(natural_prior()), color=False)
+def _natural() -> PatchPrior:
+    return PatchPrior.of(gaussians_of(natural_prior()), color=False)

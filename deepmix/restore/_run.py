@@ -1,31 +1,29 @@
 """What the three jobs share: a stack is split into tiles and planes, and each is solved."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
 
-from deepmix._threads import single_threaded_blas
+from deepmix._threads import single_threaded_blas, thread_map
 from deepmix.patches import PatchDensity
-from deepmix.restore._inputs import Source
-from deepmix.restore._noise import Blocks, Noise, Spectrum
+from deepmix.restore._inputs import Original
+from deepmix.restore._noise import Noise, Spectrum
 from deepmix.restore._planes import Planes
-from deepmix.restore._prior import Prior, prepare
-from deepmix.restore._solver import Problem, solve
+from deepmix.restore._prior import PatchPrior, prepare
+from deepmix.restore._problems.solver import InverseProblem, solve
 from deepmix.restore._sweep import Sweeper
 from deepmix.restore._tiles import MARGIN, Place, Tile, restore_tiles
 
 # It gives the problem for some planes of a tile, or None to leave them as they are.
-Pose = Callable[[np.ndarray, Spectrum, Place], Problem | None]
+Pose = Callable[[np.ndarray, Spectrum, Place], InverseProblem | None]
 
 
 @dataclass(frozen=True)
-class Job:
-    source: Source
-    pixels: np.ndarray  # what the solver starts from
-    white: float
-    prior: Prior
+class Restoration:
+    original: Original
+    prior: PatchPrior
     n_jobs: int | None
     title: str | None  # of the progress bar
 
@@ -34,36 +32,39 @@ class Job:
     def of(
         cls,
         title: str,
-        source: Source,
+        original: Original,
         prior: PatchDensity | None,
         n_jobs: int | None,
         verbose: int,
-        missing: np.ndarray | None = None,
-    ) -> "Job":
+    ) -> "Restoration":
         if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
             raise ValueError(f"n_jobs must be None or an integer other than 0; got {n_jobs!r}.")
-        ready = prepare(prior, color=source.pixels.shape[3] == 3)
-        source.check(ready.geometry.size, missing)
-        white = source.stack.white
-        return cls(source, source.pixels, white, ready, n_jobs, title if verbose else None)
+        ready = prepare(prior, color=original.pixels.shape[3] == 3)
+        original.check(ready.geometry.size)
+        return cls(original, ready, n_jobs, title if verbose else None)
 
     @property
     def contrast(self) -> float:
         return self.prior.bases.contrast
 
-    def starting_from(self, guess: np.ndarray) -> "Job":
-        return replace(self, pixels=guess, white=1.0)
-
     @single_threaded_blas()
-    def run(self, pose: Pose, noise: Noise | float, reach: int = 0) -> np.ndarray:
-        """``reach`` is how far one pixel's observation depends on others."""
-        blocks = Blocks.of(self.pixels, self.white)
-        planes = Planes.of(blocks, noise, self.prior, self.source.stack.bounded)
-        del blocks
-        n_groups = len(planes.groups)
+    def run(self, pose: Pose, noises: Sequence[Noise], reach: int = 0) -> np.ndarray:
+        """Each picture of the stack has its noise, and is restored as it would be alone.
+
+        ``reach`` is how far one pixel's observation depends on others.
+        """
+        original = self.original
+
+        def planes_of(index: int) -> Planes:
+            blocks = original.blocks(slice(index, index + 1))
+            return Planes.of(blocks, noises[index], self.prior, original.stack.bounded)
+
+        each = list(thread_map(planes_of, range(len(noises)), self.n_jobs))
 
         def restore(tile: Tile) -> np.ndarray:
-            given = np.divide(self.pixels[tile.place], self.white, dtype=np.float64)
+            given = np.divide(original.pixels[tile.place], original.white, dtype=np.float64)
+            planes = each[tile.place[0]]
+            n_groups = len(planes.groups)
             values = planes.split(given)
             problems = [
                 pose(values[:, :, group].copy(), spectrum, tile.place)
@@ -82,7 +83,7 @@ class Job:
                     tile.advance(1 / n_groups)
             return planes.join(values)
 
-        out = self.source.blank()
+        out = original.blank()
         margin = max(MARGIN, 2 * self.prior.geometry.size) + reach
         restore_tiles(restore, out, margin, self.n_jobs, self.title)
         return out

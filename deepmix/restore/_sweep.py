@@ -8,7 +8,7 @@ import numpy as np
 
 from deepmix._threads import thread_map
 from deepmix.patches.internal import Geometry
-from deepmix.restore._prior import Prior
+from deepmix.restore._prior import PatchPrior
 from deepmix.restore._search import FlatTail, augmented
 from deepmix.restore._wiener import WienerFilter
 
@@ -55,7 +55,7 @@ def _chunks(corners: np.ndarray, geometry: Geometry) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class Sweeper:
-    prior: Prior
+    prior: PatchPrior
     rng: np.random.Generator
     n_jobs: int
     adapted: FlatTail | None = None  # components that were learned from this picture

@@ -1,30 +1,32 @@
 """Denoising, inpainting and deblurring, beside the bm3d package and scikit-image.
 
-python restoring.py DATA PART... [--prior MODEL.npz]
+python restoring.py DATA PART... [--prior MODEL.npz] [--show FOLDER]
 
-The parts are grey, colour, unknown, cameras, photons, clean, inpainting, deblurring, compressed,
-speed and memory. Where a table has two halves, settings were chosen on the even-numbered pictures.
+The parts are grey, colour, unknown, cameras, photons, clean, faint, inpainting, deblurring,
+blurred, compressed, speed and memory. Give --show a folder, and it gets each part's worst picture.
 """
 
 import argparse
 import io
 import resource
 from functools import partial
-from itertools import product
+from itertools import product, starmap
 from pathlib import Path
 
 import numpy as np
+import skimage.data
 from common import Table, timed
 from PIL import Image
-from scipy.ndimage import convolve
+from scipy.ndimage import convolve, gaussian_filter
 from skimage import restoration
 
 from deepmix import load
 from deepmix.patches import read_image
-from deepmix.restore import deblur, denoise, inpaint
+from deepmix.restore import deblur, denoise, estimate_noise, inpaint
 
 BELL = np.exp(-(np.arange(-7, 8) ** 2) / (2 * 1.6**2))
 KERNELS = {"Gaussian": np.outer(BELL, BELL) / BELL.sum() ** 2, "streak": np.eye(15) / 15}
+SHOWN = None  # the folder for the worst pictures
 
 
 def pictures(data, name, color=False):
@@ -104,13 +106,80 @@ def photons(data, prior, gain=40, offset=1000, read=1.5):
         table.add(peak, "Anscombe", *halves((anscombe(each, peak) for each in counts), truths))
 
 
+def textures(data):
+    """Pictures with few smooth parts, or none, by name."""
+    names = ["brick", "coins", "grass", "gravel", "moon", "text"]
+    names += ["cell", "immunohistochemistry", "microaneurysms"]
+    found = {name: getattr(skimage.data, name)() / 255 for name in names}
+    for fabric in ("fabric02", "fabric03"):
+        for path in sorted((Path(data) / "defects" / fabric / "train/good").glob("*.png"))[::10]:
+            found[f"{fabric} {path.stem}"] = read_image(path)
+    return found
+
+
+def clean_pictures(data):
+    paths = sorted((Path(data) / "photos/CBSD68").glob("*.png"))
+    return {path.stem: read_image(path, color=True) for path in paths} | textures(data)
+
+
+def add_worst(table, title, trials):
+    """Each trial is a name, a score, and pictures to set side by side."""
+    scores, worst = [], None
+    for trial in trials:
+        scores.append(trial[1])
+        worst = trial if trial[1] == min(scores) else worst
+    name, score, images = worst
+    table.add(title, f"{np.mean(scores):.2f}", f"{score:.2f}", name)
+    if SHOWN:
+        levels = np.rint(255 * np.hstack(images).clip(0, 1)).astype(np.uint8)
+        Image.fromarray(levels).save(SHOWN / f"{title}.png")
+
+
 def clean(data, prior):
-    truths = pictures(data, "CBSD68", color=True)
-    results = [denoise(truth, prior=prior) for truth in truths]
-    scores = np.array([min(psnr([a], [b]), 60) for a, b in zip(results, truths, strict=True)])
-    table = Table("Clean CBSD68, up to 60 dB", "Even half", "Odd half", "Under 35", "Worst")
-    means = (f"{part.mean():.1f}" for part in (scores, scores[::2], scores[1::2]))
-    table.add(*means, (scores < 35).sum(), f"{scores.min():.1f}")
+    def trial(name, truth):
+        result = denoise(truth, prior=prior)
+        return name, min(psnr([result], [truth]), 60), (truth, result)
+
+    table = Table("No noise, up to 60 dB", "Mean", "Worst", "Picture")
+    add_worst(table, "against itself", starmap(trial, clean_pictures(data).items()))
+
+
+def middle(image, side):
+    top, left = (max(length - side, 0) // 2 for length in image.shape[:2])
+    return image[top : top + side, left : left + side]
+
+
+def faint(data, prior, sigma=5 / 255):
+    """The noise is estimated from the whole picture, and its middle 160 x 160 is restored."""
+    truths, changes, losses = clean_pictures(data), [], []
+    for name, whole in zip(truths, with_noise(truths.values(), sigma), strict=True):
+        truth, image = middle(truths[name], 160), middle(whole, 160)
+        found, told = (denoise(image, each, prior=prior) for each in (estimate_noise(whole), sigma))
+        score = psnr([found], [truth])
+        changes.append((name, score - psnr([image], [truth]), (truth, image, found)))
+        losses.append((name, score - psnr([told], [truth]), (truth, told, found)))
+    table = Table("White noise of 5 levels, dB", "Mean", "Worst", "Picture")
+    add_worst(table, "against the noisy picture", changes)
+    add_worst(table, "against being told sigma", losses)
+
+
+def blurred(data, prior):
+    """The middle 256 x 256 of the textures and of six photographs, told the kernel."""
+    truths = textures(data) | dict(list(clean_pictures(data).items())[:68:12])
+    bell = gaussian_filter(np.pad([[1.0]], 6), 1.5)
+    shake = next(iter(np.load(Path(data) / "noise/levin09.npz").values()))
+    cases = {"Gaussian": (bell, 1), "streak": (KERNELS["streak"], 1), "shake": (shake, 3)}
+
+    def trial(name, whole, kernel, sigma):
+        smooth = convolve(whole, kernel if whole.ndim == 2 else kernel[:, :, None])
+        truth, (image,) = middle(whole, 256), with_noise([middle(smooth, 256)], sigma)
+        found, told = (deblur(image, kernel, given, prior=prior) for given in (None, sigma))
+        return name, psnr([found], [truth]) - psnr([told], [truth]), (image, told, found)
+
+    table = Table("deblur, dB against being told sigma", "Mean", "Worst", "Picture")
+    for title, (kernel, level) in cases.items():
+        trials = (trial(name, truth, kernel, level / 255) for name, truth in truths.items())
+        add_worst(table, f"{title}, noise of {level}", trials)
 
 
 def inpainting(data, prior):
@@ -194,12 +263,15 @@ def memory(data, prior):
 
 
 if __name__ == "__main__":
-    denoising = (grey, colour, unknown, cameras, photons, clean)
-    parts = {f.__name__: f for f in (*denoising, inpainting, deblurring, compressed, speed, memory)}
+    denoising = (grey, colour, unknown, cameras, photons, clean, faint)
+    others = (inpainting, deblurring, blurred, compressed, speed, memory)
+    parts = {part.__name__: part for part in (*denoising, *others)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--prior", type=load)
+    parser.add_argument("--show", type=Path)
     options = parser.parse_args()
+    SHOWN = options.show
     for part in options.parts:
         parts[part](options.data, options.prior)

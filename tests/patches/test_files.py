@@ -100,17 +100,35 @@ def test_newer_formats(suffix, tmp_path):
     assert_allclose(read_image(path), GREY, atol=0.03)
 
 
-def test_a_deep_jpeg_2000(tmp_path):
-    data = imagecodecs.jpeg2k_encode(bits(RGB, 10), bitspersample=10, codecformat="jp2")
+@pytest.mark.parametrize("depth", [10, 12, 16])
+@pytest.mark.parametrize("container", ["jp2", "j2k"])
+@pytest.mark.parametrize("scale", [1, 0.05])
+def test_a_deep_jpeg_2000(container, depth, scale, tmp_path):
+    stored = bits((2 * scale * RGB).clip(0, 1), depth)
+    data = imagecodecs.jpeg2k_encode(stored, bitspersample=depth, codecformat=container)
     (path := tmp_path / "a.jp2").write_bytes(data)
+    assert_allclose(read_image(path, color=True), stored / (2**depth - 1), atol=1e-5)
+
+
+def test_a_deep_avif(tmp_path):
+    data = imagecodecs.avif_encode(bits(RGB, 10), bitspersample=10)
+    (path := tmp_path / "a.avif").write_bytes(data)
     assert_allclose(read_image(path, color=True), bits(RGB, 10) / 1023, atol=1e-5)
 
 
 def test_deep_colour_that_is_read_at_8_bits_is_warned_of(tmp_path):
-    data = imagecodecs.avif_encode(bits(RGB, 10), bitspersample=10)
-    (path := tmp_path / "a.avif").write_bytes(data)
-    with pytest.warns(UserWarning, match="10 bits a value, and is read at 8"):
-        assert_allclose(read_image(path, color=True), RGB, atol=0.02)
+    inks = bits(np.dstack([1 - RGB, 0 * GREY]), 16)
+    tifffile.imwrite(path := tmp_path / "a.tif", inks, photometric="separated")
+    with pytest.warns(UserWarning, match="16 bits a value, and is read at 8"):
+        assert_allclose(read_image(path, color=True), RGB, atol=0.005)
+
+
+def test_planar_ycbcr_has_its_colours(tmp_path):
+    colour = Image.new("RGB", (16, 16), (200, 50, 20))
+    planes = np.moveaxis(np.asarray(colour.convert("YCbCr")), 2, 0)
+    settings = {"photometric": "ycbcr", "planarconfig": "separate", "compression": "jpeg"}
+    tifffile.imwrite(tmp_path / "a.tif", planes, **settings)
+    assert_allclose(read_pixels(tmp_path / "a.tif"), np.asarray(colour, float), atol=3)
 
 
 @pytest.mark.skipif(int(PIL.__version__.split(".")[0]) < 13, reason="Pillow mended it in 13")

@@ -1,5 +1,6 @@
 """`deepmix denoise`, `deblur` and `inpaint`."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -156,6 +157,14 @@ def test_deblur_takes_a_kernel_in_each_form(picture, capsys):
         assert np.abs(read("a.deblurred.png") - expected).mean() < 0.3
     assert main(["deblur", "a.png", "--kernel", "kernel.png", "-o", "kernel.png"]) == 1
     assert "overwrite an input" in capsys.readouterr().err
+
+
+def test_deblur_tells_the_noise_of_each_plane(capsys):
+    deviations = np.array([0.01, 0.1])[:, None, None]
+    tifffile.imwrite("a.tif", np.random.default_rng(0).normal(0.5, deviations, (2, 64, 64)))
+    assert main(["deblur", "a.tif", "--gaussian", "1", "-q"]) == 0
+    found = re.findall(r"deviation ([\d.]+)", capsys.readouterr().err)
+    assert list(map(float, found)) == pytest.approx([0.01, 0.1], rel=0.2)
 
 
 def test_inpaint_fills_what_its_mask_marks(picture):

@@ -256,6 +256,7 @@ FLAT, HOLE = np.full((12, 12), 0.5), np.eye(12, dtype=bool)
         (lambda: denoise(FLAT, -0.1), "from 0 to 1"),
         (lambda: denoise(FLAT, np.nan), "from 0 to 1"),
         (lambda: denoise(FLAT * 255, -1), "in the picture's units"),
+        (lambda: denoise(0.01 * HOLE - 0.005, 0.1), "from 0 to 0.01; .* the picture's units"),
         (lambda: denoise(FLAT.astype(int)), "white level is unknown"),
         (lambda: denoise(FLAT[:7]), "smaller than the prior's patch"),
         (lambda: denoise(FLAT[0]), "has shape"),

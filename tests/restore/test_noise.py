@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from scipy.ndimage import convolve, gaussian_filter, zoom
 from scipy.stats import poisson
+from skimage import data
 from sklearn.datasets import load_sample_image
 
 from deepmix._pictures import read_mask
@@ -118,6 +119,50 @@ def test_a_clean_photograph_is_kept_and_a_drawing_has_no_noise(flower, psnr):
     ImageDraw.Draw(drawing).text((5, 5), "A drawing has\nflat parts beside\nevery line", fill=0)
     assert str(estimate_noise(drawing)) == "none"
     np.testing.assert_allclose(denoise(drawing), np.asarray(drawing) / 255, atol=1e-12)
+
+
+def weave():
+    down, across = np.indices((128, 128))
+    return 128 + 15 * np.sin(down) * np.sin(0.9 * across) + 0.1 * data.gravel()[:128, :128]
+
+
+@pytest.mark.parametrize("picture", [data.grass, data.gravel, data.immunohistochemistry, weave])
+def test_texture_is_not_taken_for_noise(picture, noisy, psnr):
+    whole = picture()[:256, :256] / 255
+    truth, noise = whole[:64, :64], estimate_noise(whole)
+    assert "smeared over" not in str(noise)
+    assert psnr(denoise(truth, noise), truth) > 37
+    image = noisy(whole, 5 / 255)
+    result = denoise(image[:64, :64], estimate_noise(image))
+    assert psnr(result, truth) > psnr(image[:64, :64], truth) - 0.5
+
+
+@pytest.mark.parametrize("scale, offset", [(1 / 255, 0), (1e-5, 0), (40, -3000)])
+def test_a_picture_with_no_smooth_part_says_so_at_any_scale(scale, offset):
+    noise = estimate_noise(float(scale) * data.gravel()[:256, :256] + offset)
+    assert "no part is smooth enough" in str(noise) and noise.sigma < 4 * scale
+
+
+@pytest.mark.parametrize("kernel", [gaussian_filter(np.pad([[1.0]], 6), 1.5), np.eye(9) / 9])
+@pytest.mark.parametrize("picture", [data.gravel, weave])
+def test_deblur_does_as_well_on_texture_as_when_it_is_told_the_noise(picture, kernel, noisy, psnr):
+    truth = picture()[:80, :80] / 255
+    image = noisy(convolve(truth, kernel), 1 / 255)
+    assert psnr(deblur(image, kernel), truth) > psnr(deblur(image, kernel, 1 / 255), truth) - 0.3
+
+
+def test_deblur_allows_for_a_cameras_noise(flower, camera_noise, psnr):
+    kernel, truth = np.eye(9) / 9, flower[:80, :80, 0]
+    image = convolve(truth, kernel) + camera_noise[:80, :80].mean(axis=2)
+    assert psnr(deblur(image, kernel), truth) > psnr(image, truth) + 2
+
+
+@pytest.mark.parametrize("count", [5, 12])
+def test_a_quiet_plane_does_not_set_the_noise_of_its_stack(count, psnr):
+    truth, deviations = data.camera()[100:132, 200:232] / 255, np.r_[0.005, [0.1] * (count - 1)]
+    stack = truth + deviations[:, None, None] * normal((count, 32, 32))
+    for plane, result in zip(stack[:2], denoise(stack), strict=False):
+        assert psnr(result, truth) > psnr(denoise(plane), truth) - 0.2
 
 
 def test_a_noise_is_a_frozen_value_that_serves_as_sigma(grey, colour, noisy):

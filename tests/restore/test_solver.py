@@ -17,7 +17,7 @@ from deepmix.restore import _eigenbases, _tiles
 from deepmix.restore._adapt import adapted_components, signal_variances
 from deepmix.restore._eigenbases import Eigenbases
 from deepmix.restore._noise import Spectrum
-from deepmix.restore._prior import Prior, prepare
+from deepmix.restore._prior import PatchPrior, prepare
 from deepmix.restore._problems import Blurred, Noisy
 from deepmix.restore._search import FlatTail, Tree, augmented
 from deepmix.restore._sweep import Step, Sweeper, jittered_corners, rows_at
@@ -109,7 +109,9 @@ def test_a_flat_tail_of_full_rank_is_exact():
 def test_one_patch_gets_its_posterior_mean(geometry):
     components = Eigenbases.of(mixture(geometry, geometry.symmetries(), k=1), geometry)
     components = replace(components, order_weights=np.eye(8)[5] + 1e-30)
-    sweeper = Sweeper(Prior(geometry, components, Tree.of(components)), np.random.default_rng(0), 1)
+    sweeper = Sweeper(
+        PatchPrior(geometry, components, Tree.of(components)), np.random.default_rng(0), 1
+    )
     patch = np.random.default_rng(2).normal(0.5, 0.2, geometry.n_values)
     x, noise = patch - patch.mean(), 0.1**2 * np.eye(len(patch))
     weights, means, covariances = (part[10:12] for part in expanded(components))
@@ -124,7 +126,7 @@ def test_one_patch_gets_its_posterior_mean(geometry):
 @pytest.mark.parametrize("geometry", [GREY, COLOUR], ids=["grey", "colour"])
 def test_the_kernel_of_the_wiener_filter_matches_its_reference(geometry, both_ways):
     bases = Eigenbases.of(mixture(geometry, geometry.symmetries()), geometry)
-    prior = Prior(geometry, bases, Tree.of(bases))
+    prior = PatchPrior(geometry, bases, Tree.of(bases))
     image = np.random.default_rng(3).normal(0.5, 0.2, (11, 14, geometry.channels))
     results = both_ways(lambda: Sweeper(prior, np.random.default_rng(0), 1)(image, Step(0.1, 1)))
     np.testing.assert_allclose(*results, atol=1e-5)

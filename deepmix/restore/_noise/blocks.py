@@ -21,13 +21,21 @@ class Blocks:
     independence: float  # the picture's area over that of all the blocks drawn, up to 1
 
     @classmethod
-    def of(cls, pixels: np.ndarray, white: float) -> "Blocks":
-        """From a stack (planes, height, width, channels)."""
-        side = min(SIDE, *pixels.shape[1:3])
+    def of(cls, pixels: np.ndarray, white: float, holes: np.ndarray | None, side: int) -> "Blocks":
+        """From a stack (planes, height, width, channels), and as far as can be from its holes."""
+        side = min(side, *pixels.shape[1:3])
         windows = sliding_window_view(pixels, (side, side), axis=(1, 2))
         area = pixels[..., 0].size
-        count = min(area // 16 + 1, _MOST_BLOCKS, _MOST_VALUES // windows[0, 0, 0].size + 1)
+        count = min(
+            16 * area // max(side, SIDE) ** 2 + 1,
+            _MOST_BLOCKS,
+            _MOST_VALUES // windows[0, 0, 0].size + 1,
+        )
         places = np.random.default_rng(0).integers(windows.shape[:3], size=(count, 3))
+        if holes is not None:
+            unknown = sliding_window_view(holes, (side, side), axis=(1, 2))[tuple(places.T)]
+            shares = unknown.mean(axis=(1, 2))
+            places = places[shares <= np.quantile(shares, np.mean(shares < 1) / 4)]
         values = np.moveaxis(windows[tuple(places.T)], 1, -1).astype(np.float64, order="C") / white
         return cls(values, min(area / (count * side**2), 1.0))
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import helmert
 
 from deepmix.restore._noise.blocks import Blocks
+from deepmix.restore._noise.blur import spectrum_behind
 from deepmix.restore._noise.growth import Growth
 from deepmix.restore._noise.model import Noise
 from deepmix.restore._noise.spectrum import Spectrum
@@ -15,23 +16,38 @@ _FEW_PHOTONS = 3  # With fewer, stabilised noise is weaker than it is elsewhere.
 _LEAST_SHARE = 1 / 30  # No channel is taken to have less of the noisiest one's deviation.
 
 
-def noise_of(blocks: Blocks, bounded: bool, rounding: float) -> Noise:
-    """``bounded`` says that values were clipped at 0 and 1, if anywhere. Noise of no more than the
-    deviation ``rounding`` counts as none.
-    """
+def noise_of(blocks: Blocks, bounded: bool, blur: np.ndarray | None) -> Noise:
+    """``bounded`` says that values were clipped at 0 and 1, if anywhere."""
     shown = blocks.showing_noise(bounded)
-    noise = _fit(shown, most_misfit=np.inf)
-    if noise.sigma and noise._spectra[0].smeared and noise._grows():
+    # A picture that fills little of its range is judged by the part that it fills.
+    scale = 1.0 if bounded and blocks.values.max() > 1 / 8 else float(np.ptp(blocks.values))
+    if blur is not None:  # A blur is linear in the values, and not in their roots.
+        return _fit(shown, 0.0, scale, blur)
+    noise = _fit(shown, np.inf, scale)
+    if noise._grows() and (noise._spectra[0].smeared or noise._spectra[0].is_unsure):
         # Texture is not white either, and it too is stronger where the light is.
-        noise = _fit(shown, _CLOSE_FIT)
+        noise = _fit(shown, _CLOSE_FIT, scale)
     if not noise._grows() and blocks.have_scattered_zeros():
         # In the dark, a photon counter gives zeros that are neither clipped nor a flat fill.
-        counted = _fit(blocks.varying(), 2 * _CLOSE_FIT)
+        counted = _fit(blocks.varying(), 2 * _CLOSE_FIT, scale)
         noise = counted if counted._grows() else noise
-    return replace(noise, _bounded=bounded) if noise.sigma > rounding else Noise(0.0)
+    return noise
 
 
-def _fit(blocks: Blocks, most_misfit: float) -> Noise:
+def is_noise_of(noise: Noise, blocks: Blocks, bounded: bool) -> bool:
+    """Whether the fine frequencies of some blocks have that noise, but for chance."""
+    shown = blocks.showing_noise(bounded).values
+    if not noise.sigma or not len(shown):
+        return False
+    channels = zip(noise._growths, np.moveaxis(shown, -1, 0), strict=True)
+    ratios = [
+        Growth.of(each.stabilise(x), 1.0, 0.0).deviation / each.deviation for each, x in channels
+    ]
+    chance = 10 / np.sqrt(blocks.independence * shown[..., 0].size)
+    return bool(np.mean((np.array(ratios) - 1) ** 2) ** 0.5 < 0.05 + chance)
+
+
+def _fit(blocks: Blocks, most_misfit: float, scale: float, blur: np.ndarray | None = None) -> Noise:
     if not len(blocks.values):
         return Noise(0.0)
     channels = np.moveaxis(blocks.values, -1, 0)
@@ -46,17 +62,21 @@ def _fit(blocks: Blocks, most_misfit: float) -> Noise:
         [each.photons_at(channel.mean(axis=(1, 2))) for each, channel in pairs], axis=0
     )
     even = even[photons >= min(_FEW_PHOTONS, np.quantile(photons, 0.9, method="lower"))]
+    white = scale * np.linalg.norm([1 / each.deviation for each in growths])
+
+    def along(axis: np.ndarray, first: Spectrum | None) -> Spectrum:
+        if blur is not None and not (first and first.smeared):
+            return spectrum_behind(blur, even @ axis)
+        return Spectrum.of(even @ axis, blocks.independence, first, float(white))
+
     # A camera treats brightness and colour apart. White noise is the same along any axes, so it
     # takes those that suit the picture.
     axes = _opponent_axes(even)
-    first = Spectrum.of(even @ axes[:, 0], blocks.independence, None)
+    first = along(axes[:, 0], None)
     if not first.smeared and len(axes) > 1:
         axes = principal_axes(even)
-        first = Spectrum.of(even @ axes[:, 0], blocks.independence, first)
-    spectra = [
-        first,
-        *(Spectrum.of(even @ axis, blocks.independence, first) for axis in axes.T[1:]),
-    ]
+        first = replace(along(axes[:, 0], first), is_unsure=first.is_unsure)
+    spectra = [first, *(along(axis, first) for axis in axes.T[1:])]
     noise = Noise(0.0, tuple(growths), tuple(map(tuple, axes.tolist())), tuple(spectra))
     return replace(noise, sigma=float(np.sqrt(np.mean(noise._deviations() ** 2))))
 

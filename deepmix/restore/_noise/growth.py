@@ -41,7 +41,7 @@ class Growth:
         even = cls(middle, float(measure(slice(None))[1]) ** 0.5)
         bins = np.digitize(means, np.linspace(means.min(), means.max(), _N_BINS + 1)[1:-1])
         full = np.flatnonzero(np.bincount(bins) >= max(_LEAST_IN_A_BIN / independence, 12))
-        if len(full) < 3:
+        if len(full) < 3 or not most_misfit:
             return even
         members = [bins == each for each in full]
         levels, variances = np.transpose([measure(each) for each in members])

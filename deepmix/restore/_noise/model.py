@@ -39,6 +39,7 @@ class Noise:
     sigma: float
     # Each channel is stabilised by its growth, and divided by its deviation. The noise is then
     # independent along the axes, which are the columns here, and has one spectrum along each.
+    # With none of these, it is white and the same everywhere.
     _growths: tuple[Growth, ...] = ()
     _axes: tuple[tuple[float, ...], ...] = ()
     _spectra: tuple[Spectrum, ...] = ()
@@ -53,6 +54,8 @@ class Noise:
         parts = [f"deviation {self.sigma:.3g}"]
         if self._bounded:
             parts[0] += f" or {255 * self.sigma:.3g} of 255"
+        if not self._spectra:
+            return f"{parts[0]}, white"
         deviations = self._deviations()
         if deviations.max() > 1.5 * deviations.min():
             parts[0] += f" ({', '.join(f'{each:.3g}' for each in deviations)} by channel)"
@@ -68,10 +71,11 @@ class Noise:
                 parts.append(f"correlated {correlation:.1f} between channels")
         if self._grows():
             parts.append("growing with brightness")
-        return ", ".join(parts)
+        unsure = "; no part is smooth enough to tell smeared noise from texture"
+        return ", ".join(parts) + unsure * first.is_unsure
 
     def _for_channels(self, channels: int) -> "Noise":
-        if self.sigma and channels != len(self._growths):
+        if self._growths and channels != len(self._growths):
             raise ValueError(
                 f"sigma is the noise of {len(self._growths)} channel(s), and the picture has "
                 f"{channels}; equal channels count as one. Estimate the noise from a picture of "

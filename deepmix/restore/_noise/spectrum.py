@@ -1,7 +1,7 @@
 """How noise is correlated between pixels: white noise, plus noise that a Gaussian has smeared."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -13,12 +13,12 @@ from deepmix.restore._noise.likelihood import likeliest_white
 _QUIET = 0.075
 _WIDTHS = np.geomspace(0.3, 4, 40)  # pixels
 _FINEST = 0.35  # cycles a pixel, past which white noise is measured
+_TAIL = 0.2  # about what is left of a power that falls as 1 / frequency**2.5
 _COARSE = 0.125  # cycles a pixel, under which even quiet blocks have texture
-_BULGE = (1.07, 1.24)  # Between these, smeared noise goes from not believed to believed.
-# A camera smooths flat areas most, so quiet blocks show less noise than the rest. Too low an
-# estimate also costs far more than too high a one.
-_ALLOWANCE = 1.4
+# A camera smooths flat areas most, so quiet blocks show as little as half of its noise.
+_ALLOWANCE = 2.0
 _COLOUR_ALLOWANCE = 1.4  # It smooths colour more still.
+_LOUDEST = 0.25  # Of white: blocks so loud need a bulge of 1 to show any noise.
 # Whitening amplifies a picture's fine detail at most so much. Past that, it is no longer a
 # picture that the prior knows.
 _MOST_WHITENING = 2.0
@@ -31,10 +31,16 @@ class Spectrum:
     white: float
     smeared: float = 0.0
     width: float = 1.0  # the Gaussian's deviation, in pixels
+    is_unsure: bool = False  # whether there may be smeared noise, which texture hides
 
     @classmethod
-    def of(cls, blocks: np.ndarray, independence: float, first: "Spectrum | None") -> "Spectrum":
-        """From blocks (blocks, side, side) of one plane. ``first`` is that of the brightness."""
+    def of(
+        cls, blocks: np.ndarray, independence: float, first: "Spectrum | None", scale: float
+    ) -> "Spectrum":
+        """From blocks (blocks, side, side) of one plane, in which white is ``scale``.
+
+        ``first`` is the spectrum of the brightness, if this is another plane.
+        """
         bands = Bands.of(blocks.shape[1])
         power, quiet = bands.quiet_power(bands.energies(blocks), _QUIET)
         centres = bands.mean(bands.frequencies)
@@ -42,16 +48,22 @@ class Spectrum:
         white = float(np.average(power[finest], weights=bands.counts[finest]) ** 0.5)
         if blocks.shape[1] < SIDE or not power.all():
             return cls(white)
-        errors = (2 * bands.counts * max(quiet.sum() * independence, 1)) ** -0.5
         if first is not None and first.smeared:
             return first._for_colour(bands, power)
-        bulge = _bulge(centres, power, errors) if first is None else -np.inf
-        belief = np.interp(bulge, np.log(_BULGE), [0, 1])
-        if not belief:
-            is_mostly_smooth = quiet.mean() > 0.5
-            return cls(white if is_mostly_smooth else likeliest_white(blocks, white))
-        fitted = _fit(bands, power)
-        return cls(fitted.white, float(belief * _ALLOWANCE * fitted.smeared), fitted.width)
+        errors = (2 * bands.counts * max(quiet.sum() * independence, 1)) ** -0.5
+        bulge = _bulge(centres, power, errors) if first is None else 0.0
+        # Texture can bulge too, so the louder the quietest blocks are, the more the spectrum must.
+        needed = power[1] ** 0.5 / (_LOUDEST * scale)
+        is_pattern = power.max() > 2 * power[0]  # A weave has a peak, and noise has none.
+        if bulge > needed and not is_pattern:
+            fitted = _fit(bands, power)
+            return replace(fitted, smeared=_ALLOWANCE * (1 - needed / bulge) * fitted.smeared)
+        if quiet.mean() > 0.5:  # Most of the picture is smooth.
+            return cls(white)
+        # Texture reaches the last band too, with a share of what it has two bands earlier.
+        texture = np.clip(_TAIL * (power[-3] - power[-1]), 0, power[-1] / 2)
+        is_unsure = bool(bulge > 0 and power[1] > 4 * white**2)
+        return cls(likeliest_white(blocks, (power[-1] - texture) ** 0.5), is_unsure=is_unsure)
 
     @property
     def level(self) -> float:
@@ -106,7 +118,7 @@ def _bulge(centres: np.ndarray, power: np.ndarray, errors: np.ndarray) -> float:
         chord = (1 - share) * y[left] + share * y[right]
         error = math.hypot((1 - share) * errors[left], errors[middle], share * errors[right])
         heights.append(y[middle] - chord - 2 * error)
-    return max(heights)
+    return float(max(heights))
 
 
 def _fit(bands: Bands, power: np.ndarray) -> Spectrum:

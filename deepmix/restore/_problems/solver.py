@@ -8,7 +8,7 @@ import numpy as np
 from deepmix.restore._sweep import Step, Sweeper
 
 
-class Problem(Protocol):
+class InverseProblem(Protocol):
     """What was observed of a picture ``(height, width, channels)``."""
 
     steps: list[Step]
@@ -20,7 +20,9 @@ class Problem(Protocol):
         """The likeliest picture given the observations, if it is near the estimate."""
 
 
-def solve(problem: Problem, sweeper: Sweeper, advance: Callable[[float], None]) -> np.ndarray:
+def solve(
+    problem: InverseProblem, sweeper: Sweeper, advance: Callable[[float], None]
+) -> np.ndarray:
     """``advance`` is told the share of the work that each step did."""
     image, sweeper = problem.start(sweeper)
     work = sum(step.stride**-2 for step in problem.steps)
