@@ -9,17 +9,18 @@ from deepmix._frames.writing import natural
 from deepmix.drift._pooled import MAX_VALUES, Binned, Pooled
 
 _MAX_BARS = 6
+_MEASURES: Any = {"mean": np.nanmean, "median": np.nanmedian, "deviation": np.nanstd}
 
 
 class Change(NamedTuple):
     column: str
     text: str
-    size: float  # the share of rows that would have to change bins, or half a correlation's change
+    size: float  # the total variation beyond chance, or half the change of a correlation
     pvalue: float
     places: np.ndarray  # of a picture: the names of its bars, or the middles of a histogram's
     heights: np.ndarray  # (2, n_places), for X and for Y
     label: str = ""  # of the heights, if they are not shares of the rows
-    means: Any = ()  # of a histogram
+    means: Any = ()  # on a histogram, if they are what changed
 
 
 def change_of(pooled: Pooled, j: int, cause: Any, in_y: np.ndarray, pvalue: float) -> Change:
@@ -30,7 +31,9 @@ def change_of(pooled: Pooled, j: int, cause: Any, in_y: np.ndarray, pvalue: floa
     )
     shares = counts / counts.sum(axis=1, keepdims=True)
     gaps, null = np.abs(shares[1] - shares[0]), len(column.levels) - 1
-    size = gaps.sum() / 2
+    both = counts.sum(axis=0) / len(in_y)
+    by_chance = np.sqrt(2 / np.pi * both * (1 - both) * (1 / counts.sum(axis=1)).sum())
+    size = float(np.sqrt(max(gaps.sum() ** 2 - by_chance.sum() ** 2, 0))) / 2
     if not counts[:, :null].any(axis=1).all():
         kind, which = "share", null
     if kind == "tie":
@@ -40,7 +43,9 @@ def change_of(pooled: Pooled, j: int, cause: Any, in_y: np.ndarray, pvalue: floa
     elif kind == "fit":
         text = "it follows the other columns differently"
     else:
-        x, y = ((np.nanmean if kind == "mean" else np.nanstd)(values[own]) for own in halves)
+        if kind == "mean" and np.abs(pooled.Z[:, j]).max() ** 2 > len(values) / 4:
+            kind = "median"  # One row has much of the variance, and would lead the mean.
+        x, y = (_MEASURES[kind](values[own]) for own in halves)
         unit = "duration" if (kind, nature) == ("deviation", "date") else nature
         text = f"the {kind} {_moved((x, y), lambda value: _written(value, unit, abs(y - x)))}"
         if unit != "date" and x > 0 and (kind == "deviation" or np.nanmin(values) >= 0):
@@ -53,7 +58,7 @@ def change_of(pooled: Pooled, j: int, cause: Any, in_y: np.ndarray, pvalue: floa
         places = np.array([_bin(column, b) for b in shown])
         return Change(column.title, text, size, pvalue, places, shares[:, shown])
     middles, heights = _histogram(column.given, halves)
-    means = _on_axis(np.array([np.nanmean(values[own]) for own in halves]), nature)
+    means = _on_axis(np.array([x, y]), nature) if kind == "mean" else ()
     return Change(column.title, text, size, pvalue, _on_axis(middles, nature), heights, "", means)
 
 
@@ -125,8 +130,7 @@ def _written(value: float, nature: str, gap: float = 0.0) -> str:
         ]
     if nature == "duration":
         return f"{_written(value / 86_400, 'number', gap / 86_400)} days"
-    digits = 2 + np.log10(abs(value) / gap) if gap and value else 6
-    return f"{float(f'{value:.{int(np.clip(digits, 3, 12))}g}'):,.12g}"
+    return f"{round(value, 1 - int(np.floor(np.log10(gap)))) if gap else value:z,.15g}"
 
 
 def _bin(column: Binned, place: int) -> str:

@@ -1,15 +1,15 @@
 """One mixture of both tables, and what its components are on each side of a split."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
-from sklearn.utils import gen_batches
 
 from deepmix._engine.driver import Limits
-from deepmix._frames.reading import read
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.table import Table
+from deepmix.drift._evidence import Splits
 from deepmix.drift._pooled import Pooled
 from deepmix.mixture import GaussianMixture
 from deepmix.mixture.internal import (
@@ -42,15 +42,14 @@ def is_plain(pooled: Pooled) -> bool:
 
 
 def fit(pooled: Pooled, template: Any, in_y: np.ndarray, seed: int) -> tuple[np.ndarray, Any]:
-    """The posteriors of each row, and a model of each table: one step of EM from that of both."""
+    """The posteriors of each row. And unless the table is plain, a `TableMixture` of each half,
+    which is one step of EM from that of both."""
     chosen = np.random.default_rng(seed).permutation(len(in_y))[:_MAX_FITTED]
     if not is_plain(pooled):
         return _fit_table(pooled, template, in_y, chosen, seed)
     rows, k = pooled.Z[chosen].astype(np.float64), n_components_of(template)
     run = run_whole(template, Table.of(rows, None, k, seed, template.n_jobs))
-    posteriors = estimator_of(template, run).predict_proba(pooled.Z).astype(np.float32)
-    (halves,) = sides(pooled.Z, posteriors, in_y[None])
-    return posteriors, tuple(_in_units(model, pooled) for model in halves)
+    return estimator_of(template, run).predict_proba(pooled.Z).astype(np.float32), None
 
 
 def _fit_table(pooled: Pooled, template: Any, in_y: np.ndarray, chosen: Any, seed: int) -> Any:
@@ -59,7 +58,7 @@ def _fit_table(pooled: Pooled, template: Any, in_y: np.ndarray, chosen: Any, see
 
     schema, settings = pooled.schema, (n_components_of(template), seed, template.n_jobs)
     template = template if schema.numbers else without_numbers(template)
-    rows = schema.encode(schema.align(read(pooled.table)))
+    rows = schema.encode(pooled.values)
     coded = Coded(rows, None, np.arange(len(rows)), schema).dequantised(np.random.default_rng(seed))
     run = run_whole(template, coded.part(chosen).table(*settings))
     both, categories = estimator(run), MixedModel.of(run.model).categories
@@ -67,10 +66,11 @@ def _fit_table(pooled: Pooled, template: Any, in_y: np.ndarray, chosen: Any, see
     weights = (np.where(own, 1, 1 / (~own).sum()) for own in (~in_y, in_y))
     tables = (replace(coded, weights=own).table(*settings) for own in weights)
     runs = (resume(both.estimator_, table, Limits(1, 0), categories) for table in tables)
-    return both.predict_proba(pooled.table).astype(np.float32), tuple(map(estimator, runs))
+    posteriors = both.predict_proba(schema.table(pooled.values))
+    return posteriors.astype(np.float32), tuple(map(estimator, runs))
 
 
-def sides(Z: np.ndarray, posteriors: np.ndarray, members: np.ndarray) -> list[list[Any]]:
+def sides(Z: np.ndarray, posteriors: np.ndarray, splits: Splits) -> list[list[Any]]:
     """For each split, the Gaussians of its two sides: the moments of Z under the posteriors."""
     (n, d), kind = Z.shape, "full" if Z.shape[1] <= _MAX_FULL else "diag"
 
@@ -85,17 +85,18 @@ def sides(Z: np.ndarray, posteriors: np.ndarray, members: np.ndarray) -> list[li
         covariances += 1e-6 * (np.eye(d) if kind == "full" else 1)
         return GaussianMixture.from_parameters(weights / weights.sum(), means, covariances, kind)
 
-    members, sums = np.vstack([members, np.ones(n, bool)]), np.zeros(1)
-    for part in gen_batches(n, 1024):
-        rows = Z[part].astype(np.float64)
+    def moments(part: slice, members: np.ndarray) -> np.ndarray:
+        rows = Z[part].astype(np.float64, order="C")
         powers = np.column_stack([np.ones(len(rows)), rows, squares(rows).reshape(len(rows), -1)])
-        shares = members[:, None, part] * (posteriors[part].T.astype(np.float64) + 1e-12)
-        sums = sums + shares.reshape(-1, len(rows)) @ powers
-    *of_y, whole = sums.reshape(len(members), posteriors.shape[1], -1)
+        members = np.vstack([members, np.ones_like(members[0])])
+        shares = members[:, None] * (posteriors[part].T.astype(np.float64, order="C") + 1e-12)
+        return (shares.reshape(-1, len(rows)) @ powers).reshape(*shares.shape[:2], -1)
+
+    *of_y, whole = reduce(np.add, splits.map(moments))
     return [[mixture(whole - own), mixture(own)] for own in of_y]
 
 
-def _in_units(model: Any, pooled: Pooled) -> Any:
+def in_units(model: Any, pooled: Pooled) -> Any:
     model = estimator_around(model_of(model).rescaled(pooled.scales, pooled.centres))
     note_columns(model, pooled.schema.names * pooled.schema.named, len(pooled.centres))
     return model

@@ -5,7 +5,9 @@ means gives a score z, which is about N(0, 1) by chance and N(0, 1 + c) after a 
 the log of the ratio of those two densities, after averaging that ratio over what might change.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,30 +24,44 @@ _MAX_TIED = 100  # columns of Z, whose products are features
 
 @dataclass(frozen=True)
 class Splits:
-    members: np.ndarray  # (n_splits, n_rows): whether a row is on Y's side. The first is real.
+    """Which rows are on Y's side: in the real split, and then in each shuffle."""
+
+    in_y: np.ndarray
+    bits: np.ndarray  # (n_splits, n_rows / 8)
     n_jobs: int | None
 
-    def sums(self, F: Any) -> Any:
-        def part(rows: slice) -> np.ndarray:
-            return self.members[:, rows].astype(np.float32) @ F[rows]
+    @classmethod
+    def of(cls, in_y: np.ndarray, n_shuffles: int, seed: int, n_jobs: int | None) -> "Splits":
+        rng = np.random.default_rng(seed)
+        shuffles = [np.packbits(rng.permutation(in_y)) for _ in range(n_shuffles)]
+        return cls(in_y, np.array([np.packbits(in_y), *shuffles]), n_jobs)
 
-        return sum(thread_map(part, gen_batches(F.shape[0], 2048), self.n_jobs), np.zeros(1))
+    def map(self, function: Callable[[slice, np.ndarray], Any]) -> Iterator[Any]:
+        """A function of each batch of rows, and of the side that each split puts them on."""
 
-    def z(self, F: np.ndarray) -> np.ndarray:
-        F = np.subtract(F, F.mean(axis=0), dtype=np.float32)
-        reach = np.maximum(F.max(axis=0), -F.min(axis=0))
-        return self.sums(F) / self._noise(np.einsum("ij,ij->j", F, F), reach)
+        def call(rows: slice) -> Any:
+            bits = self.bits[:, rows.start // 8 : rows.stop // 8 + 1]
+            return function(rows, np.unpackbits(bits, axis=1, count=rows.stop - rows.start))
 
-    def z_of_bins(self, bins: np.ndarray, n_bins: int) -> np.ndarray:
-        n, counts = len(bins), np.bincount(bins, minlength=n_bins)
-        flags = sparse.csr_array((np.ones(n, np.float32), bins, np.arange(n + 1)), (n, n_bins))
-        excess = self.sums(flags) - self.members[0].mean() * counts
-        return excess / self._noise(counts * (1 - counts / n), 1.0)
+        return thread_map(call, gen_batches(len(self.in_y), 1024), self.n_jobs)
 
-    def _noise(self, squares: np.ndarray, reach: Any) -> np.ndarray:
-        """The deviation of a side's sum, and the most that one row adds, so that none decides."""
-        share = self.members[0].mean()
-        return np.sqrt(share * (1 - share) * squares + (max(share, 1 - share) * reach) ** 2 + 1e-12)
+    def z(self, features: Callable[[slice], Any]) -> np.ndarray:
+        """The features of a batch may be sparse, and should be near 0 for most rows."""
+
+        def part(rows: slice, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            F = features(rows)
+            sums = np.vstack([members, np.ones_like(members[0])]).astype(np.float32) @ F
+            if sparse.issparse(F):
+                return np.vstack([sums, sums[-1]]), np.ones(F.shape[1])
+            return np.vstack([sums, np.einsum("ij,ij->j", F, F)]), np.abs(F).max(axis=0)
+
+        sums, reach, share = np.zeros((1, 1)), np.zeros(1), self.in_y.mean()
+        for own, largest in self.map(part):
+            sums, reach = sums + own, np.maximum(reach, largest)
+        variance = share * (1 - share) * (sums[-1] - sums[-2] ** 2 / len(self.in_y)).clip(0)
+        # The most that one row adds counts as noise too, so that no lone row decides.
+        noise = np.sqrt(variance + (max(share, 1 - share) * reach) ** 2 + 1e-12)
+        return (sums[:-2] - share * sums[-2]) / noise
 
 
 class Evidence(NamedTuple):
@@ -59,7 +75,9 @@ def weigh(pooled: Pooled, posteriors: np.ndarray, splits: Splits) -> Evidence:
     margins, causes = _margins(pooled, splits)
     ties, pairs = _ties(pooled, splits, margins)
     given_rest = np.full((2, *margins.shape), -np.inf)
-    blocks = [_directions(pooled.Z, splits), _block(splits.z(posteriors))]
+    # The columns have four kinds of evidence, and the shares of kinds of row get as much in two.
+    shares = _average(_log_ratios(splits.z(lambda rows: posteriors[rows])))
+    blocks = [_directions(pooled.Z, splits) + np.log(3), shares]
     if d:
         given_rest[:, :, :d], residuals = _fisher_scores(pooled.Z[:, :d], posteriors, splits)
         blocks.append(residuals)
@@ -85,19 +103,31 @@ def _average(logs: np.ndarray) -> np.ndarray:
 
 
 def _block(z: np.ndarray) -> np.ndarray:
-    """All of them may have changed a little."""
-    return _log_ratios(z, _BLOCK / np.sqrt(z.shape[1])).sum(axis=1)
+    """All of them may have changed a little. A rare feature's z is short, which would add up."""
+    shortfall = (1 - np.minimum(z**2, _LONE).mean(axis=0)).clip(0)
+    return _log_ratios(np.sqrt(z**2 + shortfall), _BLOCK / np.sqrt(z.shape[1])).sum(axis=1)
 
 
 def _margins(pooled: Pooled, splits: Splits) -> tuple[np.ndarray, list[tuple[str, Any]]]:
     """Each column alone: the shares of its bins, and the mean and the spread of its scores."""
-    scores = pooled.ranks[:, : len(pooled.centres)]
-    moments = np.stack([splits.z(scores), splits.z(scores**2)], axis=2)
+    d, starts = len(pooled.centres), np.cumsum([0, *(len(own.levels) for own in pooled.columns)])
+
+    def flags(rows: slice) -> Any:
+        places = np.column_stack([own.bins[rows] for own in pooled.columns]) + starts[:-1]
+        ones, firsts = (
+            np.ones(places.size, np.float32),
+            np.arange(len(places) + 1) * places.shape[1],
+        )
+        return sparse.csr_array((ones, places.ravel(), firsts), (len(places), starts[-1]))
+
+    means = splits.z(lambda rows: pooled.ranks[rows, :d])
+    spreads = splits.z(lambda rows: pooled.ranks[rows, :d] ** 2 - 1)
     evidence, causes = [], []
-    for j, column in enumerate(pooled.columns):
-        z = splits.z_of_bins(column.bins, len(column.levels))
-        own = moments[:, j] if j < scores.shape[1] else z[:, :0]
-        ways = [_average(_log_ratios(z)), _block(z), *_log_ratios(own).T]
+    for j, z in enumerate(np.split(splits.z(flags), starts[1:-1], axis=1)):
+        own = np.c_[means[:, j : j + 1], spreads[:, j : j + 1]]  # A category has neither.
+        shares = np.bincount(pooled.columns[j].bins, minlength=z.shape[1]) / len(splits.in_y)
+        pearson = z * np.sqrt(1 - shares)  # The bins' counts have a fixed sum.
+        ways = [_average(_log_ratios(z)), _block(pearson), *_log_ratios(own).T]
         evidence.append(_average(np.column_stack(ways)))
         features = [("share", b) for b in range(z.shape[1])] + [("mean", None), ("deviation", None)]
         causes.append(features[np.abs(np.r_[z[0], 1.5 * own[0]]).argmax()])
@@ -111,9 +141,14 @@ def _ties(pooled: Pooled, splits: Splits, margins: np.ndarray) -> tuple[np.ndarr
     tied = np.argsort(-((ranks.T @ ranks) ** 2).sum(axis=0), kind="stable")[:_MAX_TIED]
     evidence, partners = np.full(margins.shape, -np.inf), np.zeros(margins.shape, int)
     pairs = dict.fromkeys(every)
+
+    def products(rows: slice) -> np.ndarray:
+        block = ranks[rows].T
+        return (block[own, None] * block[others]).reshape(-1, block.shape[1]).T
+
     for j in np.unique(owners[tied]) if len(set(owners[tied])) > 1 else []:
         own, others = tied[owners[tied] == j], tied[owners[tied] != j]
-        z = np.hstack([splits.z(ranks[:, others] * ranks[:, [a]]) for a in own])
+        z = splits.z(products)
         alone = np.maximum(margins[:, [j]], margins[:, np.tile(owners[others], len(own))])
         logs = _log_ratios(np.where(_log_ratios(z) > alone, z, 0))
         a, b = np.divmod(logs.argmax(axis=1), len(others))
@@ -126,28 +161,35 @@ def _ties(pooled: Pooled, splits: Splits, margins: np.ndarray) -> tuple[np.ndarr
 def _directions(Z: np.ndarray, splits: Splits) -> np.ndarray:
     """When some kinds of row become commoner, the mean moves most along the widest axes."""
     directions = Z - Z.mean(axis=0)
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(directions.T)))
+    directions /= np.sqrt(np.einsum("ij,ij->i", directions, directions) + 1e-12)[:, None]
+    variances, axes = np.linalg.eigh(directions.T @ directions)
     c = _BLOCK * variances.clip(0) / (np.linalg.norm(variances) or 1)
-    return _log_ratios(splits.z(directions @ axes.astype(np.float32)), c).sum(axis=1)
+    return _log_ratios(splits.z(lambda rows: directions[rows] @ axes), c).sum(axis=1)
 
 
 def _fisher_scores(Z: np.ndarray, posteriors: np.ndarray, splits: Splits) -> tuple[Any, Any]:
     """For each number, that it moved, and that it strays more or less from what the others
     suggest. And for all of them, that components moved."""
-    (n, d), counts = Z.shape, posteriors.sum(axis=0) + 1e-9
-    means, roots = posteriors.T @ Z / counts[:, None], np.sqrt(posteriors.T)[:, :, None]
-    weighted = ((Z - mean) * root for mean, root in zip(means, roots, strict=True))
-    scatters = np.array([rows.T @ rows for rows in weighted], np.float64)
+    (n, d), counts = Z.shape, posteriors.sum(axis=0)[:, None, None] + 1e-9
+    means = (posteriors.T @ Z)[:, None] / counts
+
+    def scatter(rows: slice, _: Any) -> np.ndarray:
+        weighted = (Z[rows] - means) * np.sqrt(posteriors[rows].T[:, :, None])
+        return (weighted.mT @ weighted).astype(np.float64)
+
+    # Each covariance is drawn, by a prior of d rows, towards the typical shape at its own size.
+    scatters = reduce(np.add, splits.map(scatter))
     typical = scatters.sum(axis=0) / n + (1e-5 + (d / n) ** 2) * np.eye(d)
-    sizes = (np.einsum("kij,ij->k", scatters, np.linalg.inv(typical)) / d + 2) / (counts + 2)
-    slopes, strays, moves = np.zeros_like(Z), np.zeros_like(Z), []
-    for own, mean, scatter, size in zip(posteriors.T, means, scatters, sizes, strict=True):
-        covariance = (scatter + d * size * typical) / (own.sum() + d)  # a prior of d rows
-        whiten = np.linalg.inv(np.linalg.cholesky(covariance)).astype(np.float32)
-        residuals = (Z - mean) @ whiten.T
-        slope = residuals @ whiten
-        slopes += own[:, None] * slope
-        strays += own[:, None] * slope**2 / (whiten**2).sum(axis=0)
-        moves.append(splits.z(own[:, None] * residuals))
-    return _log_ratios(np.array([splits.z(slopes), splits.z(strays)])), _block(np.hstack(moves))
+    traces = (scatters * np.linalg.inv(typical)).sum(axis=(1, 2), keepdims=True)
+    covariances = (scatters + (traces + 2 * d) / (counts + 2) * typical) / (counts + d)
+    whiten = np.linalg.inv(np.linalg.cholesky(covariances)).astype(np.float32)
+    precisions = (whiten**2).sum(axis=1, keepdims=True)  # their diagonals
+
+    def scores(rows: slice) -> np.ndarray:
+        shares, residuals = posteriors[rows].T[:, :, None], (Z[rows] - means) @ whiten.mT
+        slopes = residuals @ whiten
+        strays = (shares * slopes**2 / precisions).sum(axis=0) - 1
+        return np.hstack([(shares * slopes).sum(axis=0), strays, *(shares * residuals)])
+
+    slopes, strays, moves = np.split(splits.z(scores), [d, 2 * d], axis=1)
+    return _log_ratios(np.array([slopes, strays])), _block(moves)

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from deepmix._frames.reading import Frame, Type, Values, read
-from deepmix._frames.writing import build
+from deepmix._frames.reading import Frame, Type, Values
 from deepmix.tables.internal import Schema, kinds_in
 
 MAX_VALUES = 32  # A number with no more has a bin for each.
@@ -24,8 +23,8 @@ class Binned(NamedTuple):
 
 
 class Pooled(NamedTuple):
-    table: Any
     schema: Schema
+    values: list[np.ndarray]  # of each of its columns
     columns: list[Binned]  # those that are not ignored, numbers first
     Z: np.ndarray  # the standardised numbers, with 0 for null; then flags of levels and of nulls
     ranks: np.ndarray  # the same, with normal scores for the numbers, and centred
@@ -35,8 +34,18 @@ class Pooled(NamedTuple):
     scales: np.ndarray
 
 
-def join(X: Frame, Y: Frame, columns: Any) -> tuple[Any, dict[Any, str]]:
-    """One table, and the kinds that the setting ``columns`` gives. Arrays match by position."""
+class _Both(Frame):
+    """Each of its series is a column's place in the two tables. It is read when asked for."""
+
+    def column(self, name: Any, as_labels: bool = False) -> Values:
+        return _joined(name, *(frame.column(own, as_labels) for frame, own in self.series[name]))
+
+    def type_alone(self, name: Any) -> Type:
+        return Type()
+
+
+def join(X: Frame, Y: Frame) -> Frame:
+    """Frames are matched by name, and arrays by position."""
     named = Y if X.library == "numpy" else X
     by_position = "numpy" in (X.library, Y.library) and len(X.series) == len(Y.series)
     for title, lacking, other in [("Y", Y, X), ("X", X, Y)]:
@@ -44,16 +53,9 @@ def join(X: Frame, Y: Frame, columns: Any) -> tuple[Any, dict[Any, str]]:
             raise ValueError(
                 f"{title} lacks the columns {absent}. Drop them from the other table, or add them."
             )
-    kinds, joined = kinds_in(named, columns), {}
-    for place, name in enumerate(named.series):
-        if kinds.get(name) == "ignore":
-            joined[name] = Values(np.full(X.n_rows + Y.n_rows, np.nan), "number")
-        else:
-            halves = (
-                own.column(list(own.series)[place] if by_position else name) for own in (X, Y)
-            )
-            joined[name] = _joined(name, *halves)
-    return build(named.library, joined, named.level_names), kinds
+    names = [list(own.series if by_position else named.series) for own in (named, X, Y)]
+    series = {name: [(X, x), (Y, y)] for name, x, y in zip(*names, strict=True)}
+    return _Both(named.library, series, X.n_rows + Y.n_rows, named.level_names)
 
 
 def _joined(name: Any, x: Values, y: Values) -> Values:
@@ -66,13 +68,14 @@ def _joined(name: Any, x: Values, y: Values) -> Values:
         )
     null: Any = None if first.nature == "label" else np.nan
     values = np.concatenate([np.where(own.known(), own.values, null) for own in (x, y)])
+    own_type = first.type if repr(first.type) == repr(last.type) else Type(zone=first.type.zone)
     if first.nature == "label":
-        return Values(values, "label", x.type if repr(x.type) == repr(y.type) else Type())
+        return Values(values, "label", own_type)
     values = values.astype(np.float64)
     if first.nature == "number" and any(map(_is_single, known)):  # 0.1 must stay one value.
-        values = values.clip(-1e38, 1e38).astype(np.float32).astype(np.float64)
-    cell = None if first.nature == "number" else first.type.cell
-    return Values(values, first.nature, Type(None, cell, first.type.zone))
+        within = np.abs(values) < 1e38
+        values[within] = values[within].astype(np.float32)
+    return Values(values, first.nature, own_type)
 
 
 def _is_single(column: Values) -> bool:
@@ -80,10 +83,10 @@ def _is_single(column: Values) -> bool:
     return bool((values.astype(np.float32) == values).all() and (values % 1).any())
 
 
-def pool(table: Any, kinds: dict[Any, str]) -> Pooled:
-    frame = read(table)
-    schema = Schema.of(frame, kinds, masses=False)
-    pairs = sorted(zip(schema.columns, schema.align(frame), strict=True), key=_numbers_first)
+def pool(frame: Frame, kinds: Any) -> Pooled:
+    schema = Schema.of(frame, kinds_in(frame, kinds), masses=False)
+    aligned = schema.align(frame)
+    pairs = sorted(zip(schema.columns, aligned, strict=True), key=lambda pair: not pair[0].numeric)
     columns, numbers, scores, moments = [], [], [], []
     for column, values in (pair for pair in pairs if pair[0].kind != "ignore"):
         title = str(column.name) if schema.named else f"x{column.name}"
@@ -105,11 +108,7 @@ def pool(table: Any, kinds: dict[Any, str]) -> Pooled:
     owners, marks = zip(*[(j, None) for j in range(len(numbers))], *marked, strict=True)
     ranks -= ranks.mean(axis=0)
     centres, scales = np.reshape(moments, (-1, 2)).T
-    return Pooled(table, schema, columns, Z, ranks, np.array(owners), marks, centres, scales)
-
-
-def _numbers_first(pair: Any) -> bool:
-    return not pair[0].numeric
+    return Pooled(schema, aligned, columns, Z, ranks, np.array(owners), marks, centres, scales)
 
 
 def _stretches(values: np.ndarray) -> tuple[np.ndarray, list[Any], np.ndarray]:

@@ -1,5 +1,6 @@
 """A permutation test of two tables, through one mixture of both."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from deepmix._checks import check_integer, check_jobs
 from deepmix._frames.reading import read
 from deepmix._threads import single_threaded_blas
 from deepmix.drift._changes import change_of, components_of
-from deepmix.drift._components import default_mixture, fit, sides
+from deepmix.drift._components import default_mixture, fit, in_units, sides
 from deepmix.drift._evidence import Splits, weigh
 from deepmix.drift._pooled import join, pool
 from deepmix.drift._result import LEVEL, DriftResult
@@ -18,7 +19,7 @@ from deepmix.mixture.internal import TEMPLATES
 from deepmix.tables import TableMixture
 from deepmix.transport import compare_mixtures
 
-MAX_CELLS = 2**31  # rows times shuffles, at a byte each
+MAX_RESAMPLES = 9999
 _MAX_DISTANCES = 40
 
 
@@ -44,7 +45,7 @@ def drift_test(
     estimator : unfitted Gaussian, Student-t, factor or deep mixture, optional
         By default, up to 8 Gaussians. A `TableMixture` gives its ``estimator`` and its ``columns``.
     n_resamples : int, default=199
-        Shuffles. The least p-value is ``1 / (n_resamples + 1)``.
+        Shuffles, at most 9,999. The least p-value is ``1 / (n_resamples + 1)``.
     n_jobs : int, optional
         Threads, as in `GaussianMixture`. Results do not depend on it.
     random_state : int, RandomState or None
@@ -54,6 +55,8 @@ def drift_test(
     DriftResult
     """
     check_integer("n_resamples", n_resamples, 1)
+    if n_resamples > MAX_RESAMPLES:
+        raise ValueError(f"n_resamples is limited to {MAX_RESAMPLES:,}; got {n_resamples:,}.")
     check_jobs(n_jobs)
     holder = estimator if isinstance(estimator, TableMixture) else TableMixture(estimator)
     if holder.estimator is not None and not isinstance(holder.estimator, TEMPLATES):
@@ -62,34 +65,29 @@ def drift_test(
             f"deepmix; got {estimator!r}."
         )
     first, second = read(X), read(Y)
-    if min(sizes := (first.n_rows, second.n_rows)) < 2 or sum(sizes) * n_resamples > MAX_CELLS:
-        raise ValueError(
-            f"X and Y need 2 rows each, and at most {MAX_CELLS // n_resamples:,} in all for this "
-            f"n_resamples; got {sizes[0]:,} and {sizes[1]:,}."
-        )
-    pooled, in_y = pool(*join(first, second, holder.columns)), np.repeat([False, True], sizes)
+    if min(sizes := (first.n_rows, second.n_rows)) < 2:
+        raise ValueError(f"X and Y need 2 rows each; got {sizes[0]:,} and {sizes[1]:,}.")
+    pooled, in_y = pool(join(first, second), holder.columns), np.repeat([False, True], sizes)
     seed, other_seed = check_random_state(random_state).randint(2**31, size=2).tolist()
     template = default_mixture(pooled) if holder.estimator is None else clone(holder.estimator)
-    posteriors, models = fit(
-        pooled, template.set_params(random_state=seed, n_jobs=n_jobs), in_y, seed
-    )
+    template.set_params(random_state=seed, n_jobs=n_jobs)
+    posteriors, models = fit(pooled, template, in_y, seed)
 
-    members = np.tile(in_y, (n_resamples + 1, 1))
-    np.random.default_rng(other_seed).permuted(members[1:], axis=1, out=members[1:])
-    whole, columns, causes = weigh(pooled, posteriors, Splits(members, n_jobs))
+    splits = Splits.of(in_y, n_resamples, other_seed, n_jobs)
+    whole, columns, causes = weigh(pooled, posteriors, splits)
     pvalue = float(np.mean(whole >= whole[0]))
     pvalues = (
         np.mean(columns.max(axis=1, keepdims=True) >= columns[0], axis=0).clip(pvalue).tolist()
     )
 
-    pairs = sides(pooled.Z, posteriors, members[:_MAX_DISTANCES])
+    pairs = sides(pooled.Z, posteriors, replace(splits, bits=splits.bits[:_MAX_DISTANCES]))
     distance, *by_chance = (compare_mixtures(p, q, n_jobs=n_jobs).distance for p, q in pairs)
     changes = [change_of(pooled, j, cause, in_y, pvalues[j]) for j, cause in enumerate(causes)]
     return DriftResult(
         float(whole[0]),
         pvalue,
         {pooled.columns[j].name: pvalues[j] for j in np.argsort(-columns[0], kind="stable")},
-        models,
+        models or tuple(in_units(model, pooled) for model in pairs[0]),
         distance,
         float(np.quantile(by_chance, 1 - LEVEL, method="weibull")),
         sorted(changes, key=lambda change: (change.pvalue > LEVEL, -change.size)),

@@ -33,7 +33,7 @@ def drift(result: DriftResult, *, ax: Axes | None = None) -> Axes:
         raise ValueError(f"Give the result of drift_test, not a {type(result).__name__}.")
     changes = result._changes[:_MAX_COLUMNS]
     found = [change for change in changes if change.pvalue <= LEVEL][:_MAX_PANELS]
-    ax = axes_or_new(ax, figsize=(10, max(4.5, 1 + 2.2 * len(found))))
+    ax = axes_or_new(ax, figsize=(10, max(4.5, 1 + 2.4 * len(found))))
     colours = ["C3" if change.pvalue <= LEVEL else "0.75" for change in changes]
     bars = ax.barh(range(len(changes)), [change.size for change in changes], color=colours)
     ax.bar_label(bars, fmt="{:.2f}", padding=3)
@@ -47,9 +47,9 @@ def drift(result: DriftResult, *, ax: Axes | None = None) -> Axes:
     ax.set_title(textwrap.fill(headline, 70), loc="left", weight="bold", pad=14)
     weights = np.array([np.ravel(model.weights_) for model in result.models])
     shares = Change("component", "", 0, 1, np.arange(weights.shape[1]).astype(str), weights)
-    height = 1 / max(len(found), 1)
+    height, tall = (1, 0.88) if len(found) < 2 else (1.05 / len(found), 0.62 / len(found))
     for i, change in enumerate(found or [shares]):
-        panel = ax.inset_axes((0.4, 1 - height * (i + 1) + 0.08, 0.6, height - 0.14))
+        panel = ax.inset_axes((0.4, 0.96 - height * i - tall, 0.6, tall))
         _draw(panel, change)
         title = f"{change.column}: {change.text}" if i else change.column
         panel.set_title(textwrap.fill(title, 80), loc="left", size="medium")
@@ -63,8 +63,9 @@ def _draw(ax: Axes, change: Change) -> None:
     for heights, offset, style in zip(change.heights, [-0.2, 0.2], _STYLES, strict=True):
         if change.places.dtype.kind == "U":
             ax.bar(places + offset, heights, 0.4, **style)
-            names = [textwrap.fill(name, 72 // len(places), max_lines=3) for name in change.places]
-            ax.set_xticks(places, names, size="x-small")
+            names = [textwrap.fill(name, 66 // len(places), max_lines=3) for name in change.places]
+            ax.set_xticks(places, names, size="small")
+            ax.set_xlim(-0.6, max(len(places), 4) - 0.4)
         else:
             ax.fill_between(change.places, heights, step="mid", alpha=0.5, **style)
     for mean, style, side in zip(change.means, _STYLES, [1, -1], strict=False):

@@ -167,6 +167,17 @@ def test_very_unequal_batches():
     assert changed(run(large, small.assign(price=1.5 * small.price))) == {"price"}
 
 
+def test_many_new_levels_of_a_few_rows_each():
+    codes = np.random.default_rng(0).integers(1000, size=(2, 3000, 1)) + [[[0]], [[60]]]
+    assert run(*codes.astype(str)).pvalue == 1 / 40
+
+
+def test_one_wild_value_does_not_turn_the_story():
+    first, second = numbers(0), numbers(1) + [0, 0, 0.5, 0]
+    first[0, 2] = 1e9
+    assert run(first, second).summary().startswith("x2: the median rose")
+
+
 def test_more_columns_than_rows():
     rng = np.random.default_rng(0)
     topics = rng.normal(size=(5, 384))
@@ -206,7 +217,7 @@ def test_other_estimators_and_an_ignored_column(estimator):
         (Y.assign(price="?"), {}, "'price' holds numbers in X and labels in Y"),
         (Y.assign(price=Y.price.mask(Y.index == 3, np.inf)), {}, "'price' contains infinity"),
         (Y[:1], {}, "need 2 rows each"),
-        (Y, {"n_resamples": 10**7}, "at most 214 in all"),
+        (Y, {"n_resamples": 10**7}, "limited to 9,999"),
         (Y, {"estimator": "full"}, "estimator must be"),
     ],
 )
