@@ -25,41 +25,41 @@ class Change(NamedTuple):
 
 def change_of(pooled: Pooled, j: int, cause: Any, in_y: np.ndarray, pvalue: float) -> Change:
     column, (kind, which), halves = pooled.columns[j], cause, (~in_y, in_y)
-    values, nature, _ = column.given
-    counts = np.array(
-        [np.bincount(column.bins[own], minlength=len(column.levels)) for own in halves]
-    )
+    (values, nature, _), null = column.given, len(column.levels) - 1
+    counts = np.array([np.bincount(column.bins[own], minlength=null + 1) for own in halves])
     shares = counts / counts.sum(axis=1, keepdims=True)
-    gaps, null = np.abs(shares[1] - shares[0]), len(column.levels) - 1
-    both = counts.sum(axis=0) / len(in_y)
-    by_chance = np.sqrt(2 / np.pi * both * (1 - both) * (1 / counts.sum(axis=1)).sum())
-    size = float(np.sqrt(max(gaps.sum() ** 2 - by_chance.sum() ** 2, 0))) / 2
-    if not counts[:, :null].any(axis=1).all():
+    if (shares[:, null] == 1).any():
         kind, which = "share", null
     if kind == "tie":
         return _tie(pooled, which[0], which[1], halves, pvalue)
+    if kind == "mean" and np.abs(pooled.Z[:, j]).max() ** 2 > len(values) / 4:
+        kind = "median"  # One row has much of the variance, and would lead the mean.
+
+    text, measures = "it follows the other columns differently", np.empty(0)
     if kind == "share":
         text = f"the share of {_bin(column, which)} {_moved(shares[:, which], '{:.1%}'.format)}"
-    elif kind == "fit":
-        text = "it follows the other columns differently"
-    else:
-        if kind == "mean" and np.abs(pooled.Z[:, j]).max() ** 2 > len(values) / 4:
-            kind = "median"  # One row has much of the variance, and would lead the mean.
-        x, y = (_MEASURES[kind](values[own]) for own in halves)
+    elif kind in _MEASURES:
+        x, y = measures = np.array([_MEASURES[kind](values[own]) for own in halves])
         unit = "duration" if (kind, nature) == ("deviation", "date") else nature
-        text = f"the {kind} {_moved((x, y), lambda value: _written(value, unit, abs(y - x)))}"
+        text = f"the {kind} {_moved(measures, lambda value: _written(value, unit, abs(y - x)))}"
         if unit != "date" and x > 0 and (kind == "deviation" or np.nanmin(values) >= 0):
             text += f" ({y / x - 1:+.0%})"
-    if nature == "label" or which == null or null <= _MAX_BARS:
-        shown = np.sort(np.argsort(-gaps - (np.arange(null + 1) == which))[:_MAX_BARS])
-        shown = (
-            np.array([null]) if which == null > _MAX_BARS else shown[counts[:, shown].any(axis=0)]
-        )
-        places = np.array([_bin(column, b) for b in shown])
-        return Change(column.title, text, size, pvalue, places, shares[:, shown])
-    middles, heights = _histogram(column.given, halves)
-    means = _on_axis(np.array([x, y]), nature) if kind == "mean" else ()
-    return Change(column.title, text, size, pvalue, _on_axis(middles, nature), heights, "", means)
+
+    words = column.title, text, _size(counts), pvalue
+    if nature != "label" and which != null > _MAX_BARS:
+        means = _on_axis(measures, nature) if kind == "mean" else ()
+        return Change(*words, *_histogram(column.given, halves), means=means)
+    gaps = np.abs(shares[1] - shares[0]) + (np.arange(null + 1) == which)
+    shown = sorted(b for b in np.argsort(-gaps)[:_MAX_BARS] if counts[:, b].any())
+    shown = [null] if which == null > _MAX_BARS else shown
+    return Change(*words, np.array([_bin(column, b) for b in shown]), shares[:, shown])
+
+
+def _size(counts: np.ndarray) -> float:
+    totals, both = counts.sum(axis=1), counts.sum(axis=0) / counts.sum()
+    gaps = np.abs(counts[1] / totals[1] - counts[0] / totals[0])
+    by_chance = np.sqrt(2 / np.pi * both * (1 - both) * (1 / totals).sum())
+    return float(np.sqrt(max(gaps.sum() ** 2 - by_chance.sum() ** 2, 0))) / 2
 
 
 def _histogram(given: Values, halves: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +71,7 @@ def _histogram(given: Values, halves: Any) -> tuple[np.ndarray, np.ndarray]:
     edges = low - step / 2 + width * np.arange((high - low + step / 2) // width + 2)
     values = given.values.clip(low, high)
     heights = [np.histogram(values[own], edges)[0] / own.sum() for own in halves]
-    return edges[1:] - width / 2, np.array(heights)
+    return _on_axis(edges[1:] - width / 2, given.nature), np.array(heights)
 
 
 def _on_axis(values: np.ndarray, nature: str) -> np.ndarray:
@@ -89,11 +89,8 @@ def _tie(pooled: Pooled, a: int, b: int, halves: Any, pvalue: float) -> Change:
     shown = np.sort(np.argsort(-np.bincount(column.bins))[:_MAX_BARS])
     cells = np.array([[half & (column.bins == place) for place in shown] for half in halves])
     means = _in_units(pooled, b, cells @ pooled.Z[:, b] / cells.sum(axis=2).clip(1))
-    places, label = (
-        np.array([_bin(column, place) for place in shown]),
-        f"mean of {_title(pooled, b)}",
-    )
-    heights = np.where(cells.any(axis=2), means, np.nan)
+    places = np.array([_bin(column, place) for place in shown])
+    heights, label = np.where(cells.any(axis=2), means, np.nan), f"mean of {_title(pooled, b)}"
     return Change(column.title, text, abs(y - x) / 2, pvalue, places, heights, label)
 
 
@@ -125,12 +122,11 @@ def _moved(values: Any, write: Any) -> str:
 def _written(value: float, nature: str, gap: float = 0.0) -> str:
     """With enough digits to show a difference of ``gap``."""
     if nature == "date":
-        return str(np.datetime64(int(value), "s")).removesuffix("T00:00:00")[
-            : 10 if gap > 86_400 else 19
-        ]
+        time = str(np.datetime64(int(value), "s"))
+        return time[:10] if gap > 86_400 else time.removesuffix("T00:00:00")
     if nature == "duration":
         return f"{_written(value / 86_400, 'number', gap / 86_400)} days"
-    return f"{round(value, 1 - int(np.floor(np.log10(gap)))) if gap else value:z,.15g}"
+    return f"{round(float(value), 1 - int(np.floor(np.log10(gap)))) if gap else value:z,.15g}"
 
 
 def _bin(column: Binned, place: int) -> str:

@@ -126,6 +126,5 @@ def _stretches(values: np.ndarray) -> tuple[np.ndarray, list[Any], np.ndarray]:
 def _flagged(column: Binned) -> list[int]:
     counts = np.bincount(column.bins, minlength=len(column.levels))
     commonest = np.argsort(-counts, kind="stable")[:_MAX_FLAGS].tolist()
-    return [
-        b for b in (commonest if column.given.nature == "label" else [len(counts) - 1]) if counts[b]
-    ]
+    bins = commonest if column.given.nature == "label" else [len(counts) - 1]
+    return [place for place in bins if counts[place]]

@@ -19,6 +19,9 @@ _STYLES: list[Any] = [{"color": "0.6", "label": "X, before"}, {"color": "C3", "l
 def drift(result: DriftResult, *, ax: Axes | None = None) -> Axes:
     """Draw how much each column changed, beside the largest changes before and after.
 
+    A histogram gathers the farthest 1% of the values in its outer bars. Where no column changed,
+    the panel has the shares of the components.
+
     Parameters
     ----------
     result : DriftResult
@@ -52,7 +55,7 @@ def drift(result: DriftResult, *, ax: Axes | None = None) -> Axes:
         panel = ax.inset_axes((0.4, 0.96 - height * i - tall, 0.6, tall))
         _draw(panel, change)
         title = f"{change.column}: {change.text}" if i else change.column
-        panel.set_title(textwrap.fill(title, 80), loc="left", size="medium")
+        panel.set_title(textwrap.fill(title, 70), loc="left", size="medium")
         if not i:
             panel.legend(frameon=False)
     return ax
