@@ -71,41 +71,32 @@ def mmd(X, Y, random):
 PEERS = {"boosted trees": trees, "Kolmogorov-Smirnov": kolmogorov, "MMD": mmd}
 
 
-def timed(function, *arguments, **options):
-    began = time.process_time()
-    return function(*arguments, **options), time.process_time() - began
-
-
 def power(options):
-    """There are five trials with no change for each trial of a change."""
-    cache = (
-        json.loads(options.cache.read_text()) if options.cache and options.cache.exists() else {}
-    )
-    alarms, seconds, named = defaultdict(list), defaultdict(list), []
-    for t, path in enumerate(sorted(options.tables.glob("*.npz"))):
-        table = np.load(path)["train"]
-        for trial, change in enumerate((CHANGES + ["none"] * 5) * options.trials):
+    """Each round has the five changes, and five trials with none. The peers take one of those."""
+    kept, paths = options.cache, sorted(options.tables.glob("*.npz"))
+    cache = json.loads(kept.read_text()) if kept and kept.exists() else {}
+    tables, alarms, named = [np.load(path)["train"] for path in paths], defaultdict(list), []
+    for trial, change in enumerate((CHANGES + ["none"] * 5) * options.trials):
+        for t, (path, table) in enumerate(zip(paths, tables, strict=True)):
             random = np.random.default_rng([options.seed, t, trial])
             X, Y, column = batches(table, change, random)
-            result, spent = timed(deepmix.drift_test, X, Y, random_state=trial)
-            if (key := f"{path.stem} {options.seed} {trial}") not in cache:
-                cache[key] = {name: timed(peer, X, Y, random) for name, peer in PEERS.items()}
-            for test, (p, cost) in ({"drift_test": (result.pvalue, spent)} | cache[key]).items():
+            result = deepmix.drift_test(X, Y, random_state=trial)
+            if (key := f"{path.stem} {options.seed} {trial}") not in cache and trial % 10 <= 5:
+                cache[key] = {name: peer(X, Y, random) for name, peer in PEERS.items()}
+            for test, p in ({"drift_test": result.pvalue} | cache.get(key, {})).items():
                 alarms[test, change].append(p <= 0.05)
                 alarms[test, path.stem] += [p <= 0.05] * (change != "none")
-                seconds[test].append(cost)
             if change == "shift" and result.pvalue <= 0.05:
                 own = result.column_pvalues.pop(column)
                 named.append(np.sign(min(result.column_pvalues.values()) - own))
-    if options.cache:
-        options.cache.write_text(json.dumps(cache))
-    names = sorted(path.stem for path in options.tables.glob("*.npz"))
-    report = Table("test", *CHANGES, "mean", "false alarms", "seconds", *names)
-    for test in seconds:
+        if kept:
+            kept.write_text(json.dumps(cache))
+    report = Table("test", *CHANGES, "mean", "false alarms", *(path.stem for path in paths))
+    for test in ["drift_test", *PEERS]:
         rates = [np.mean(alarms[test, change]) for change in CHANGES]
         cells = [f"{rate:.2f}" for rate in (*rates, np.mean(rates))]
-        cells += [f"{np.mean(alarms[test, 'none']):.1%}", f"{np.mean(seconds[test]):.2f}"]
-        report.add(test, *cells, *(f"{np.mean(alarms[test, name]):.2f}" for name in names))
+        cells.append(f"{sum(alarms[test, 'none'])} of {len(alarms[test, 'none'])}")
+        report.add(test, *cells, *(f"{np.mean(alarms[test, path.stem]):.2f}" for path in paths))
     print(
         f"\nOf {len(named)} shifts found, the column had the least p-value alone in "
         f"{named.count(1)}, and shared it in {named.count(0)}."
@@ -116,7 +107,9 @@ def large():
     X, Y = np.split(clustered(200_000, 20, 8), 2)
     Y[:, 3] += 0.03
     deepmix.drift_test(X[:3000], Y[:3000])  # This compiles the kernels.
-    result, spent = timed(deepmix.drift_test, X, Y, random_state=0)
+    began = time.process_time()
+    result = deepmix.drift_test(X, Y, random_state=0)
+    spent = time.process_time() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(result.summary(), f"\n\n{spent:.1f} CPU seconds; the process peaked at {peak:.0f} MB.")
 
