@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -14,6 +15,10 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_LEAST_PART = 2**25  # multiply-adds, that pay for a thread
+_MAX_PARTS = 16
+_idle_jobs: ContextVar[int | None] = ContextVar("idle_jobs", default=1)
 
 
 @cache
@@ -98,6 +103,11 @@ def thread_map(
     items = list(items)
     threads = min(count_threads(n_jobs), len(items)) if len(items) > 1 else 1
     with single_threaded_blas(), _plain_interrupts():
+        if len(items) == 1:
+            with lending_threads(n_jobs):
+                result = function(items[0])
+            yield result
+            return
         if threads <= 1:
             yield from map(function, items)
             return
@@ -112,3 +122,22 @@ def thread_map(
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def lending_threads(n_jobs: int | None) -> Iterator[None]:
+    """Let `in_parts` use so many threads, where this thread calls it."""
+    token = _idle_jobs.set(n_jobs)
+    try:
+        yield
+    finally:
+        _idle_jobs.reset(token)
+
+
+def in_parts(function: Callable[[slice], None], count: int, work_each: float) -> None:
+    """Call ``function`` on slices of ``range(count)``, which depend on the work alone."""
+    n_parts = min(count, _MAX_PARTS, 2 * int(count * work_each / (2 * _LEAST_PART)))
+    if n_parts < 2:
+        return function(slice(0, count))
+    parts = [slice(count * i // n_parts, count * (i + 1) // n_parts) for i in range(n_parts)]
+    list(thread_map(function, parts, _idle_jobs.get()))

@@ -11,30 +11,102 @@ from deepmix._kernels.vectors import (
     item,
     lanes,
     load,
+    load_part,
     multiply,
     scratch,
     store,
     store_part,
+    total,
+    transpose,
 )
 
 _GROUP = 192  # components at a time, whose coefficients for one chunk of terms stay in cache
 _PANELS = 4  # that use them while they are there
+_TILE = 192  # rows of a group that are gathered at a time
+_STRIP = 12  # rows of a tile that are whitened at a time
 _MAX_SQUARE = 1e24  # of a coordinate in float32. Past it, the products could overflow.
 
 
 @kernel
-def _columns(X: np.ndarray, centre: np.ndarray, width: int, out: np.ndarray) -> None:
-    """``(X - centre).T``, in rows of that ``width``."""
-    n, d = X.shape
-    for first in range(0, d, 64):
-        for j in range(n):
-            for i in range(first, min(first + 64, d)):
-                out[np.uint64(i * width + j)] = item(X, j * d + i) - item(centre, i)
+def _gather(X: np.ndarray, rows: np.ndarray, centre: np.ndarray, width: int, out: Any) -> None:
+    """``X[rows] - centre``, as panels of so many rows."""
+    d = X.shape[1]
+    for first in range(0, len(rows), 8):
+        some, corner = rows[first : first + 8], first // width * width * d + first % width
+        done = d - d % 8 if len(some) == 8 else 0
+        for i in range(0, done, 8):
+            transpose(X, some, i, centre, out, (corner + i * width, width))
+        for i in range(done, d):
+            for j in range(len(some)):
+                value = item(X, item(some, j) * d + i) - item(centre, i)
+                out[np.uint64(corner + i * width + j)] = value
 
 
-@kernel(inline="always")
-def _product(Z: np.ndarray, z: int, factors: np.ndarray, at: int) -> Any:
-    return load(Z, z + item(factors, at) * lanes(Z)) * load(Z, z + item(factors, at + 1) * lanes(Z))
+@kernel
+def of_all(X: np.ndarray, centre: np.ndarray, gaussians: Any, out: np.ndarray) -> None:
+    """Fill ``out (k, n)``. The ``gaussians`` are as in `_measure`."""
+    (n, d), width = X.shape, lanes(out)
+    is_diagonal = gaussians[2][1] == 0  # Otherwise a matrix should serve several panels in cache.
+    tile = width * min(max(1 if is_diagonal else _PANELS, 128 // d), -(-n // width))
+    panels, residuals, rows = scratch(tile * d, out), scratch(width * d, out), np.arange(n)
+    for start in range(0, n, tile):
+        _gather(X, rows[start : start + tile], centre, width, panels)
+        for c in range(len(out)):
+            _measure(panels, gaussians, c, residuals, out[c, start : start + tile])
+
+
+@kernel
+def of_listed(
+    X: np.ndarray, candidates: np.ndarray, centre: np.ndarray, gaussians: Any, out: np.ndarray
+) -> None:
+    """As `of_all`, where the mask ``candidates (k, n)`` is true. The others are infinite."""
+    (n, d), width = X.shape, lanes(out)
+    panel, residuals = scratch(width * d, out), scratch(width * d, out)
+    rows, distances = np.empty(n + 1, np.int64), np.empty(width, out.dtype)
+    for c in range(len(out)):
+        count = np.uint64(0)
+        for j in range(n):  # With no branch, which would be mispredicted.
+            rows[count] = j
+            count += np.uint64(candidates[c, j])
+        out[c] = np.inf
+        for start in range(0, np.int64(count), width):
+            some = rows[start : min(start + width, np.int64(count))]
+            _gather(X, some, centre, width, panel)
+            _measure(panel, gaussians, c, residuals, distances)
+            for j in range(len(some)):
+                out[c, some[j]] = distances[j]
+
+
+@kernel
+def _measure(panels: np.ndarray, gaussians: Any, c: int, residuals: Any, out: np.ndarray) -> None:
+    """``out = |whiten[c] @ (rows - means[c])|^2``. `Differences` describes the arrays."""
+    means, whiten, (down, across), lower = gaussians
+    d, width, corner = means.shape[1], lanes(out), c * whiten.shape[1]
+    for start in range(0, len(out), width):
+        sums = filled(out, 0.0)
+        for i in range(d):
+            residual = load(panels, start * d + i * width) - item(means, c * d + i)
+            if across == 0:
+                white = residual * item(whiten, corner + i)
+                sums = sums + white * white
+            else:
+                store(residuals, i * width, residual)
+        for i in range(d % 4 if across else 0):
+            white = filled(out, 0.0)
+            for j in range(i + 1 if lower else d):
+                entry = item(whiten, corner + i * down + j * across)
+                white = white + entry * load(residuals, j * width)
+            sums = sums + white * white
+        for i in range(d % 4, d if across else 0, 4):  # Four rows of the matrix share each load.
+            w0 = w1 = w2 = w3 = filled(out, 0.0)
+            for j in range(i + 4 if lower else d):
+                residual, at = load(residuals, j * width), corner + i * down + j * across
+                w0 = w0 + item(whiten, at) * residual
+                w1 = w1 + item(whiten, at + down) * residual
+                w2 = w2 + item(whiten, at + 2 * down) * residual
+                w3 = w3 + item(whiten, at + 3 * down) * residual
+            sums = sums + w0 * w0 + w1 * w1 + w2 * w2 + w3 * w3
+        store_part(out, start, sums, len(out) - start)
 
 
 @kernel
@@ -42,109 +114,125 @@ def by_products(
     X: np.ndarray,
     centre: np.ndarray,
     frames: np.ndarray,
-    factors: np.ndarray,
-    mixes: np.ndarray,
-    chunks: np.ndarray,
-    signs: np.ndarray,
-    cosets: np.ndarray,
+    terms: Any,
     coefficients: np.ndarray,
     out: np.ndarray,
 ) -> bool:
     """Fill ``out (n_symmetries, k, n)``, or return False if a row is too far out for its type.
 
-    The arguments are fields of an `_Expansion` and of its `Terms`.
+    The arguments are fields of an `_Expansion`. A *task* is one panel in one coset's coordinates.
     """
-    (n, d), (_, k, depth), width = X.shape, coefficients.shape, lanes(out)
-    size, n_parts, n_groups = (d + 1) * width, len(signs), -(-k // _GROUP)
-    group, n_panels = 6 * -(-k // (6 * n_groups)), _PANELS if k * len(chunks) > _GROUP else 1
-    columns, turned = scratch(size, X), scratch(size if len(frames) else 0, X)
-    columns[d * width :] = 1
-    Z, features = scratch(n_panels * len(cosets) * size, out), scratch(depth * width, out)
-    pitch = (group + 1) * width
-    parts = scratch(n_panels * len(cosets) * n_parts * pitch, out)
-    for start in range(0, n, n_panels * width):
-        count = min(n_panels, -(-(n - start) // width))
-        for panel in range(count):
-            row = start + panel * width
-            _columns(X[row : row + width], centre, width, columns)
-            for coset in range(len(cosets)):
-                source, z = turned if len(frames) else columns, (panel * len(cosets) + coset) * size
-                if len(frames):
-                    frame = (coset * (d + 1) ** 2, d + 1, 1)
-                    for half in range(0, width, lanes(X)):
-                        at = (half, width)
-                        multiply(frames, frame, columns, at, turned, at, d + 1, d + 1, False)
-                for i in range(0, size, lanes(X)):
-                    values = load(source, i)
-                    if out.itemsize == 4 and above(values * values, _MAX_SQUARE):
-                        return False
-                    store(Z, z + i, values)
+    (n, d), (n_chunks, k, depth), width = X.shape, coefficients.shape, lanes(out)
+    n_cosets, n_parts = terms.cosets.shape
+    n_groups = -(-k // _GROUP)
+    group = 6 * -(-k // (6 * n_groups))
+    tile = width * (_PANELS if k * n_chunks > _GROUP else 1)
+    most_tasks, size, pitch = tile // width * n_cosets, (d + 1) * width, (group + 1) * width
+    rows, room = np.arange(n), scratch(2 * size, X)
+    Z, features = scratch(most_tasks * size, out), scratch(depth * width, out)
+    parts = scratch(most_tasks * n_parts * pitch, out)
+    for start in range(0, n, tile):
+        n_tasks = -(-min(tile, n - start) // width) * n_cosets
+        if not _fill_coordinates(X, rows[start : start + tile], centre, frames, room, Z):
+            return False
         for first in range(0, k, group):
             m = min(group, k - first)
-            for chunk in range(len(chunks)):
-                terms, part = chunks[chunk, 0], chunks[chunk, 1]
-                a, add = ((chunk * k + first) * depth, depth, 1), chunk > 0
-                add = add and chunks[chunk - 1, 1] == part
-                for task in range(count * len(cosets)):
-                    for f in range(terms):
-                        term = chunk * depth + f
-                        feature = _product(Z, task * size, factors, 4 * term)
-                        if item(mixes, term):
-                            other = _product(Z, task * size, factors, 4 * term + 2)
-                            feature = feature + item(mixes, term) * other
-                        store(features, f * width, feature)
+            for chunk in range(n_chunks):
+                n_terms, part = terms.chunks[chunk, 0], terms.chunks[chunk, 1]
+                add = chunk > 0 and terms.chunks[chunk - 1, 1] == part
+                a = ((chunk * k + first) * depth, depth, 1)
+                for task in range(n_tasks):
+                    _fill_features(Z, task * size, terms, chunk * depth, n_terms, features)
                     place = ((task * n_parts + part) * pitch, width)
-                    multiply(coefficients, a, features, (0, width), parts, place, m, terms, add)
-            for task in range(count * len(cosets)):
-                coset, row = task % len(cosets), start + task // len(cosets) * width
-                for c in range(m):
-                    for target in range(n_parts):
-                        sums = filled(out, 0.0)
-                        for part in range(n_parts):
-                            at = (task * n_parts + part) * pitch + c * width
-                            sums = sums + item(signs, target * n_parts + part) * load(parts, at)
-                        at = (cosets[coset, target] * k + first + c) * n + row
-                        store_part(out, at, sums, n - row)
+                    multiply(coefficients, a, features, (0, width), parts, place, m, n_terms, add)
+            for task in range(n_tasks):
+                row, own = start + task // n_cosets * width, task * n_parts * pitch
+                for target in range(n_parts):
+                    symmetry = terms.cosets[task % n_cosets, target]
+                    for c in range(m):
+                        sums = _signed_sum(parts, own + c * width, pitch, terms.signs, target)
+                        store_part(out, (symmetry * k + first + c) * n + row, sums, n - row)
     return True
 
 
 @kernel
-def by_differences(X: np.ndarray, means: np.ndarray, whiten: np.ndarray, out: np.ndarray) -> None:
-    """``out[c] = |whiten[c] @ (X - means[c])|^2``. A last axis of 1 makes ``whiten`` a diagonal."""
-    (n, d), width, diagonal = X.shape, lanes(X), whiten.shape[2] == 1
-    columns, origin = scratch(d * width, X), np.zeros(d)
-    residuals, white = scratch(0 if diagonal else d * width, X), scratch(6 * width, X)
-    ends = np.zeros((len(means), d // 6 + 1), np.int64)  # Six rows hold only zeros from there on.
-    for c in range(0 if diagonal else len(means)):
-        for i in range(d):
-            for end in range(d, ends[c, i // 6], -1):
-                if whiten[c, i, end - 1] != 0:
-                    ends[c, i // 6] = end
-                    break
-    for row in range(0, n, width):
-        _columns(X[row : row + width], origin, width, columns)
-        for c in range(len(means)):
-            sums = filled(X, 0.0)
-            for i in range(d):
-                residual = load(columns, i * width) - item(means, c * d + i)
-                if diagonal:
-                    residual = residual * item(whiten, c * d + i)
-                    sums = sums + residual * residual
-                else:
-                    store(residuals, i * width, residual)
-            for i in range(0, 0 if diagonal else d, 6):
-                m, at = min(6, d - i), (0, width)
-                multiply(
-                    whiten,
-                    ((c * d + i) * d, d, 1),
-                    residuals,
-                    at,
-                    white,
-                    at,
-                    m,
-                    ends[c, i // 6],
-                    False,
-                )
-                for j in range(m):
-                    sums = sums + load(white, j * width) * load(white, j * width)
-            store_part(out, c * n + row, sums, n - row)
+def _fill_coordinates(
+    X: np.ndarray, rows: np.ndarray, centre: np.ndarray, frames: np.ndarray, room: Any, Z: Any
+) -> bool:
+    """Each panel of these rows, with a column of ones, in each frame."""
+    d, width = X.shape[1], lanes(Z)
+    size = (d + 1) * width
+    columns, turned = room[:size], room[size:]
+    columns[d * width :] = 1
+    for start in range(0, len(rows), width):
+        _gather(X, rows[start : start + width], centre, width, columns)
+        for coset in range(len(frames)):
+            frame, task = (coset * (d + 1) ** 2, d + 1, 1), start // width * len(frames) + coset
+            for lane in range(0, width, lanes(X)):
+                at = (lane, width)
+                multiply(frames, frame, columns, at, turned, at, d + 1, d + 1, False)
+            for i in range(0, size, lanes(X)):
+                values = load(turned, i)
+                if Z.itemsize == 4 and above(values * values, _MAX_SQUARE):
+                    return False
+                store(Z, task * size + i, values)
+    return True
+
+
+@kernel(inline="always")
+def _fill_features(Z: np.ndarray, z: int, terms: Any, first: int, count: int, out: Any) -> None:
+    """The values of so many `Terms`, for the panel that starts at ``Z[z]``."""
+    for term in range(first, first + count):
+        feature, mix = _product(Z, z, terms.factors, 4 * term), item(terms.mixes, term)
+        if mix:
+            feature = feature + mix * _product(Z, z, terms.factors, 4 * term + 2)
+        store(out, (term - first) * lanes(Z), feature)
+
+
+@kernel(inline="always")
+def _product(Z: np.ndarray, z: int, factors: np.ndarray, at: int) -> Any:
+    return load(Z, z + item(factors, at) * lanes(Z)) * load(Z, z + item(factors, at + 1) * lanes(Z))
+
+
+@kernel(inline="always")
+def _signed_sum(parts: np.ndarray, at: int, pitch: int, signs: np.ndarray, target: int) -> Any:
+    sums = filled(parts, 0.0)
+    for part in range(len(signs)):
+        sums = sums + item(signs, target * len(signs) + part) * load(parts, at + part * pitch)
+    return sums
+
+
+@kernel
+def fill_distances(
+    Y: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    stride: int,
+    maps: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """That of `pair_distances`. Here a vector holds columns, so short lists waste no lanes."""
+    _, depth, pitch = maps.shape
+    width = lanes(Y)
+    tile = scratch(_TILE * depth + width, Y)
+    white = scratch(_STRIP * width, Y)
+    for first in range(len(starts) - 1):
+        for start in range(starts[first], starts[first + 1], _TILE):
+            n = min(_TILE, starts[first + 1] - start)
+            for j in range(n):
+                source = rows[start + j] * depth
+                for i in range(0, depth, width):
+                    store(tile, j * depth + i, load_part(Y, source + i, Y.size - source - i))
+            for c in range(len(out)):
+                gaussian = first + c * stride
+                sums = out[c, start : start + n]
+                sums[:] = 0
+                for i in range(0, depth - 1, width):
+                    b = (gaussian * depth * pitch + i, pitch)
+                    for j in range(0, n, _STRIP):
+                        m = min(_STRIP, n - j)
+                        a = (j * depth, depth, 1)
+                        multiply(tile, a, maps, b, white, (0, width), m, depth, False)
+                        for r in range(m):
+                            residuals = load(white, r * width)
+                            sums[np.uint64(j + r)] += total(residuals * residuals)

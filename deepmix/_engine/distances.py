@@ -1,8 +1,8 @@
-"""Squared Mahalanobis distances from a block of rows to many Gaussians.
+"""Squared Mahalanobis distances from a block of rows to many Gaussians, under symmetries.
 
-A panel of rows is expanded once into its products ``z_i z_j``, ``z_i`` and 1, and one matrix
-product then scores all components. That cancels for a tight component far from the centre, so the
-error is estimated for each component, and those past the tolerance are scored from differences.
+A panel of rows is expanded once into its products ``z_i z_j``, ``z_i`` and 1, which the symmetries
+share, and one matrix product then scores all components. That cancels for a tight component far
+from the centre, so those whose estimated error is past the tolerance are scored from differences.
 """
 
 from collections.abc import Callable
@@ -11,19 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepmix._engine.posteriors import cached_parts
-from deepmix._engine.products import Terms, plain_terms, product_pairs, terms_of
+from deepmix._engine.differences import Differences
+from deepmix._engine.products import MAX_PRODUCTS, Terms, plain_terms, product_pairs, terms_of
 from deepmix._engine.symmetry import Flips, Symmetries
 from deepmix._kernels.switch import use_kernels
 
 # The largest sum of terms allowed in a distance: errors of 1e-10 in float64 and 1e-3 in float32.
 _MAX_TERMS = {np.float64: 1e6, np.float32: 2e4}
-MAX_PRODUCTS = 2**15  # of a full covariance: past it, differences are as quick
 
 
 class _Expansion(NamedTuple):
     centre: np.ndarray  # (d,)
-    frames: np.ndarray  # (n_cosets, d + 1, d + 1), from centred rows to coordinates; or none
+    frames: np.ndarray  # (n_cosets, d + 1, d + 1), from centred rows to coordinates
     terms: Terms
     coefficients: np.ndarray  # (n_chunks, k, terms of a chunk)
     inaccurate: np.ndarray  # (k,): the components to score from differences
@@ -32,7 +31,7 @@ class _Expansion(NamedTuple):
 class Quadratics:
     """Distances to Gaussians ``N(means, roots roots^T)``, where ``whiten`` inverts ``roots``.
 
-    Both are ``(k, d, d)``, or ``(k, d)`` if diagonal. Only large blocks need the roots.
+    Both are ``(k, d, d)``. Only large blocks need the roots.
     """
 
     def __init__(
@@ -45,81 +44,45 @@ class Quadratics:
     ) -> None:
         self.means, self.whiten, self.roots, self.in_float32 = means, whiten, roots, in_float32
         self.symmetries = None if symmetries is None or symmetries.trivial else symmetries
-        self.diagonal = whiten.ndim == 2
 
     def __call__(self, X: np.ndarray, some: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Distances ``(n_symmetries, k, n)``, to ``some`` components or all."""
         (n, d), chosen = X.shape, np.arange(len(self.means))[some]
         copies = len(self.symmetries) if self.symmetries else 1
-        if not use_kernels(n * len(chosen) * copies * d):
-            return self._plain(X, chosen)
+        worth_expanding = d * d // 2 <= MAX_PRODUCTS and len(self.means) * copies >= 6
+        if not (worth_expanding and use_kernels(n * len(chosen) * copies * d)):
+            return self._by_differences(X, some)
         from deepmix._engine.distance_kernels import by_products
 
-        X = np.ascontiguousarray(X)
-        expandable = d <= 2**10 if self.diagonal else d * d // 2 <= MAX_PRODUCTS
-        if expandable and len(self.means) * copies >= 6:
-            centre, frames, terms, coefficients, inaccurate = self._expansion
-            if not np.array_equal(chosen, np.arange(len(self.means))):
-                coefficients, inaccurate = coefficients.take(chosen, axis=1), inaccurate[chosen]
-            out = np.empty((copies, len(chosen), n), coefficients.dtype)
-            if not inaccurate.all() and by_products(
-                X, centre, frames, *terms[:5], coefficients, out
-            ):
-                if inaccurate.any():
-                    out[:, inaccurate] = self._by_differences(X, chosen[inaccurate])
-                return out
-        return self._by_differences(X, some)
-
-    def _plain(self, X: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        columns = np.ascontiguousarray(self._undone(X).mT)[:, None]
-        out = np.empty((len(columns), len(chosen), len(X)))
-        for part in cached_parts(len(chosen), columns.size):
-            residuals, whiten = (
-                columns - self.means[chosen[part], :, None],
-                self.whiten[chosen[part]],
-            )
-            residuals = whiten[:, :, None] * residuals if self.diagonal else whiten @ residuals
-            np.einsum("skin,skin->skn", residuals, residuals, out=out[:, part])
+        centre, frames, terms, coefficients, inaccurate = self._expansion
+        if not np.array_equal(chosen, np.arange(len(self.means))):
+            coefficients, inaccurate = coefficients.take(chosen, axis=1), inaccurate[chosen]
+        X, out = np.ascontiguousarray(X), np.empty((copies, len(chosen), n), coefficients.dtype)
+        if inaccurate.all() or not by_products(X, centre, frames, terms, coefficients, out):
+            return self._by_differences(X, some)
+        if inaccurate.any():
+            out[:, inaccurate] = self._by_differences(X, chosen[inaccurate])
         return out
 
-    def _undone(self, X: np.ndarray) -> np.ndarray:
-        return self.symmetries.undo(X) if self.symmetries else X[None]
-
-    def _by_differences(self, X: np.ndarray, components: np.ndarray | slice) -> np.ndarray:
-        from deepmix._engine.distance_kernels import by_differences
-
-        means, whiten = (array[components] for array in self._contiguous)
-        copies = self._undone(X)
-        out = np.empty((len(copies), len(means), len(X)))
-        for rows, target in zip(copies, out, strict=True):
-            by_differences(rows, means, whiten, target)
-        return out
+    def _by_differences(self, X: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
+        differences = Differences(self.means[some], self.whiten[some], lower=self._is_lower)
+        copies = self.symmetries.undo(X) if self.symmetries else X[None]
+        return np.stack([differences(rows) for rows in copies])
 
     @cached_property
-    def _contiguous(self) -> tuple[np.ndarray, np.ndarray]:
-        means, whiten = (np.require(a, np.float64, ["C", "W"]) for a in (self.means, self.whiten))
-        return means, whiten.reshape(*means.shape, -1)
+    def _is_lower(self) -> bool:
+        return not np.triu(self.whiten.any(axis=0), 1).any()
 
     @cached_property
     def _expansion(self) -> _Expansion:
-        d = self.means.shape[1]
         if self.symmetries:
-            flips, terms = self.symmetries.flips, terms_of(self.symmetries.flips, self.diagonal)
+            flips, terms = self.symmetries.flips, terms_of(self.symmetries.flips)
         else:
-            flips, terms = plain_terms(d, self.diagonal)
+            flips, terms = plain_terms(self.means.shape[1])
         centre = np.median(self.means, axis=0)
-        if self.diagonal:
-            frames, residuals, precisions = np.empty((0, 0, 0)), self.means - centre, self.whiten**2
-            constants = (precisions * residuals**2).sum(axis=1)
-            coefficients = np.column_stack([precisions, -2 * precisions * residuals, constants])
-            sizes = d + constants
-            fits_float32 = bool(precisions.min() > 1e-12 and precisions.max() < 1e12)
-        else:
-            centre, frames, coefficients, sizes = self._full_expansion(flips, terms.cosets, centre)
-            fits_float32 = bool(np.abs(coefficients).max() < 1e12)
-        in_float32 = (
-            self.in_float32 and fits_float32 and np.mean(sizes > _MAX_TERMS[np.float32]) <= 0.1
-        )
+        centre, frames, coefficients, sizes = self._full_expansion(flips, terms.cosets, centre)
+        fits_float32 = self.in_float32 and np.abs(coefficients).max() < 1e12
+        in_float32 = fits_float32 and np.mean(sizes > _MAX_TERMS[np.float32]) <= 0.1
         dtype = np.float32 if in_float32 else np.float64
         inaccurate = ~(sizes <= _MAX_TERMS[dtype])
         coefficients[inaccurate] = 0

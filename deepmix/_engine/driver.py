@@ -3,9 +3,11 @@
 A model gives it a `Steps`: a start, an E-step and an M-step.
 """
 
+import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -20,10 +22,12 @@ Sizes = tuple[int, ...]
 _MAX_REVIVALS = 4  # in each stage of growth
 # EM is accelerated once a gain is over this share of the one before, and under so many nats a row.
 _SLOW, _NEAR = 0.2, 0.05
+_MAX_VALUES = 16  # of a model, for each row. Past it, a proposal costs more than it saves.
 # Accelerated gains are uneven, so several are judged together. A precise fit may be crossing a
 # plateau, so there a few must add up to a share of the tolerance, or many to all of it.
 _WINDOW, _CAUTION, _LONG_WINDOW = 3, 0.05, 15
 _NOTHING = 1e-3  # of the tolerance
+_LEAST_SPARSE_GAIN = 1e-5  # nats a row. Smaller ones are blurred by what sparse EM leaves out.
 _SILENT = Progress()
 
 
@@ -41,6 +45,7 @@ class Steps(ABC, Generic[Model]):
 
     rows: Rows
     settling = 0  # Iterations after a change of structure, whose first gains are small.
+    sparse = False  # Whether an E-step that is given what the last one carried scores only that.
 
     @abstractmethod
     def start(self) -> Model:
@@ -134,6 +139,8 @@ class Run(Generic[Model]):
         self._carried: Any = None
         self._accelerator: QuasiNewton | None = None  # once EM has slowed down
         self._proposal: Model | None = None  # what the next E-step tries first
+        self._gain = self._earlier_gain = np.inf  # of the last two iterations
+        self._stalled = self._escaped = False
 
     @property
     def finished(self) -> bool:
@@ -168,45 +175,53 @@ class Run(Generic[Model]):
 
     def _converge(self, budget: int, progress: Progress) -> None:
         """Iterate until EM stalls with no better start to escape to, or the budget is spent."""
-        self.converged = False
+        self.converged, self._escaped, self._gain = False, False, np.inf
         revivals = _Revivals(self.steps.settling, budget, changed=self._event is not None)
-        may_escape = True
-        gain = np.inf
         for done in range(1, budget + 1):
-            before = -np.inf if self._event else self.objective
-            expected = self._iterate(1.0)
-            earlier_gain, gain = gain, abs(self.objective - before)
-            progress.iterated(self.objective, self.objective - before, self._sizes)
+            last = done == budget
+            is_sparse = self._choose_pass(last)
+            expected = self._iterate(1.0, progress)
             if revivals.allowed(done) and self._revive(expected.statistics, batch=False):
                 revivals.record(done)
-            self._accelerate(gain, earlier_gain)
-            last = done == budget
-            if self._has_stalled(gain, earlier_gain, last) and revivals.settled(done):
-                better = self.steps.escape(self.model, expected) if may_escape else None
-                self.converged = better is None
-                if self.converged or last:
-                    return
-                self._adopt(better, "restarted")
-                may_escape = False
-            if time.perf_counter() > self.limits.deadline:
+            self._accelerate()
+            self._stalled = self._has_stalled(last) and revivals.settled(done)
+            if self._stalled and not is_sparse:
+                self._end_or_escape(expected, last)
+            if self.converged or time.perf_counter() > self.limits.deadline:
                 return
             del expected  # It is large, and the next pass is about to make another.
+
+    def _choose_pass(self, last: bool) -> bool:
+        """Whether the next E-step is sparse. Full ones grow rarer, and only they can end a fit."""
+        if not self.steps.sparse:
+            return False
+        since_second = max(len(self.iterations) - 1, 0)
+        is_due = since_second > 0 and math.isqrt(since_second) ** 2 == since_second
+        must_be_exact = self.limits.tol == 0 or self._gain < _LEAST_SPARSE_GAIN
+        if is_due or must_be_exact or last or self._stalled:
+            self._carried = None
+        return self._carried is not None
+
+    def _end_or_escape(self, expected: Expected, last: bool) -> None:
+        better = None if self._escaped else self.steps.escape(self.model, expected)
+        self.converged = better is None
+        if not last:
+            self._escaped |= self._adopt(better, "restarted")
 
     def _revive(self, statistics: Any, batch: bool) -> bool:
         return self._adopt(self.steps.revive(self.model, statistics, batch), "revived")
 
-    def _accelerate(self, gain: float, earlier_gain: float) -> None:
+    def _accelerate(self) -> None:
         """Once EM has slowed down, propose a point for each next E-step."""
-        slow = _SLOW * earlier_gain < gain < _NEAR
-        if self._accelerator is None and slow and self.limits.tol > 0:
-            coordinates = self.steps.coordinates()
-            if coordinates is not None:
-                self._accelerator = QuasiNewton(coordinates)
+        slow = _SLOW * self._earlier_gain < self._gain < _NEAR
+        is_due = self._accelerator is None and slow and self.limits.tol > 0
+        if is_due and self._coordinates and self._n_values < _MAX_VALUES * self.steps.rows.n_rows:
+            self._accelerator = QuasiNewton(self._coordinates)
         if self._accelerator is not None:
             self._proposal = self._accelerator.propose(self._earlier, self.model)
 
-    def _has_stalled(self, gain: float, earlier_gain: float, last: bool) -> bool:
-        tol = self.limits.tol
+    def _has_stalled(self, last: bool) -> bool:
+        gain, earlier_gain, tol = self._gain, self._earlier_gain, self.limits.tol
         if gain < _NOTHING * tol:
             return True
         # Small gains that still rise are those of a fit that is leaving a plateau.
@@ -215,19 +230,28 @@ class Run(Generic[Model]):
             return True
         if self._accelerator is None:
             falls_fast = gain < tol / 100 or gain <= _SLOW * earlier_gain < np.inf
-            return small_and_falling and (falls_fast or not self._is_precise(tol))
+            return small_and_falling and (falls_fast or not self._is_precise)
+        if not self._is_precise:
+            return max(gain, earlier_gain) < tol
         to_gain = self._gain_over(_WINDOW) + self._accelerator.predicted_gain
-        if to_gain < tol and self._is_precise(tol):
-            long_enough = len(self.iterations) > _LONG_WINDOW
-            return to_gain < _CAUTION * tol or (long_enough and self._gain_over(_LONG_WINDOW) < tol)
-        return to_gain < tol
+        long_enough = len(self.iterations) > _LONG_WINDOW
+        crossed = long_enough and max(to_gain, self._gain_over(_LONG_WINDOW)) < tol
+        return to_gain < _CAUTION * tol or crossed
 
-    def _is_precise(self, tol: float) -> bool:
+    @cached_property
+    def _coordinates(self) -> Coordinates | None:
+        return self.steps.coordinates()
+
+    @cached_property
+    def _n_values(self) -> float:
+        return len(self._coordinates.vector(self.model)) if self._coordinates else np.inf
+
+    @cached_property
+    def _is_precise(self) -> bool:
         """Whether the rows are so many that small gains are more than those of overfitting."""
-        coordinates = self.steps.coordinates()
-        if coordinates is None or tol >= _NEAR:  # So loose a tolerance asks for speed.
-            return False
-        return len(coordinates.vector(self.model)) < 10 * tol * self.steps.rows.n_counted
+        tol = self.limits.tol
+        # A tolerance as loose as _NEAR asks for speed.
+        return tol < _NEAR and self._n_values < 10 * tol * self.steps.rows.n_counted
 
     def _gain_over(self, n_iter: int) -> float:
         return abs(self.objective - self.iterations[-n_iter - 1 :][0].objective)
@@ -243,12 +267,14 @@ class Run(Generic[Model]):
             self._accelerator.failed()
         return self.steps.expect(self.model, self._carried)
 
-    def _iterate(self, step_size: float) -> Expected:
+    def _iterate(self, step_size: float, progress: Progress = _SILENT) -> Expected:
         expected = self._expect()
         if self._earlier is not None and expected.objective < self.objective:
             safe = self.steps.retreat(self.model, self._earlier)
             if safe is not None:
                 self.model, expected = safe, self.steps.expect(safe, self._carried)
+        change = np.inf if self._event else expected.objective - self.objective
+        self._earlier_gain, self._gain = self._gain, abs(change)
         self.objective = expected.objective
         self._carried = expected.carried
         self._earlier = self.model
@@ -256,6 +282,7 @@ class Run(Generic[Model]):
         seconds = time.perf_counter() - self._began
         self.iterations.append(Iteration(self.objective, self._sizes, self._event, seconds))
         self._event = None
+        progress.iterated(self.objective, change, self._sizes)
         return expected
 
     def _grow(self, sizes: Sizes) -> None:

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from deepmix._engine.distances import MAX_PRODUCTS
 from deepmix._engine.posteriors import cached_parts
-from deepmix._engine.products import product_pairs
+from deepmix._engine.products import MAX_PRODUCTS, product_pairs
 from deepmix._kernels.switch import use_kernels
+from deepmix._threads import in_parts
 
 # A row with less than this share of a component's weight is left out, by the weights' bytes.
 _NEGLIGIBLE = {8: 1e-14, 4: 1e-9}
@@ -75,7 +75,11 @@ def outer(vectors: np.ndarray, diagonal: bool) -> np.ndarray:
 
 def diagonals(matrices: np.ndarray) -> np.ndarray:
     """A writable view ``(k, d)`` of the diagonals of ``(k, d, d)``; ``(k, d)`` is left as it is."""
-    return matrices if matrices.ndim == 2 else np.einsum("kii->ki", matrices)
+    if matrices.ndim == 2:
+        return matrices
+    view = matrices.diagonal(0, 1, 2)
+    view.setflags(write=matrices.flags.writeable)
+    return view
 
 
 def per_component(values: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -120,12 +124,17 @@ def weighted_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Mome
 
 
 def listed_moments(
-    X: np.ndarray, rows: np.ndarray, components: np.ndarray, weights: np.ndarray, k: int
+    X: np.ndarray,
+    rows: np.ndarray,
+    components: np.ndarray,
+    weights: np.ndarray,
+    k: int,
+    diagonal: bool = False,
 ) -> Moments:
-    """Full moments from a list in which row ``rows[i]`` gives ``weights[i]`` to a component."""
+    """Moments from a list in which row ``rows[i]`` gives ``weights[i]`` to a component."""
     if not use_kernels(len(rows) * k * X.shape[1]):
-        return _plain_moments(X[rows], (components == np.arange(k)[:, None]) * weights, False)
-    moments = Moments.zeros(k, X.shape[1], diagonal=False)
+        return _plain_moments(X[rows], (components == np.arange(k)[:, None]) * weights, diagonal)
+    moments = Moments.zeros(k, X.shape[1], diagonal)
     order, starts = group_by(components, k)
     _fill(moments, X, rows[order], weights[order], starts)
     return moments
@@ -142,8 +151,13 @@ def _fill(
 ) -> None:
     from deepmix._engine import kernels
 
-    scatter = moments.scatter.reshape(*moments.means.shape, -1)
-    kernels.grouped_moments(X, rows, weights, starts, moments.weights, moments.means, scatter)
+    k, scatter = len(moments.weights), moments.scatter.reshape(*moments.means.shape, -1)
+
+    def fill(part: slice) -> None:
+        own = moments.weights[part], moments.means[part], scatter[part]
+        kernels.grouped_moments(X, rows, weights, starts[part.start : part.stop + 1], *own)
+
+    in_parts(fill, k, scatter[0].size * len(rows) / k)
 
 
 def _plain_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Moments:

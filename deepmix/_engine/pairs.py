@@ -58,7 +58,7 @@ def pair_distances(Y: np.ndarray, groups: Groups, maps: np.ndarray) -> np.ndarra
     d = Y.shape[1] - 1
     distances = np.empty((groups.length, len(groups.rows)), Y.dtype)
     if use_kernels(distances.size * d * d):
-        from deepmix._engine.pair_kernels import fill_distances
+        from deepmix._engine.distance_kernels import fill_distances
 
         fill_distances(Y, groups.rows, groups.starts, groups.stride, maps, distances)
         return distances

@@ -44,6 +44,13 @@ def softmax(
     return values, top + np.log(sums)
 
 
+def largest(values: np.ndarray) -> np.ndarray:
+    """``values.argmax(axis=0)``, in a fraction of the time that numpy takes to transpose them."""
+    last = len(values) - 1
+    countdown = np.arange(last, -1, -1, dtype=np.min_scalar_type(last))[:, None]
+    return last - ((values == values.max(axis=0)) * countdown).max(axis=0).astype(np.intp)
+
+
 def cached_parts(count: int, values_each: int) -> list[slice]:
     """Components in parts whose arrays stay in cache, and need no fresh pages of memory."""
     step = max(1, 2**14 // max(values_each, 1))

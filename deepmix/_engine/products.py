@@ -13,6 +13,7 @@ import numpy as np
 
 from deepmix._engine.symmetry import Flips
 
+MAX_PRODUCTS = 2**15  # of a full covariance: past it, differences are as quick
 _CHUNK = 96  # terms at a time: they stay in the first cache
 
 
@@ -61,8 +62,8 @@ class _Kind(NamedTuple):
     mix: Any = 0
 
 
-def terms_of(flips: Flips, diagonal: bool) -> Terms:
-    left, right = product_pairs(len(flips.parity), diagonal)
+def terms_of(flips: Flips) -> Terms:
+    left, right = product_pairs(len(flips.parity), diagonal=False)
     parity = np.append(flips.parity, 0)
     classes = parity[left] ^ parity[right]  # Each flip gives the products of a class one sign.
     if flips.swap is None:
@@ -83,34 +84,42 @@ def terms_of(flips: Flips, diagonal: bool) -> Terms:
 def _swapped_kinds(
     flips: Flips, left: np.ndarray, right: np.ndarray, classes: np.ndarray
 ) -> tuple[list[_Kind], np.ndarray]:
-    """The terms under a swap, in two parts for each class, and the signs that add the parts up."""
+    """The terms under a swap, in two parts for each class, and the signs that add the parts up.
+
+    The swap turns each product ``p`` into ``sign`` times its image ``q``. If they are of one class,
+    ``a p + b q`` is the sum of an even part ``(a + sign b) (p + sign q) / 2``, which the swap
+    keeps, and an odd part ``(a - sign b) (p - sign q) / 2``, whose sign it changes. If they are
+    not, nothing is shared: the first part is the sum before the swap, and the second after it.
+    """
     assert flips.swap is not None
-    partners = np.append(np.abs(flips.swap).argmax(axis=1), len(flips.swap))
-    partner_signs = np.append(flips.swap.sum(axis=1), 1).astype(int)
     own = np.arange(len(left))
-    numbers = np.zeros((len(partners), len(partners)), int)
-    numbers[left, right] = numbers[right, left] = own
-    # The swap turns each product into ``sign`` times its image.
-    image = numbers[partners[left], partners[right]]
-    sign = partner_signs[left] * partner_signs[right]
-    fixed = image == own
+    image, sign = _images(flips.swap, left, right)
     same_class = classes[image] == classes
-    paired = same_class & (own < image)
+    fixed, paired = image == own, same_class & (own < image)
     even, odd = 2 * classes, 2 * classes + 1
     kinds = [
-        # Within a class, the swap keeps the even part, and changes the sign of the odd one.
-        _Kind(fixed & (sign > 0), even, own, own),
-        _Kind(fixed & (sign < 0), odd, own, own),
-        _Kind(paired, even, own, own, share=0.5, second=image, mix=sign),
-        _Kind(paired, odd, own, own, share=0.5, second=image, mix=-sign),
-        # Across classes nothing is shared: one part is before the swap, and the other after it.
-        _Kind(~same_class, even, own, own),
-        _Kind(~same_class, odd, image, own, share=sign),
+        _Kind(fixed & (sign > 0), even, first=own, source=own),
+        _Kind(fixed & (sign < 0), odd, first=own, source=own),
+        _Kind(paired, even, first=own, source=own, share=0.5, second=image, mix=sign),
+        _Kind(paired, odd, first=own, source=own, share=0.5, second=image, mix=-sign),
+        _Kind(~same_class, even, first=own, source=own),
+        _Kind(~same_class, odd, first=image, source=own, share=sign),
     ]
-    to_cosets = np.tile(np.eye(2), (len(flips.signs), 1, 1))  # from each class's two parts
-    to_cosets[classes[same_class]] = [[1, 1], [1, -1]]
-    signs = np.einsum("hc,ces->ehcs", flips.signs, to_cosets)
+    # How each class's two parts add up, before the swap and after it.
+    sums = np.tile(np.eye(2), (len(flips.signs), 1, 1))
+    sums[classes[same_class]] = [[1, 1], [1, -1]]
+    signs = np.einsum("fc,csp->sfcp", flips.signs, sums)  # by flip, class, side and part
     return kinds, signs.reshape(2 * len(flips.signs), -1)
+
+
+def _images(swap: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The product that the swap turns each one into, and the sign that it gives it."""
+    d = len(swap)
+    partners = np.append(np.abs(swap).argmax(axis=1), d)
+    signs = np.append(swap.sum(axis=1), 1).astype(int)
+    numbers = np.zeros((d + 1, d + 1), int)
+    numbers[left, right] = numbers[right, left] = np.arange(len(left))
+    return numbers[partners[left], partners[right]], signs[left] * signs[right]
 
 
 def _in_chunks(kinds: list[_Kind]) -> tuple[_Kind, np.ndarray]:
@@ -129,8 +138,7 @@ def _in_chunks(kinds: list[_Kind]) -> tuple[_Kind, np.ndarray]:
 
 
 @cache
-def plain_terms(d: int, diagonal: bool) -> tuple[Flips, Terms]:
+def plain_terms(d: int) -> tuple[Flips, Terms]:
     """Those of a model with no symmetries."""
-    basis = np.eye(0 if diagonal else d)  # Diagonal models may be very wide, and need no basis.
-    flips = Flips(basis, np.zeros(d, int), np.zeros((1, 1), int), np.ones((1, 1)))
-    return flips, terms_of(flips, diagonal)
+    flips = Flips(np.eye(d), np.zeros(d, int), np.zeros((1, 1), int), np.ones((1, 1)))
+    return flips, terms_of(flips)

@@ -17,15 +17,16 @@ from deepmix._threads import thread_map
 
 MAX_MAGNITUDE = 1e100  # Squares of differences, over variances, must stay finite.
 _MAX_BLOCK_VALUES = 2**22
+_MAX_LOADED = 20_000  # rows, all of which a start would hold anyway
 _MAX_COMPARED = 2**16  # rows
 _MAX_BLOCK_WORK = 2**27  # multiply-adds outside BLAS: a fraction of a second
 
 
 class Block(NamedTuple):
-    X: np.ndarray  # (n, d): a float64 copy
+    X: np.ndarray  # (n, d) in float64. A job must not change it.
     weights: np.ndarray | None
     complete: bool  # no NaN
-    carried: np.ndarray | None  # what the last pass left for these rows
+    carried: Any  # what the last pass left for these rows
     codes: Any = None  # (n, n_variables): the level of each category, if the rows have any
 
     def total(self, values: np.ndarray) -> float:
@@ -61,16 +62,14 @@ class Summed:
 def pieces_for_missing(X: np.ndarray, n_gaussians: int) -> int:
     """How many blocks to make of rows whose NaN are slow to work round, so that Ctrl-C is heard."""
     n, d = X.shape
-    if n * n_gaussians * d**3 < _MAX_BLOCK_WORK or X.dtype.kind != "f":
+    if n * n_gaussians * d**3 < _MAX_BLOCK_WORK or X.dtype.kind != "f" or not np.isnan(X.max()):
         return 1
     n_missing = np.isnan(X).sum(axis=1, dtype=np.float64)
-    work = n_gaussians * ((n_missing**3).sum() + n * d * d * n_missing.any())
+    work = n_gaussians * ((n_missing**3).sum() + n * d * d)
     return min(n, 1 + int(work / _MAX_BLOCK_WORK))
 
 
-def load_block(
-    X: np.ndarray, weights: np.ndarray | None, carried: np.ndarray | None, allow_nan: bool
-) -> Block:
+def load_block(X: np.ndarray, weights: np.ndarray | None, carried: Any, allow_nan: bool) -> Block:
     """Copy rows to float64 and check them here, so that no check needs a pass of its own."""
     X = np.array(X, dtype=np.float64, order="C")
     peak = max(X.max(initial=0.0), -X.min(initial=0.0))
@@ -113,6 +112,7 @@ class Rows:
         self.allow_nan, self.n_jobs = allow_nan, n_jobs
         self.n_features: int = X.shape[1]
         self.in_float32: bool = X.dtype == np.float32  # Scores may then use float32 products.
+        self._loaded: Block | None = None
 
     @property
     def n_rows(self) -> int:
@@ -133,7 +133,7 @@ class Rows:
             return 1.0
         if (mean := self.total_weight() / self.n_positive()) < 1:
             return mean
-        block = self.sample(size, np.random.default_rng(0))
+        block = self.sample(size, 0)
         X = block.X if block.codes is None else np.column_stack([block.X, block.codes])
         return max(1.0, row_weight(X, block.weights, self.n_features))
 
@@ -146,40 +146,51 @@ class Rows:
         self, make_job: JobFactory, carried: Any = None, progress: bool = False
     ) -> tuple[Any, Any]:
         """Add up a job that gives ``(statistics, something to carry to the next pass)``."""
-        total, kept = None, None
-        for span, (statistics, carry) in self._apply(make_job(), carried, progress):
+        total, kept = None, {}
+        for span, (statistics, carry) in self._apply(make_job(), carried or {}, progress):
             total = statistics if total is None else total + statistics
             if carry is not None:
-                kept = np.empty(self.n_rows, carry.dtype) if kept is None else kept
-                kept[span] = carry
-        return total, kept
+                kept[span.start, span.stop] = carry
+        return total, kept or None
 
     def map(
         self, make_job: JobFactory, shape: tuple[int, ...], dtype: type, progress: bool = False
     ) -> Any:
         """Join the results of a job that gives an array of ``shape`` for each row."""
         out: np.ndarray = np.empty((self.n_rows, *shape), dtype)
-        for span, values in self._apply(make_job(), None, progress):
+        for span, values in self._apply(make_job(), {}, progress):
             out[span] = values
         return out
 
-    def sample(self, size: int, rng: np.random.Generator) -> Block:
+    def sample(self, size: int, rng: np.random.Generator | int) -> Block:
         """At most ``size`` rows of positive weight, in memory, whatever the blocks."""
         chosen = self._positive_rows(size, rng)
-        X, weights = self._take(chosen)
-        block = load_block(X, weights, None, self.allow_nan)
+        if self._loaded and len(chosen) == self.n_rows:
+            return self._loaded._replace(codes=self.codes)
+        block = load_block(*self._take(chosen), None, self.allow_nan)
         return block if self.codes is None else block._replace(codes=self.codes[chosen])
+
+    def loaded(self) -> Self:
+        """These rows, checked and converted once for many passes, if they are few and complete."""
+        small = self.n_rows <= _MAX_LOADED and self.X.size <= _MAX_BLOCK_VALUES
+        if small and isinstance(self.X, np.ndarray) and not self._loaded:
+            block = load_block(self.X, self.weights, None, self.allow_nan)
+            self._loaded = block if block.complete else None
+        return self
 
     def of_columns(self, columns: np.ndarray) -> Self:
         narrower = copy(self)
-        narrower.X = self.X[:, columns]
+        narrower.X, narrower._loaded = self.X[:, columns], None
         narrower.n_features = narrower.X.shape[1]
         return narrower
 
-    def _positive_rows(self, size: int, rng: np.random.Generator) -> np.ndarray:
+    def _positive_rows(self, size: int, rng: np.random.Generator | int) -> np.ndarray:
         counts = [self.n_rows] if self.weights is None else self._count_positive()
         n = sum(counts)
-        ranks = np.arange(n) if n <= size else np.sort(rng.choice(n, size, replace=False))
+        if n <= size:
+            ranks = np.arange(n)
+        else:
+            ranks = np.sort(np.random.default_rng(rng).choice(n, size, replace=False))
         if n == self.n_rows:
             return ranks
         edges = np.cumsum([0, *counts])
@@ -205,14 +216,16 @@ class Rows:
         count += count > 1 and count % 2  # An even count keeps a pair of threads busy to the end.
         return _cut(slice(0, n), min(count, n))
 
-    def _apply(
-        self, job: Job, carried: np.ndarray | None, progress: bool
-    ) -> Iterator[tuple[slice, Any]]:
+    def _block(self, span: slice, carried: Any) -> Block:
+        X, weights = (self._loaded or (self.X, self.weights))[:2]
+        weights, codes = (each if each is None else each[span] for each in (weights, self.codes))
+        if self._loaded:
+            return Block(X[span], weights, True, carried, codes)
+        return load_block(X[span], weights, carried, self.allow_nan)._replace(codes=codes)
+
+    def _apply(self, job: Job, carried: dict, progress: bool) -> Iterator[tuple[slice, Any]]:
         def run(span: slice) -> tuple[slice, Any]:
-            beside = self.weights, carried, self.codes
-            weights, carry, codes = (each if each is None else each[span] for each in beside)
-            block = load_block(self.X[span], weights, carry, self.allow_nan)
-            return span, job(block._replace(codes=codes))
+            return span, job(self._block(span, carried.get((span.start, span.stop))))
 
         spans = self._spans(job.block_rows)
         if hasattr(job, "n_pieces"):
@@ -222,6 +235,8 @@ class Rows:
 
 
 def _cut(span: slice, count: int) -> list[slice]:
+    if count == 1:
+        return [span]
     start, n = span.start, span.stop - span.start
     step = 64 if n >= 128 * count else 1  # Kernels are quickest on whole vectors of rows.
     edges = [start + n * i // count // step * step for i in range(count)] + [span.stop]

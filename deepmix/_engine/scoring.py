@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._engine.posteriors import softmax
+from deepmix._engine.posteriors import largest, softmax
 from deepmix._engine.rows import Block
 
 
@@ -33,7 +33,7 @@ class Scorer(ABC):
         return (joint - softmax(joint.copy(), normalise=False)[1]).T
 
     def labels(self, block: Block) -> np.ndarray:
-        return self.joint(block).argmax(axis=0)
+        return largest(self.joint(block))
 
     def labelled_scores(self, block: Block) -> np.ndarray:
         """The log-density of each row together with its most probable label."""

@@ -74,7 +74,7 @@ class Table:
     @cached_property
     def block(self) -> Block:
         size = sample_size(self.k, self.rows.n_features)
-        return self.rows.sample(size, np.random.default_rng(self.seed))
+        return self.rows.sample(size, self.seed)
 
     @cached_property
     def resolution(self) -> np.ndarray:

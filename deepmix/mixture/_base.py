@@ -27,7 +27,7 @@ from deepmix._models.steps import Resumed
 from deepmix._models.table import Table
 from deepmix._state import Saveable
 from deepmix._summary import Summary, profiles_of, summarise
-from deepmix._threads import single_threaded_blas
+from deepmix._threads import lending_threads, single_threaded_blas
 from deepmix.mixture._density import Density
 from deepmix.mixture._input import check_enough, note_weights, read_rows
 
@@ -215,7 +215,7 @@ class Mixture(Saveable, Density):
         self, X: Any, sample_weight: Any, warm: bool, batch: bool
     ) -> Iterator[tuple[Any, Any]]:
         """The steps, and the model to resume. A failure changes nothing."""
-        with all_or_nothing(self), single_threaded_blas():
+        with all_or_nothing(self), single_threaded_blas(), lending_threads(self.n_jobs):
             self._check_settings()
             in_stream = warm and batch
             rows = read_rows(self, X, sample_weight, reset=not warm, resident=not in_stream)
@@ -223,7 +223,7 @@ class Mixture(Saveable, Density):
             if not in_stream:
                 note_weights(self, rows.weights)
             resumed = self._resume(rows, in_stream) if warm else None
-            yield self._steps(self._table(rows), resumed), resumed and resumed.model
+            yield self._steps(self._table(rows.loaded()), resumed), resumed and resumed.model
 
     def _resume(self, rows: Rows, in_stream: bool) -> Resumed:
         """A column that was constant so far gets the spread that these rows show."""

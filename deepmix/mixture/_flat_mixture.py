@@ -163,7 +163,7 @@ class FlatMixture(Mixture):
         self.weights_, self.means_ = model.weights, np.ascontiguousarray(model.means)
         self.covariances_ = np.array(model.covariances, order="C", copy=None)
         self.precisions_cholesky_ = np.array(model.factors, order="C", copy=None)
-        self.precisions_ = model.kind.square(model.factors)
+        self.precisions_ = model.precisions
 
     def _model(self) -> FlatModel:
         names = dict.fromkeys([getattr(self, "_covariance_type", None), str(self.covariance_type)])

@@ -195,7 +195,7 @@ class GaussianMixture(FlatMixture):
         theirs.weights_, theirs.means_ = model.weights.copy(), model.means.copy()
         theirs.covariances_ = np.array(model.covariances)
         theirs.precisions_cholesky_ = np.array(model.factors)
-        theirs.precisions_ = model.kind.square(model.factors)
+        theirs.precisions_ = np.array(model.precisions)
         theirs.n_features_in_ = self._n_columns()
         for name in ("converged_", "n_iter_", "lower_bound_", "lower_bounds_", "feature_names_in_"):
             if hasattr(self, name):
@@ -232,5 +232,5 @@ class GaussianMixture(FlatMixture):
             means = check_shaped("means_init", self.means_init, (k, n_features))
         if self.precisions_init is not None:
             given = check_definite("precisions_init", self.precisions_init, kind, k, n_features)
-            covariances = kind.square(kind.inverse_root(kind.root(given)))
+            covariances = kind.invert(given)[1]
         return Given(weights, means, covariances)

@@ -169,6 +169,9 @@ def _collapse_of(run: Any, names: Any) -> str:
     if isinstance(model, StudentModel) and (heavy := model.dof[:, None] < 1).any():
         # Such tails narrow the peak too, and can put it on repeated rows whatever the variances.
         peaks = model.variances() * model.dof[:, None] / len(resolution)
-        if (heavy & (peaks < resolution**2 / 50)).any():
+        # Its likelihood has no bound at a row, where the others are too few to weigh against it.
+        others = model.weights * run.steps.rows.n_counted - 1
+        on_one_row = (model.dof * others < len(resolution))[:, None]
+        if (heavy & (on_one_row | (peaks < resolution**2 / 50))).any():
             return "A Student-t component is a spike on repeated rows. Use Gaussian components."
     return " ".join(collapse.message for collapse in run.steps.collapse(model, names))

@@ -14,7 +14,7 @@ from deepmix._frames import as_array, like, rows_of
 from deepmix._gaussians import mixture_in
 from deepmix._models.flat.student import free_model
 from deepmix._models.mixed.model import MixedModel
-from deepmix._models.start.sample import standardise
+from deepmix._models.start.sample import standardised
 from deepmix._models.table import Table
 from deepmix.mixture import GaussianMixture
 from deepmix.mixture.internal import begin
@@ -65,7 +65,7 @@ def fit_ensemble(
     X, weights = X[rows].astype(np.float64), weights[rows]
     whole = Table.of(X, weights, 1, 0, n_jobs, n_levels)
     n, d = len(X), whole.rows.n_features
-    centre, scale = standardise(_without_slips(whole.sample.filled()), whole.sample.weights)
+    _, centre, scale = standardised(_without_slips(whole.sample.filled()), whole.sample.weights)
     Z = np.column_stack([(X[:, :d] - centre) / scale, X[:, d:]])
     members, unseen, quartiles = [], [], []
     votes: list[np.ndarray] = []

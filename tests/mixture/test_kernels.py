@@ -1,10 +1,14 @@
 """The engine's kernels against their numpy references."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
+from scipy.spatial.distance import cdist
 
+from deepmix._engine.differences import Differences
 from deepmix._engine.distances import Quadratics
 from deepmix._engine.moments import listed_moments, weighted_moments
 from deepmix._engine.posteriors import softmax
@@ -34,21 +38,50 @@ def assert_same_moments(a, b):
 @pytest.mark.vectors
 @pytest.mark.parametrize("n", [1, 33, 131])
 @pytest.mark.parametrize(
-    ("k", "kind", "symmetric", "in_float32"),
-    [
-        (2, "full", False, False),
-        (2, "diag", False, False),
-        (200, "full", False, False),
-        (7, "diag", False, False),
-        (7, "full", True, False),
-        (7, "full", True, True),
-    ],
+    ("k", "symmetric", "in_float32"),
+    [(2, True, False), (200, False, False), (7, True, False), (7, True, True)],
 )
-def test_distances(both_ways, n, k, kind, symmetric, in_float32):
-    model, X = some_model(k, 15, kind), np.random.default_rng(1).standard_normal((n, 15))
+def test_distances(both_ways, n, k, symmetric, in_float32):
+    model, X = some_model(k, 15, "full"), np.random.default_rng(1).standard_normal((n, 15))
     symmetries = Symmetries(patch_symmetries(4).astype(float)) if symmetric else None
     quadratics = Quadratics(model.means, model.whiten(), model.roots.view, in_float32, symmetries)
     assert_allclose(*both_ways(lambda: quadratics(X)), rtol=1e-4 if in_float32 else 1e-10)
+
+
+@pytest.mark.vectors
+@pytest.mark.parametrize(("n", "d"), [(1, 1), (33, 15), (300, 4), (131, 42)])
+@pytest.mark.parametrize("layout", ["diagonal", "lower", "transposed", "tied", "general"])
+@pytest.mark.parametrize("in_float32", [False, True])
+def test_differences_equal_scipy_s(both_ways, n, d, layout, in_float32):
+    model, rng = some_model(3, d, "full"), np.random.default_rng(1)
+    X, whiten = rng.standard_normal((n, d)), np.ascontiguousarray(model.whiten())
+    given = {
+        "diagonal": np.einsum("kii->ki", whiten),
+        "lower": whiten,
+        "transposed": whiten.mT.copy().mT,
+        "tied": np.broadcast_to(whiten[0], whiten.shape),
+        "general": whiten[:, ::-1],
+    }[layout]
+    matrices = given[:, :, None] * np.eye(d) if layout == "diagonal" else given
+    pairs = zip(model.means, matrices.mT @ matrices, strict=True)
+    expected = np.array([cdist([mean], X, "mahalanobis", VI=P)[0] ** 2 for mean, P in pairs])
+    variances = model.variances() if in_float32 else None
+    differences = Differences(model.means, given, variances, lower=layout != "general")
+    for share in (1, 0.9, 0.05):
+        candidates = None if share == 1 else rng.random(expected.shape) < share
+        wanted = expected if share == 1 else np.where(candidates, expected, np.inf)
+        for found in both_ways(partial(differences, X, candidates)):
+            assert_allclose(found, wanted, rtol=1e-4 if in_float32 else 1e-9)
+
+
+@pytest.mark.parametrize(("far", "shift"), [(1e30, 0), (0, 1e6)])
+def test_float32_gives_way_where_it_would_overflow_or_blur(both_ways, far, shift):
+    model, X = some_model(3, 5, "full"), np.random.default_rng(1).standard_normal((40, 5))
+    means = model.means + shift * np.arange(3)[:, None]
+    X[0] += far
+    X[1] += 2 * shift
+    differences = Differences(means, model.whiten(), model.variances())
+    assert_allclose(*both_ways(lambda: differences(X)), rtol=1e-9)
 
 
 @pytest.mark.vectors

@@ -110,13 +110,13 @@ def test_the_start_does_not_depend_on_units_or_origin(overlapping, seed):
 @pytest.mark.parametrize("shape", [(40, 2), (200, 30), (2000, 5)])
 def test_one_cluster_seldom_has_a_valley(law, shape):
     tables = getattr(np.random.default_rng(0), law)(size=(20, *shape))
-    assert sum(cuts is not None for cuts in find_cuts(list(tables), None, pursued=True)) < 5
+    assert sum(cuts is not None for cuts in find_cuts([(X, True) for X in tables], None)) < 5
 
 
 def test_a_line_is_cut_between_its_clusters_and_not_in_a_tail():
     rng = np.random.default_rng(0)
     values = np.r_[rng.normal(0, 1, 500), rng.normal(9, 1, 20), 30 + rng.lognormal(size=400)]
-    (cuts,) = find_cuts([values[:, None]], None, pursued=False)
+    (cuts,) = find_cuts([(values[:, None], False)], None)
     assert np.bincount(cuts.labels(values[:, None])).tolist() == [500, 20, 400]
 
 
@@ -126,7 +126,7 @@ def test_pursuit_finds_a_row_of_clusters_among_gaussian_axes():
     Z[:, 0] += 8 * (np.arange(1500) % 12)
     turn = np.linalg.qr(rng.standard_normal((6, 6)))[0]
     white = np.sqrt(1500) * np.linalg.qr(Z - Z.mean(axis=0))[0] @ turn
-    assert np.abs(pursue(white.T) @ turn[0]).max() > 0.998
+    assert np.abs(pursue(white.T, 4) @ turn[0]).max() > 0.998
 
 
 def test_letters_in_a_row_are_not_cut_by_their_height():

@@ -26,7 +26,7 @@ _COST_OF_PYTHON = 2**12  # in multiply-adds, for each pair of axes
 
 def alike(free: np.ndarray, shares: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
     """One volume and one shape."""
-    return np.broadcast_to(_mean(free, shares), free.shape)
+    return np.broadcast_to(mean(free, shares), free.shape)
 
 
 def equal_volumes(free: np.ndarray, shares: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
@@ -40,7 +40,7 @@ def proportional(free: np.ndarray, shares: np.ndarray, previous: np.ndarray | No
     sizes = diagonals(free if previous is None else previous).sum(axis=1)
     flat = free.reshape(len(free), -1)
     for _ in range(_MAX_ROUNDS):
-        shape = _mean(free, shares / sizes)
+        shape = mean(free, shares / sizes)
         inverse = 1 / shape if free.ndim == 2 else _inverse(shape)
         before, sizes = sizes, flat @ inverse.ravel() / len(shape)
         if not np.abs(sizes / before - 1).max() > _VOLUME_TOL:
@@ -67,9 +67,9 @@ def shared_axes(one_volume: bool) -> Rule:
 
     def constrain(free: np.ndarray, shares: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
         if previous is None:
-            blend = _mean(free, shares)
+            blend = mean(free, shares)
         else:  # Any blend has their axes. Uneven shares keep its variances from tying.
-            blend = _mean(previous, np.sqrt(np.arange(2.0, len(free) + 2)))
+            blend = mean(previous, np.sqrt(np.arange(2.0, len(free) + 2)))
         axes = np.ascontiguousarray(_principal_axes(blend[None])[1][0].T)
         turned = np.ascontiguousarray((axes @ free @ axes.T).transpose(1, 2, 0))
         if use_kernels(_COST_OF_PYTHON * len(axes) ** 2):
@@ -114,7 +114,7 @@ def volumes(covariances: np.ndarray) -> np.ndarray:
     return volumes(diagonals(np.linalg.cholesky(covariances))) ** 2
 
 
-def _mean(covariances: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def mean(covariances: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return (shares @ covariances.reshape(len(shares), -1)).reshape(covariances.shape[1:])
 
 

@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 
 from deepmix._engine.moments import diagonals
-from deepmix._models.covariance.triangles import lower_roots, squared_norms
 from deepmix._models.covariance.types import SINGULAR, CovarianceType
 
 _LEAST_STRENGTH = 2.0  # Enough that no component shrinks onto one or two rows.
@@ -27,24 +26,42 @@ class CovariancePrior:
     def typical(self) -> np.ndarray:
         return self.root**2 if self.root.ndim == 1 else self.root @ self.root.T
 
-    def sizes(
-        self, whiten: np.ndarray, log_dets: np.ndarray, lower: bool = False
-    ) -> tuple[np.ndarray, float]:
+    def sizes(self, whiten: np.ndarray, log_dets: np.ndarray) -> tuple[np.ndarray, float]:
         """The best ``c`` of each covariance, and the summed penalty at those.
 
-        ``whiten`` holds the inverses of their roots, which may be known to be ``lower`` triangles,
-        and ``log_dets`` the roots' log-determinants.
+        ``whiten`` holds the inverses of their roots, and ``log_dets`` the roots' log-determinants.
         """
-        d, diagonal = len(self.root), self.root.ndim == 1
-        if lower and not diagonal:
-            norms = squared_norms(whiten, self.root)
-        else:
-            relative = whiten * self.root if diagonal else whiten @ self.root
-            relative = relative.reshape(len(whiten), -1)
-            norms = np.einsum("ki,ki->k", relative, relative)
-        sizes = 2 * d / (norms + d)
-        own = np.log(np.abs(self.root if diagonal else self.root.diagonal())).sum()
-        return sizes, self.strength * float((log_dets - own - d * np.log(sizes)).sum())
+        relative = whiten * self.root if self.root.ndim == 1 else whiten @ self.root
+        relative = relative.reshape(len(whiten), -1)
+        return self.sizes_at(np.vecdot(relative, relative), log_dets)
+
+    def traces(self, precisions: np.ndarray) -> np.ndarray:
+        """``trace(inv(C) @ T)`` of each covariance."""
+        return precisions.reshape(len(precisions), -1) @ self.typical.ravel()
+
+    def sizes_at(self, traces: np.ndarray, log_dets: np.ndarray) -> tuple[np.ndarray, float]:
+        """`sizes`, from the `traces`."""
+        d = len(self.root)
+        sizes = 2 * d / (traces + d)
+        return sizes, self.strength * float((log_dets - self._log_det - d * np.log(sizes)).sum())
+
+    @cached_property
+    def _log_det(self) -> float:
+        return np.log(np.abs(self.root if self.root.ndim == 1 else self.root.diagonal())).sum()
+
+
+def scaled_sizes(
+    typical: np.ndarray, own: np.ndarray, counts: np.ndarray, strength: float
+) -> np.ndarray:
+    """The best ``c`` once each covariance ``C`` may be multiplied by a factor too. Under a strong
+    prior, ``c`` and ``C`` alone would follow each other for many iterations.
+
+    ``typical`` and ``own`` are ``trace(inv(C) @ M) / d``, where ``M`` is ``T`` and the scatter.
+    """
+    totals = counts + strength
+    half = (own - (counts - strength) * typical) / (2 * totals)
+    factors = half + np.sqrt(half**2 + own * typical / totals)
+    return 2 * factors / (typical + factors)
 
 
 def auto_strength(kind: CovarianceType, k: int, d: int, weight: float, row_weight: float) -> float:
@@ -89,6 +106,6 @@ def typical_root(covariances: np.ndarray, counts: np.ndarray, noise: np.ndarray)
 
 def cholesky(covariances: np.ndarray) -> np.ndarray:
     try:
-        return lower_roots(covariances)
+        return np.linalg.cholesky(covariances)
     except np.linalg.LinAlgError:
         raise ValueError(SINGULAR) from None

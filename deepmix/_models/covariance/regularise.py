@@ -1,10 +1,12 @@
 """The resolution of each column, and what ``reg_covar`` adds to the variances."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from deepmix._engine.posteriors import cached_parts
 from deepmix._gaussians import Gaussians
 
 RELATIVE = 1e-6
@@ -13,8 +15,13 @@ NAMED_AMOUNTS = ("auto", "rounding")
 
 def column_resolution(X: np.ndarray) -> np.ndarray:
     """The smallest difference between two values of each column; 0 for a constant one."""
-    differences = np.diff(np.sort(X, axis=0), axis=0)
-    smallest = np.where(differences > 0, differences, np.inf).min(axis=0, initial=np.inf)
+    smallest = np.empty(X.shape[1])
+    for part in cached_parts(X.shape[1], len(X) // 4):
+        columns = X.T[part].copy()
+        columns.sort()
+        differences = columns[:, 1:] - columns[:, :-1]
+        differences[differences == 0] = np.inf
+        smallest[part] = np.fmin.reduce(differences, axis=1, initial=np.inf)
     return np.where(np.isfinite(smallest), smallest, 0.0)
 
 
@@ -59,7 +66,7 @@ class Regulariser:
     resolution: np.ndarray  # (d,), from column_resolution
     rounding: float = 0.0  # the share of the rounding's variance that "auto" takes as a floor
 
-    @property
+    @cached_property
     def floor(self) -> np.ndarray:
         """The least variance that the rows of a component are taken to have in each column."""
         share = {"auto": self.rounding, "rounding": 1.0}.get(str(self.setting), 0.0)
@@ -83,8 +90,15 @@ class Regulariser:
         shares = weights / weights.sum()
         least = np.maximum(RELATIVE * (shares @ variances), 1e-300)
         spread = np.exp(shares @ np.log(np.maximum(variances, least)))
+        if self._rounding_variances is not None:
+            return RELATIVE * np.maximum(spread, self._rounding_variances)
         size = np.abs(shares @ means)
         unit = np.where(self.resolution > 0, self.resolution, np.where(size > 0, size, 1.0))
         constant = (self.resolution == 0) & (spread <= (1e-3 * unit) ** 2)
         floor = np.where((self.resolution > 0) | constant, unit**2 / 12, 0.0)
         return RELATIVE * np.maximum(spread, floor)
+
+    @cached_property
+    def _rounding_variances(self) -> np.ndarray | None:
+        """None if some column is constant."""
+        return self.resolution**2 / 12 if self.resolution.all() else None

@@ -1,43 +1,41 @@
-"""Stacks of triangular matrices. Large ones take a fraction of the work of general matrices."""
-
-from collections.abc import Callable
-from functools import partial
+"""Inverses of stacks of covariances, and of their triangular roots."""
 
 import numpy as np
 from scipy.linalg import lapack
 
-_LARGE = 32  # columns, past which a call for each matrix beats numpy's one for the stack
-_BLOCK = 192
+from deepmix._kernels.switch import use_kernels
+from deepmix._threads import in_parts
+
+_LARGE = 8  # columns, past which a call for each matrix beats numpy's one for the stack
 
 
-def lower_roots(matrices: np.ndarray) -> np.ndarray:
-    """Cholesky factors. Raises LinAlgError unless all are positive definite."""
-    if matrices.shape[-1] <= _BLOCK:
-        return np.linalg.cholesky(matrices)
-    return _each(partial(lapack.dpotrf, overwrite_a=True), matrices)
+def invert(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverses of their lower Cholesky factors, and their own inverses.
+
+    Raises LinAlgError unless all are positive definite.
+    """
+    d = matrices.shape[-1]
+    if not use_kernels(matrices.size * d / 8):
+        whiten = inverse_lower(np.linalg.cholesky(matrices))
+        return whiten, whiten.mT @ whiten
+    from deepmix._models.covariance.triangle_kernels import fill_inverses
+
+    stack = np.require(matrices, np.float64, ["C", "W"]).reshape(-1, d, d)
+    whiten, inverses = np.empty_like(stack), np.empty_like(stack)
+
+    def fill(part: slice) -> None:
+        if not fill_inverses(stack[part], whiten[part], inverses[part]):
+            raise np.linalg.LinAlgError("A matrix is not positive definite.")
+
+    in_parts(fill, len(stack), d**3)
+    return whiten.reshape(matrices.shape), inverses.reshape(matrices.shape)
 
 
 def inverse_lower(roots: np.ndarray) -> np.ndarray:
     if roots.shape[-1] <= _LARGE:
         return np.linalg.inv(roots.mT).mT  # An upper triangle needs no pivoting, and so stays one.
-    return _each(partial(lapack.dtrtri, overwrite_c=True), roots)
-
-
-def squared_norms(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Of each ``left[k] @ right``, where all are lower triangles."""
-    norms, d = np.zeros(len(left)), len(right)
-    for i in range(0, d, _BLOCK):
-        for j in range(0, i + 1, _BLOCK):
-            inner = slice(j, i + _BLOCK)
-            block = left[:, i : i + _BLOCK, inner] @ right[inner, j : j + _BLOCK]
-            norms += np.einsum("kij,kij->k", block, block)
-    return norms
-
-
-def _each(routine: Callable, matrices: np.ndarray) -> np.ndarray:
-    """LAPACK sees the transposes of a copy, and so works in place on upper triangles."""
-    out = np.array(matrices, np.float64, order="C")
-    for matrix in out.reshape(-1, *out.shape[-2:]):
-        if routine(matrix.T)[1]:
+    out = np.array(roots, np.float64, order="C")
+    for matrix in out.reshape(-1, *out.shape[-2:]):  # LAPACK works in place on its transpose.
+        if lapack.dtrtri(matrix.T, overwrite_c=True)[1]:
             raise np.linalg.LinAlgError("A matrix is not positive definite.")
     return out

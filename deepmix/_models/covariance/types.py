@@ -11,7 +11,7 @@ import numpy as np
 
 from deepmix._engine.moments import diagonals
 from deepmix._models.covariance import families
-from deepmix._models.covariance.triangles import inverse_lower, lower_roots
+from deepmix._models.covariance.triangles import invert
 
 
 class CovarianceType(ABC):
@@ -39,15 +39,15 @@ class CovarianceType(ABC):
 
     @abstractmethod
     def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
-        """A view of a stored array as ``(k, d, d)``, or ``(k, d)`` if diagonal."""
+        """A stored array as ``(k, d, d)``, or ``(k, d)`` if diagonal."""
 
     @abstractmethod
     def root(self, covariances: np.ndarray) -> np.ndarray:
         """Lower Cholesky factors. Raises LinAlgError unless all are positive definite."""
 
     @abstractmethod
-    def inverse_root(self, roots: np.ndarray) -> np.ndarray:
-        """The upper factors of the precisions."""
+    def invert(self, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The upper factors of the precisions, and the precisions. It raises as `root` does."""
 
     @abstractmethod
     def square(self, factors: np.ndarray) -> np.ndarray: ...
@@ -78,10 +78,11 @@ class Full(CovarianceType):
         return stored
 
     def root(self, covariances: np.ndarray) -> np.ndarray:
-        return lower_roots(covariances)
+        return np.linalg.cholesky(covariances)
 
-    def inverse_root(self, roots: np.ndarray) -> np.ndarray:
-        return inverse_lower(roots).mT
+    def invert(self, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        whiten, precisions = invert(covariances)
+        return whiten.mT, precisions
 
     def square(self, factors: np.ndarray) -> np.ndarray:
         return factors @ factors.mT
@@ -99,7 +100,7 @@ class Tied(Full):
     def constrain(
         self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
     ) -> np.ndarray:
-        return np.tensordot(weights / weights.sum(), covariances, axes=1)
+        return families.mean(covariances, weights / weights.sum())
 
     def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
         return np.broadcast_to(stored, (k, d, d))
@@ -123,12 +124,13 @@ class Diagonal(CovarianceType):
         return stored
 
     def root(self, covariances: np.ndarray) -> np.ndarray:
-        if not (covariances > 0).all():
+        if not covariances.min() > 0:
             raise np.linalg.LinAlgError("A variance is not positive.")
         return np.sqrt(covariances)
 
-    def inverse_root(self, roots: np.ndarray) -> np.ndarray:
-        return 1 / roots
+    def invert(self, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        factors = 1 / self.root(covariances)
+        return factors, factors**2
 
     def square(self, factors: np.ndarray) -> np.ndarray:
         return factors**2
@@ -146,13 +148,13 @@ class Spherical(Diagonal):
     def constrain(
         self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
     ) -> np.ndarray:
-        return covariances.mean(axis=1)
+        return covariances.sum(axis=1) / covariances.shape[1]
 
     def regularise(self, covariances: np.ndarray, noise: np.ndarray) -> None:
         covariances += noise.min()  # Columns share a variance, so one must not swamp the rest.
 
     def each(self, stored: np.ndarray, k: int, d: int) -> np.ndarray:
-        return np.broadcast_to(stored[:, None], (k, d))
+        return stored[:, None].repeat(d, axis=1)
 
 
 class TiedDiagonal(Diagonal):

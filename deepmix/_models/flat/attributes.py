@@ -32,14 +32,14 @@ def read_components(estimator: Any, kinds: list[CovarianceType]) -> FlatModel:
         if covariances is not None and factors is not None:
             model = FlatModel(kind, weights, means, covariances, factors)
             if _agree(model):
-                lower = not kind.diagonal and np.tril(factors, -1).any()
-                return model.with_covariances(covariances) if lower else model
+                upper = kind.diagonal or _is_upper(factors)
+                return model if upper else model.with_covariances(covariances)
             cause = "covariances_ and precisions_cholesky_ disagree"
             continue
         try:
             if factors is not None:
                 precisions = check_definite("precisions", kind.square(factors), kind, *means.shape)
-                covariances = kind.square(kind.inverse_root(kind.root(precisions)))
+                covariances = kind.invert(precisions)[1]
             checked = check_definite("covariances_", covariances, kind, *means.shape)
         except ValueError as error:
             raise _unusable(str(error).rstrip(".")) from None
@@ -56,8 +56,17 @@ def _agree(model: FlatModel) -> bool:
     probe = np.sqrt(np.arange(1, d + 1) / d)[:, None]
     vector = factors @ probe
     error = np.abs(factors.mT @ (covariances @ vector) - probe)
+    if error.max() < 1e-4:
+        return True
     rounding = np.abs(factors.mT) @ (np.abs(covariances) @ np.abs(vector))
     return bool((error < 1e-4 + 1e-6 * rounding).all())
+
+
+def _is_upper(factors: np.ndarray) -> bool:
+    d = factors.shape[-1]
+    return not (
+        factors.reshape(-1, d, d).astype(bool).any(axis=0) & np.tri(d, k=-1, dtype=bool)
+    ).any()
 
 
 def _unusable(cause: str) -> ValueError:

@@ -23,7 +23,7 @@ class GaussianCoordinates(Coordinates):
 
     def gradient(self, model: FlatModel, moved: FlatModel) -> np.ndarray:
         shift, weights = moved.means - model.means, moved.weights
-        precisions = model.each(model.kind.square(model.factors))
+        precisions = model.each(model.precisions)
         change = moved.each(moved.covariances) - model.each(model.covariances)
         if model.kind.diagonal:
             pull, stretch = precisions * shift, precisions * change * precisions

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._engine.distances import Quadratics
+from deepmix._engine.differences import Differences
 from deepmix._engine.moments import Additive, Moments, weighted_moments
 from deepmix._engine.posteriors import TRAINING_FLOOR, softmax
-from deepmix._engine.rows import Block, pieces_for_missing
+from deepmix._engine.rows import Block, Rows, pieces_for_missing
 from deepmix._engine.scoring import Scorer
 from deepmix._models.flat.model import FlatModel
 from deepmix._models.missing.incomplete import Incomplete, measure_incomplete
+
+_LEAST_POSTERIOR = 1e-6  # of a row's candidates
+_MAX_LISTED, _MAX_BITS = 2**10, 2**28  # components, and candidates of all rows: 32 MB
 
 
 @dataclass(frozen=True)
@@ -46,12 +49,18 @@ class Complete:
         return weighted_moments(self.X, weights, self.diagonal)
 
 
+def is_worth_listing(rows: Rows, model: FlatModel) -> bool:
+    """Whether EM is sparse. It keeps a bit for each row and component, and each needs a matrix."""
+    n, (k, d) = rows.n_rows, model.means.shape
+    small_enough = k <= _MAX_LISTED and n * k <= _MAX_BITS
+    return model.covariances.ndim == 3 and small_enough and k > 2 and d >= 12 and n * k * d >= 2**19
+
+
 class GaussianJob(Scorer):
     def __init__(self, model: FlatModel, in_float32: bool, output: str) -> None:
         self.model, self.output, self.offsets = model, output, model.offsets()
-        self.quadratics = Quadratics(
-            model.means, model.whiten(), lambda: model.each(model.roots), in_float32
-        )
+        variances = model.variances() if in_float32 else None
+        self.differences = Differences(model.means, model.whiten(), variances)
         k, d = model.means.shape
         # A block's posteriors should stay in cache, but outweigh its statistics.
         least = max(1024, 100 * d if model.kind.diagonal else 2 * d * d)
@@ -66,7 +75,9 @@ class GaussianJob(Scorer):
     def joint(self, block: Block) -> np.ndarray:
         rows = self._measure(block)
         energies, constant = self._energies(rows)
-        return rows.restore(self.offsets[:, None] + constant - np.asarray(energies, np.float64) / 2)
+        joint = np.multiply(energies, -0.5, dtype=np.float64)
+        joint += self.offsets[:, None] + constant
+        return rows.restore(joint)
 
     def distances(self, block: Block) -> np.ndarray:
         """The squared Mahalanobis distances ``(k, n)`` of the known values."""
@@ -89,19 +100,36 @@ class GaussianJob(Scorer):
 
     def statistics(self, block: Block) -> tuple[Statistics, None]:
         rows = self._measure(block)
-        may_round = block.weights is None
-        weights, scores = self._softmax(rows, floor=TRAINING_FLOOR, may_round=may_round)
-        if block.weights is not None:
-            weights *= rows.arrange(block.weights)
-        return self._sums(rows, weights, block.total(rows.restore(scores))), None
+        return self._expect(block, rows, *self._shares(block, rows)), None
+
+    def listing(self, block: Block) -> tuple[Statistics, np.ndarray]:
+        """Those of sparse EM (Neal and Hinton, 1998), and each row's *candidates* as bits: its
+        likely components. A block that carries candidates is scored under those alone."""
+        if block.carried is None:
+            rows = self._measure(block)
+            posteriors, scores = self._shares(block, rows)
+            bits = np.packbits(rows.restore(posteriors > _LEAST_POSTERIOR), axis=1)
+            return self._expect(block, rows, posteriors, scores), bits
+        candidates = np.unpackbits(block.carried, axis=1, count=len(block.X)).view(bool)
+        rows = self._measure(block, candidates)
+        if not block.complete:
+            np.putmask(rows.distances, ~rows.arrange(candidates.T).T, np.inf)
+        return self._expect(block, rows, *self._shares(block, rows)), block.carried
 
     def given(self, block: Block, evidence: np.ndarray) -> tuple[Statistics, np.ndarray]:
         """The statistics and weighted posteriors, under further log-likelihoods ``(k, n)``."""
         rows = self._measure(block)
         weights, scores = self._softmax(rows, rows.arrange(evidence.T).T, floor=TRAINING_FLOOR)
+        return self._expect(block, rows, weights, scores), rows.restore(weights)
+
+    def _shares(self, block: Block, rows: Complete | Incomplete) -> tuple[np.ndarray, np.ndarray]:
+        return self._softmax(rows, floor=TRAINING_FLOOR, may_round=block.weights is None)
+
+    def _expect(self, block: Block, rows: Any, posteriors: np.ndarray, scores: Any) -> Statistics:
+        """It weighs the posteriors in place."""
         if block.weights is not None:
-            weights *= rows.arrange(block.weights)
-        return self._sums(rows, weights, block.total(rows.restore(scores))), rows.restore(weights)
+            posteriors *= rows.arrange(block.weights)
+        return self._sums(rows, posteriors, block.total(rows.restore(scores)))
 
     def _softmax(
         self, rows: Complete | Incomplete, evidence: np.ndarray | None = None, **options: Any
@@ -121,7 +149,7 @@ class GaussianJob(Scorer):
         moments = rows.moments(weights)
         return Statistics(moments, moments.weights, total)
 
-    def _measure(self, block: Block) -> Complete | Incomplete:
+    def _measure(self, block: Block, candidates: Any = None) -> Complete | Incomplete:
         if not block.complete:
             return measure_incomplete(block.X, self.model)
-        return Complete(block.X, self.quadratics(block.X)[0], self.model.kind.diagonal)
+        return Complete(block.X, self.differences(block.X, candidates), self.model.kind.diagonal)

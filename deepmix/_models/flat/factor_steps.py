@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
 from deepmix._engine.driver import Expected
 from deepmix._engine.moments import per_component
@@ -24,7 +25,6 @@ from deepmix._models.start.sample import Sample, Start, one_hot
 from deepmix._models.start.starts import Starts
 from deepmix._models.steps import MixtureSteps
 
-_SPARE_AXES, _POWER_STEPS = 8, 3  # of the randomised search for principal axes
 _MAX_AXES = 32  # in which a wide table is partitioned
 _LEAST_SHARE = 0.02  # of a variance, that a start leaves to the noise or gives to a factor
 
@@ -73,7 +73,8 @@ class FactorSteps(MixtureSteps[Factors]):
         axes = _principal_loadings(Z, weights, n_axes, starter.rng)
         Z = Z @ (axes / np.linalg.norm(axes, axis=0))
         starts = Starts(Sample(Z, weights), column_resolution(Z), starter.starts.rng)
-        return [starts.default(k, free_type(False)), k_means(Z, weights, k, starts.rng)]
+        own = [starts.default(k, free_type(False)), k_means(Z, weights, k, starts.rng)]
+        return [*own, starter.starts.ward(k)]
 
     def _around(self, plain: FlatModel, start: Start) -> Factors:
         """Give each diagonal Gaussian the principal axes of its rows."""
@@ -175,15 +176,10 @@ def _principal_loadings(
     None is left at zero, where EM would hold it.
     """
     d = Z.shape[1]
-    Z = Z * np.sqrt(weights / weights.sum())[:, None]
-    if d <= 4 * (q + _SPARE_AXES):
-        basis = np.eye(d)
-    else:
-        basis = np.linalg.qr(rng.standard_normal((d, q + _SPARE_AXES)))[0]
-        for _ in range(_POWER_STEPS):
-            basis = np.linalg.qr(Z.T @ (Z @ basis))[0]
-    projected = Z @ basis
-    variances, axes = np.linalg.eigh(projected.T @ projected)
-    variances, axes = variances[::-1][:q], basis @ axes[:, ::-1][:, :q]
+    Z = np.vstack(
+        [Z * np.sqrt(weights / weights.sum())[:, None], np.zeros((q, d))]
+    )  # q axes exist.
+    _, deviations, axes = randomized_svd(Z, q, n_iter=2, flip_sign=False, random_state=rng)
+    variances, axes = deviations**2, axes.T
     rest = (np.vdot(Z, Z) - variances.sum()) / max(d - q, 1)
     return axes * np.sqrt(np.maximum(variances - rest, _LEAST_SHARE))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from deepmix._engine.differences import Differences
 from deepmix._engine.moments import Additive, diagonals
 from deepmix._engine.posteriors import TRAINING_FLOOR, log_of, softmax
 from deepmix._engine.rows import Block
@@ -16,6 +17,8 @@ from deepmix._engine.scoring import Scorer
 from deepmix._gaussians import Gaussians, Index
 from deepmix._models.covariance.types import CovarianceType
 from deepmix._models.missing.conditioning import Known
+
+_MAX_TERMS = 1e7  # of a distance by matrix products, whose error is then 1e-9
 
 
 @dataclass(frozen=True)
@@ -110,29 +113,84 @@ class FactorJob(Scorer):
         self.pulls = model.loadings * self.precisions[:, :, None]
         self.logs = np.log(2 * np.pi * model.noise)
         self.whole = _posterior_roots(model.loadings.mT @ self.pulls)
+        self.centre = model.weights @ model.means
+        terms = (model.variances() + (model.means - self.centre) ** 2) * self.precisions
+        self.products_cancel = not terms.sum(axis=1).max() <= _MAX_TERMS
         # A block's work should stay in cache, but outweigh its statistics.
-        self.block_rows = max(16, 2 * q, 2**17 // (k * d))
+        most = min(2**22 // (k * (q + 1)), 2**19 // d)
+        self.block_rows = max(16, 2 * q, min(most, max(1024, 2**18 // (k * (q + 1)))))
 
     def joint(self, block: Block) -> np.ndarray:
-        return self.infer(block.X, block.complete).joint
+        if block.complete and not self.products_cancel:
+            return self._project(block.X)[0]
+        return np.hstack([self.infer(block.X[s], block.complete).joint for s in self._spans(block)])
 
     def imputed(self, block: Block) -> np.ndarray:
-        if block.complete:
-            return block.X
-        inferred = self.infer(block.X, complete=False)
-        posteriors = softmax(inferred.joint)[0]
-        expected = np.einsum("kn,knd->nd", posteriors, inferred.residuals)
-        return np.where(np.isnan(block.X), expected + posteriors.T @ self.model.means, block.X)
+        X = block.X.copy()
+        for span in [] if block.complete else self._spans(block):
+            inferred = self.infer(X[span], complete=False)
+            posteriors = softmax(inferred.joint)[0]
+            expected = np.einsum("kn,knd->nd", posteriors, inferred.residuals)
+            np.copyto(X[span], expected + posteriors.T @ self.model.means, where=np.isnan(X[span]))
+        return X
 
     def statistics(self, block: Block) -> tuple[FactorStatistics, None]:
-        return self.given(block, 0.0)[0], None
+        return self.given(block, np.zeros((1, len(block.X))))[0], None
 
-    def given(self, block: Block, evidence: Any) -> tuple[FactorStatistics, np.ndarray]:
+    def given(self, block: Block, evidence: np.ndarray) -> tuple[FactorStatistics, np.ndarray]:
         """The statistics and weighted posteriors, under further log-likelihoods ``(k, n)``."""
+        if block.complete and not self.products_cancel:
+            return self._sums_of_products(block, evidence)
+        total, posteriors = None, []
+        for span in self._spans(block):
+            weights = None if block.weights is None else block.weights[span]
+            piece = Block(block.X[span], weights, block.complete, None)
+            sums, shares = self._sums_of_residuals(piece, evidence[:, span])
+            total = sums if total is None else total + sums
+            posteriors.append(shares)
+        assert total is not None
+        return total, np.hstack(posteriors)
+
+    def _spans(self, block: Block) -> list[slice]:
+        """Few enough rows that their residuals from every mean stay in cache."""
+        step = max(16, 2**17 // self.model.means.size)
+        return [slice(start, start + step) for start in range(0, len(block.X), step)]
+
+    def _project(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The joint log-densities by Woodbury's formula; the centred rows, with a column of ones;
+        and ``(k, q, n)``, the factors' posterior means in units of their posterior spread."""
+        (k, d, q), Z = self.model.loadings.shape, np.ones((len(X), X.shape[1] + 1))
+        np.subtract(X, self.centre, out=Z[:, :d])
+        white = (self._projection @ Z.T).reshape(k, q, -1)
+        distances = Differences(self.model.means, np.sqrt(self.precisions))(X)
+        distances -= np.einsum("kqn,kqn->kn", white, white)
+        offsets = log_of(self.model.weights) - (self.whole[1] + self.logs.sum(axis=1)) / 2
+        return offsets[:, None] - distances / 2, Z, white
+
+    @cached_property
+    def _projection(self) -> np.ndarray:
+        slopes = (self.pulls @ self.whole[0]).mT
+        shifts = slopes @ (self.centre - self.model.means)[:, :, None]
+        return np.concatenate([slopes, shifts], axis=2).reshape(-1, len(self.centre) + 1)
+
+    def _sums_of_products(self, block: Block, evidence: Any) -> tuple[FactorStatistics, np.ndarray]:
+        joint, Z, white = self._project(block.X)
+        weights, total = _weigh(block, joint + evidence)
+        (k, q, n), roots, means = white.shape, self.whole[0], self.model.means - self.centre
+        weighted, firsts = white * weights[:, None], weights @ Z
+        crossed = roots @ (weighted.reshape(k * q, n) @ Z).reshape(k, q, -1)
+        counts, z = firsts[:, -1], crossed[:, :, -1]
+        x = firsts[:, :-1] - counts[:, None] * means
+        xx = (weights @ np.square(Z, out=Z))[:, :-1] - means * (firsts[:, :-1] + x)
+        xz = (crossed[:, :, :-1] - z[:, :, None] * means[:, None]).mT
+        zz = roots @ (weighted @ white.mT + counts[:, None, None] * np.eye(q)) @ roots.mT
+        return FactorStatistics(counts, x, z, xx, xz, zz, total), weights
+
+    def _sums_of_residuals(
+        self, block: Block, evidence: Any
+    ) -> tuple[FactorStatistics, np.ndarray]:
         joint, residuals, factors, spreads = self.infer(block.X, block.complete)
-        weights, scores = softmax(joint + evidence, floor=TRAINING_FLOOR)
-        if block.weights is not None:
-            weights *= block.weights
+        weights, total = _weigh(block, joint + evidence)
         counts, rows, weighted = weights.sum(axis=1), weights[:, None], factors * weights[..., None]
         x, xz, zz = (rows @ residuals)[:, 0], residuals.mT @ weighted, factors.mT @ weighted
         xx = (rows @ np.square(residuals, out=residuals))[:, 0]
@@ -146,7 +204,6 @@ class FactorJob(Scorer):
             shared = np.einsum("kdp,kdpq->kdq", loadings, unsure)
             xz += shared
             xx += np.einsum("kdq,kdq->kd", shared, loadings) + weights @ missing * self.model.noise
-        total = block.total(scores)
         return FactorStatistics(counts, x, weighted.sum(axis=1), xx, xz, zz, total), weights
 
     def infer(self, X: np.ndarray, complete: bool) -> Inferred:
@@ -183,6 +240,12 @@ class FactorJob(Scorer):
         """What each column tells of the factors, ``(k, d, q * q)``."""
         products = self.pulls[..., None] * self.model.loadings[:, :, None]
         return products.reshape(*self.model.noise.shape, -1)
+
+
+def _weigh(block: Block, joint: np.ndarray) -> tuple[np.ndarray, float]:
+    """The rows' weighted posteriors, and their log-likelihood."""
+    weights, scores = softmax(joint, floor=TRAINING_FLOOR)
+    return weights if block.weights is None else weights * block.weights, block.total(scores)
 
 
 def _patterns(missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -29,18 +29,26 @@ class FlatModel:
         covariances: np.ndarray,
         **others: Any,
     ) -> Self:
-        roots = _roots(kind, covariances)
-        model = cls(kind, weights, means, covariances, kind.inverse_root(roots), **others)
-        vars(model)["roots"] = roots
+        factors, precisions = _inverted(kind, covariances)
+        model = cls(kind, weights, means, covariances, factors, **others)
+        vars(model)["precisions"] = precisions
         return model
 
     @cached_property
+    def precisions(self) -> np.ndarray:
+        return self.kind.square(self.factors)
+
+    @cached_property
     def roots(self) -> np.ndarray:
-        return _roots(self.kind, self.covariances)
+        return self.kind.root(self.covariances)
+
+    @cached_property
+    def log_dets(self) -> np.ndarray:
+        """Of each component's factor: minus half that of its covariance."""
+        return np.log(diagonals(self.each(self.factors))).sum(axis=1)
 
     def with_covariances(self, covariances: np.ndarray) -> Self:
-        factors = self.kind.inverse_root(_roots(self.kind, covariances))
-        return replace(self, covariances=covariances, factors=factors)
+        return replace(self, covariances=covariances, factors=_inverted(self.kind, covariances)[0])
 
     def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> Self:
         """The model of ``factors * x + shifts``, as nearly as its type allows."""
@@ -68,7 +76,7 @@ class FlatModel:
 
     def offsets(self) -> np.ndarray:
         """``log(weight) - log(det(covariance)) / 2`` of each component."""
-        return log_of(self.weights) + np.log(diagonals(self.each(self.factors))).sum(axis=1)
+        return log_of(self.weights) + self.log_dets
 
     def gaussians(self, names: tuple[str, ...] = ()) -> Gaussians:
         return Gaussians.listed(self.weights, self.means, self.each(self.covariances), names=names)
@@ -102,8 +110,8 @@ def apply_each(matrices: np.ndarray, choices: np.ndarray, X: np.ndarray) -> np.n
     return out
 
 
-def _roots(kind: CovarianceType, covariances: np.ndarray) -> np.ndarray:
+def _inverted(kind: CovarianceType, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     try:
-        return kind.root(covariances)
+        return kind.invert(covariances)
     except np.linalg.LinAlgError:
         raise ValueError(SINGULAR) from None

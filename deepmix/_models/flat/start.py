@@ -16,7 +16,7 @@ from deepmix._models.flat.model import FlatModel
 from deepmix._models.flat.steps import GaussianSteps, Given
 from deepmix._models.start.classification import same_partition
 from deepmix._models.start.k_means import nearest
-from deepmix._models.start.sample import Sample, standardise
+from deepmix._models.start.sample import Sample, standardised
 from deepmix._models.start.starts import Starts
 from deepmix._repeats import draws_of
 
@@ -126,8 +126,8 @@ class Starter:
         """The rows nearest each mean may cut across long clusters. Their rivals are our own
         partition, with each part given to a mean, and one wide covariance for all."""
         X, k = self.sample.filled(), self.k
-        centre, scale = standardise(X, self.sample.weights)
-        labels = nearest((X - centre) / scale, (means - centre) / scale)
+        Z, centre, scale = standardised(X, self.sample.weights)
+        labels = nearest(Z, (means - centre) / scale)
         by_distance = self._label_moments(labels)
         starts = [self.from_moments(by_distance, given)]
         own = self.partition()

@@ -9,12 +9,13 @@ import numpy as np
 from deepmix._engine.acceleration import Coordinates
 from deepmix._engine.driver import Expected
 from deepmix._engine.moments import Moments, diagonals, per_component
+from deepmix._engine.posteriors import cached_parts
 from deepmix._engine.rows import Rows
 from deepmix._models.covariance.collapse import Collapse, find_collapse, rows_needed
-from deepmix._models.covariance.prior import CovariancePrior, typical_root
+from deepmix._models.covariance.prior import CovariancePrior, scaled_sizes, typical_root
 from deepmix._models.covariance.regularise import Regulariser
 from deepmix._models.flat.coordinates import GaussianCoordinates
-from deepmix._models.flat.e_step import GaussianJob, Statistics
+from deepmix._models.flat.e_step import GaussianJob, Statistics, is_worth_listing
 from deepmix._models.flat.model import FlatModel
 from deepmix._models.mixed.categories import expected_sums
 from deepmix._models.start.sample import Start
@@ -43,12 +44,13 @@ class GaussianSteps(MixtureSteps[FlatModel]):
     prior_root: np.ndarray | None = None  # The first E-step sets it, for all starts.
     weight_seen: float = 0.0  # The prior counts once among all the rows of a stream.
 
+    sparse = True
     job: ClassVar[type[GaussianJob]] = GaussianJob
 
     def __post_init__(self) -> None:
         self.may_escape = self.starter is not None
         self._last_prior: CovariancePrior | None = None
-        self._last_sizes: tuple[FlatModel, np.ndarray, float] | None = None
+        self._last_sizes: tuple[FlatModel, np.ndarray, np.ndarray, float] | None = None
 
     def start(self) -> FlatModel:
         self.may_escape = self.starter.method != "auto" or self.given.means is not None
@@ -63,8 +65,9 @@ class GaussianSteps(MixtureSteps[FlatModel]):
         return start
 
     def expect(self, model: FlatModel, carried: Any = None, categories: Any = None) -> Expected:
-        job = partial(self.job, model, self.rows.in_float32, "statistics")
-        statistics, level_counts, _ = expected_sums(self.rows, job, categories)
+        sparse = categories is None and is_worth_listing(self.rows, model)
+        job = partial(self.job, model, self.rows.in_float32, "listing" if sparse else "statistics")
+        statistics, level_counts, carried = expected_sums(self.rows, job, categories, carried)
         if not np.isfinite(statistics.log_likelihood):
             raise ValueError(
                 "Some rows have zero density under every component. Rescale X, raise reg_covar, or "
@@ -75,8 +78,8 @@ class GaussianSteps(MixtureSteps[FlatModel]):
         if self.strength:
             if self.prior_root is None:
                 self.set_prior(model, _spreads(statistics.moments), statistics.counts)
-            objective -= self._prior_sizes(model)[1] / (self.weight_seen or weight)
-        return Expected(statistics, float(objective), level_counts=level_counts)
+            objective -= self._prior_terms(model)[2] / (self.weight_seen or weight)
+        return Expected(statistics, float(objective), carried, level_counts)
 
     def maximise(self, model: FlatModel, statistics: Statistics, step_size: float) -> FlatModel:
         """Below 1, ``step_size`` mixes the statistics with those that the model itself expects:
@@ -135,11 +138,13 @@ class GaussianSteps(MixtureSteps[FlatModel]):
         spherical = model.kind.n_parameters(1, len(root)) == 1
         self.prior_root = np.full_like(root, np.sqrt((root**2).mean())) if spherical else root
 
-    def _prior_sizes(self, model: FlatModel) -> tuple[np.ndarray, float]:
+    def _prior_terms(self, model: FlatModel) -> tuple[np.ndarray, np.ndarray, float]:
+        """The prior's traces, sizes and penalty."""
         if self._last_sizes is None or self._last_sizes[0] is not model:
-            whiten = model.whiten()
-            log_dets = -np.log(diagonals(whiten)).sum(axis=1)
-            self._last_sizes = (model, *self._prior().sizes(whiten, log_dets, lower=True))
+            prior, precisions = self._prior(), model.each(model.precisions)
+            traces = prior.traces(precisions if precisions.strides[0] else precisions[:1])
+            traces = traces.repeat(len(precisions) // len(traces))
+            self._last_sizes = (model, traces, *prior.sizes_at(traces, -model.log_dets))
         return self._last_sizes[1:]
 
     def _prior(self) -> CovariancePrior:
@@ -164,18 +169,28 @@ class GaussianSteps(MixtureSteps[FlatModel]):
         if "covariances" not in fixed:
             scatter = moments.about(means) if "means" in fixed else moments.scatter
             short = np.maximum(counts[:, None] * self.regulariser.floor - diagonals(scatter), 0)
-            if strength:
-                lent = per_component(strength * self._prior_sizes(old)[0], scatter)
-                lent = lent * self._prior().typical
-                scatter, counts = np.add(lent, scatter, out=lent), counts + strength
-            divisors = np.where(alive, counts, 1.0)
+            divisors = counts + strength if strength else np.where(alive, counts, 1.0)
             free = scatter / per_component(divisors, scatter)
             diagonals(free)[...] += short / divisors[:, None]
             old.kind.regularise(free, noise)
+            if strength:
+                self._lend(old, free, counts, strength)
+                counts = divisors
             if not alive.all():
                 free[~alive] = old.each(old.covariances)[~alive]
             covariances = old.kind.constrain(free, counts, old.covariances)
         return FlatModel.of(old.kind, weights, means, covariances)
+
+    def _lend(self, old: FlatModel, free: np.ndarray, counts: np.ndarray, strength: float) -> None:
+        """Add the prior's part to covariances that hold the rows' part."""
+        (k, d), totals = old.means.shape, counts + strength
+        traces, sizes, _ = self._prior_terms(old)
+        if old.kind.own_volumes and strength == self.strength:  # In a stream, C holds the prior.
+            own = np.vecdot(old.each(old.precisions).reshape(k, -1), free.reshape(k, -1))
+            sizes = scaled_sizes(traces / d, np.maximum(own, 0) * totals / d, counts, strength)
+        shares, typical = per_component(strength * sizes / totals, free), self._prior().typical
+        for part in cached_parts(k, typical.size):
+            free[part] += shares[part] * typical
 
     def _expected_of(self, model: FlatModel, n_rows: float) -> Statistics:
         """The statistics that the model expects of its own rows."""

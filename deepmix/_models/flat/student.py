@@ -65,7 +65,8 @@ class StudentJob(GaussianJob):
 
     def _sums(self, rows: Complete | Incomplete, weights: np.ndarray, total: float) -> Statistics:
         dof, (d, places) = self.model.dof[:, None], _distinct_widths(rows)
-        shapes, rates = (dof + rows.n_observed) / 2, (dof + np.maximum(rows.distances, 0)) / 2
+        rates = (dof + rows.distances.clip(0, np.finfo(rows.distances.dtype).max)) / 2
+        shapes = (dof + rows.n_observed) / 2
         logs = np.einsum("kn,kn->k", weights, digamma((dof + d) / 2)[:, places] - np.log(rates))
         moments = rows.moments(weights, shapes / rates)
         return StudentStatistics(moments, weights.sum(axis=1), total, logs)
@@ -131,7 +132,7 @@ class StudentSteps(GaussianSteps):
         if not prior_shares.any():
             return averages
         pull = prior_shares * old.means.shape[1] / old.dof
-        a, b = pull * (2 - self._prior_sizes(old)[0]), 1 - pull
+        a, b = pull * (2 - self._prior_terms(old)[1]), 1 - pull
         return 2 * averages / np.maximum(b + np.sqrt(b * b + 4 * a * averages), 1e-9)
 
     def _expected_of(self, model: Any, n_rows: float) -> StudentStatistics:

@@ -91,8 +91,7 @@ class Posterior(FlatModel):
 
     def _log_det_scales(self) -> np.ndarray:
         """Of twice each Wishart's scale matrix."""
-        log_dets = 2 * np.log(diagonals(self.each(self.factors))).sum(axis=1)
-        return log_dets + self.means.shape[1] * np.log(2 / self.degrees)
+        return 2 * self.log_dets + self.means.shape[1] * np.log(2 / self.degrees)
 
 
 @dataclass
@@ -169,7 +168,7 @@ def _scaled(moments: Moments, factor: float) -> Moments:
 
 def _entropy(model: Posterior, sums: Statistics) -> float:
     """That of the labels and missing values: the log-likelihood less the expected joint one."""
-    precisions = model.each(model.kind.square(model.factors))
+    precisions = model.each(model.precisions)
     distances = (precisions * sums.moments.about(model.means)).sum()
     constant = model.means.shape[1] / 2 * np.log(2 * np.pi)
     return float(sums.log_likelihood - sums.counts @ (model.offsets() - constant) + distances / 2)

@@ -101,7 +101,7 @@ class _Grouped(Incomplete):
         )
         self._diagonal, self._means = model.kind.diagonal, np.array(model.means, order="C")
         k = len(self._means)
-        whiten, precisions = model.whiten(), model.each(model.kind.square(model.factors))
+        whiten, precisions = model.whiten(), model.each(model.precisions)
         self._whiten = np.array(whiten, order="C").reshape(k, d, -1)
         self._precisions = np.array(precisions, order="C").reshape(k, d, -1)
         self._fills = np.empty((k, 0 if self._diagonal else np.count_nonzero(missing)))

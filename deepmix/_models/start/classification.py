@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import gammaln
 
 from deepmix._clustering import merge_greedily
-from deepmix._engine.distances import Quadratics
+from deepmix._engine.differences import Differences
 from deepmix._engine.moments import Moments, diagonals, outer, per_component
-from deepmix._engine.posteriors import softmax
+from deepmix._engine.posteriors import largest, softmax
 from deepmix._models.covariance.triangles import inverse_lower
 from deepmix._models.start.sample import Sample
 
@@ -22,7 +22,11 @@ _NEIGHBOURS = 5  # the parts that one may merge with
 class Partition(NamedTuple):
     labels: np.ndarray  # from 0, with none unused
     log_likelihood: float  # of all the rows, each left out of its own part
-    separate: bool  # whether no part has many rows on a border
+    apart: float  # the share of its parts that have few rows on a border
+
+    @property
+    def separate(self) -> bool:
+        return self.apart == 1
 
     @property
     def n_parts(self) -> int:
@@ -46,29 +50,28 @@ class GaussianParts:
 
         A row is left out of the part that it is in, since a small part always fits its own rows.
         """
-        rows, labels = np.arange(len(labels)), compact(labels)
+        labels = compact(labels)
         for _ in range(max_iter):
             moments, pooled = self.moments(labels)
             counts = moments.weights
             roots = self._roots(counts, moments.scatter, pooled)
             whiten = 1 / roots if self.diagonal else inverse_lower(roots)
-            distances = Quadratics(moments.means, whiten, roots.view, False)(self.sample.X)[0]
+            distances = Differences(moments.means, whiten)(self.sample.X)
             distances = self._left_out(distances, labels, counts)
             offsets = np.log(counts) - np.log(diagonals(roots)).sum(axis=1)
             posteriors, scores = softmax(distances, -0.5, offsets)
-            likeliest = posteriors.argmax(axis=0)
+            likeliest = largest(posteriors)
             n_moved = np.count_nonzero(likeliest != labels)
             labels = compact(likeliest)
             if n_moved <= len(labels) // 500:
                 break
-        top = posteriors[likeliest, rows]
-        on_border = np.bincount(labels, top < _SURE)
+        on_border = np.bincount(labels, posteriors.max(axis=0) < _SURE)
         sizes = np.bincount(labels)
         # A few rows in a tail can stand apart by chance.
-        separate = (on_border <= 1 + _MAX_BORDER * sizes).all() and sizes.min() >= min(
-            _LEAST_ROWS, sizes.mean() / 2
+        apart = (on_border <= 1 + _MAX_BORDER * sizes) & (
+            sizes >= min(_LEAST_ROWS, sizes.mean() / 2)
         )
-        return Partition(labels, float(scores @ self.sample.weights), bool(separate))
+        return Partition(labels, float(scores @ self.sample.weights), float(apart.mean()))
 
     def merge(self, labels: np.ndarray, k: int) -> np.ndarray:
         """Join the two parts that lose the least marginal likelihood, until ``k`` are left."""
@@ -163,5 +166,4 @@ def compact(labels: np.ndarray) -> np.ndarray:
 
 def same_partition(a: np.ndarray, b: np.ndarray) -> bool:
     """Whether two sets of labels differ only in their numbering."""
-    n_pairs = len(np.unique(a * (b.max() + 1) + b))
-    return n_pairs == len(np.unique(a)) == len(np.unique(b))
+    return len({np.count_nonzero(np.bincount(x)) for x in (a, b, a * (b.max() + 1) + b)}) == 1

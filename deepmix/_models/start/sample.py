@@ -1,5 +1,6 @@
 """The sample of the rows from which a fit starts, and the moments of its parts."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Sample(NamedTuple):
 
     @property
     def complete(self) -> bool:
-        return not np.isnan(self.X).any()
+        return not math.isnan(self.X.max(initial=0))
 
     def filled(self) -> np.ndarray:
         """The rows, with its column's mean for each NaN."""
@@ -62,15 +63,10 @@ class Sample(NamedTuple):
 
     def label_moments(self, labels: np.ndarray, k: int, diagonal: bool) -> Moments:
         """Those of each part of a partition, in bounded memory."""
-        X, weights = self
-        if len(X) * k <= 2**18 or not self.complete:
+        if not self.complete:
             return self.moments(one_hot(labels, k), diagonal)
-        if not diagonal:
-            return listed_moments(np.ascontiguousarray(X), np.arange(len(X)), labels, weights, k)
-        at_once = max(256, 2**18 // k)
-        spans = [slice(start, start + at_once) for start in range(0, len(X), at_once)]
-        parts = (weighted_moments(X[s], one_hot(labels[s], k) * weights[s], True) for s in spans)
-        return sum(parts, next(parts))
+        X = np.ascontiguousarray(self.X)
+        return listed_moments(X, np.arange(len(X)), labels, self.weights, k, diagonal)
 
 
 class Start:
@@ -96,9 +92,12 @@ def one_hot(labels: np.ndarray, k: int) -> np.ndarray:
     return 1.0 * (labels == np.arange(k)[:, None])
 
 
-def standardise(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and scale of each column."""
-    shares = weights / weights.sum()
-    centre = X[0] + shares @ (X - X[0])
-    scale = np.sqrt(shares @ (X - centre) ** 2)
-    return centre, np.where(scale > 0, scale, 1.0)
+def standardised(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows at a mean of 0 and a variance of 1, and the centre and scale of each column."""
+    shares, Z = weights / weights.sum(), X - X[0]
+    shift = shares @ Z
+    Z -= shift
+    scale = np.sqrt(np.einsum("n,ni,ni->i", shares, Z, Z))
+    scale[scale == 0] = 1.0
+    Z /= scale
+    return Z, X[0] + shift, scale

@@ -3,6 +3,7 @@
 No choice of units hides a valley, and a single cluster seldom has one, however long it is.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ import numpy as np
 from deepmix._models.start.pursuit import pursue
 
 MAX_ROTATED = 128  # In more columns, no line is tried but the columns.
-_BINS = 40  # of equal counts. A line may be cut at the widest spacing in each.
+_MOST_BINS = 40  # of equal counts. A line may be cut at the widest spacing in each.
 _SHORTLIST = 3  # the least Gaussian lines, which are looked along
 _LEAST_ROWS = 5  # in a piece
-_MOST_ROWS = 1500  # of a part, to choose its cuts from
+_MOST_ROWS, _MOST_VALUES = 1500, 2**17  # of a part, to choose its cuts from
 # The distance between two pieces, over the sum of their deviations. Halves of a uniform have 1.73.
 _LEAST_SEPARATION = 1.75
 _LEADING_AXES = 4
@@ -24,132 +25,141 @@ class Cuts(NamedTuple):
     direction: np.ndarray
     thresholds: np.ndarray
     gain: float  # in nats
+    margin: float  # by which its clearest valley has more than the least separation
 
     def labels(self, Z: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.thresholds, Z @ self.direction)
+        return self.thresholds.searchsorted(Z @ self.direction)
 
 
-def find_cuts(
-    parts: list[np.ndarray], pooled: np.ndarray | None, pursued: bool
-) -> list[Cuts | None]:
+def thinned(rows: np.ndarray, d: int) -> np.ndarray:
+    """Enough of them to find a valley in."""
+    return rows[:: math.ceil(len(rows) / min(_MOST_ROWS, _MOST_VALUES // d))]
+
+
+def find_cuts(parts: list[tuple[np.ndarray, bool]], pooled: np.ndarray | None) -> list[Cuts | None]:
     """The best line through the rows of each part, and its valleys, if it has any.
 
+    Each part is its rows, and whether projection pursuit looks for more lines.
     ``pooled`` is the covariance of a typical part, if one is known.
     """
-    parts = [rows[:: -(-len(rows) // _MOST_ROWS)] for rows in parts]
     whiten = None if pooled is None else np.linalg.inv(np.linalg.cholesky(pooled))
-    lines = [_least_gaussian(rows, _directions(rows, whiten, pursued)) for rows in parts]
-    places, sums = zip(*(_widest_spacings(values) for _, values in lines), strict=True)
+    lines = [_least_gaussian(rows, whiten, pursued) for rows, pursued in parts]
+    n_bins = min(_MOST_BINS, max(len(rows) for rows, _ in parts) // _LEAST_ROWS)
+    places, sums = zip(*(_widest_spacings(values, n_bins) for _, values in lines), strict=True)
     segmentations = iter(_segment(np.concatenate(sums, axis=1)))
     best = []
     for (directions, _), thresholds in zip(lines, places, strict=True):
         found = [
-            Cuts(direction, at[edges], gain)
-            for direction, at, (edges, gain) in zip(
+            Cuts(direction, at[edges], gain, margin)
+            for direction, at, (edges, gain, margin) in zip(
                 directions, thresholds, segmentations, strict=False
             )
-            if len(edges)
+            if edges
         ]
         best.append(max(found, key=lambda cuts: cuts.gain, default=None))
     return best
 
 
-def _directions(rows: np.ndarray, whiten: np.ndarray | None, pursued: bool) -> np.ndarray | None:
-    """Lines other than the columns, ``(n_lines, d)``."""
-    n, d = rows.shape
-    if not 1 < d <= MAX_ROTATED:
-        return None
-    centred = rows - rows.mean(axis=0)
-    covariance = centred.T @ centred / n
-    directions = []
-    if whiten is not None:  # the axis along which it spreads most against a typical part
-        directions.append(np.linalg.eigh(whiten @ covariance @ whiten.T)[1].T[-1:] @ whiten)
+def _directions(centred: np.ndarray, whiten: np.ndarray | None, pursued: bool) -> np.ndarray:
+    """Lines other than the columns, along which the rows ``(d, n)`` have unit variance."""
+    d, n = centred.shape
+    covariance = centred @ centred.T / n
     deviations = np.sqrt(covariance.diagonal()) + 1e-150
     correlations = covariance / deviations / deviations[:, None]
-    # A column that is correlated with no other would only blur the lines of those that are.
-    related = (np.abs(correlations) > _CHANCE / np.sqrt(n)).sum(axis=0) > 1
-    if d <= _LEADING_AXES:
-        related[:] = True
-    if related.any():
-        variances, vectors = np.linalg.eigh(correlations[related][:, related])
-        usable = variances > 1e-13
-        axes = np.zeros((usable.sum(), d))  # The rows have unit variance along each.
-        axes[:, related] = (vectors[:, usable] / np.sqrt(variances[usable])).T / deviations[related]
-        directions.append(axes)
-        if pursued:
-            for size in sorted({min(len(axes), _LEADING_AXES), len(axes)}):
-                if 1 < size < n / 4:  # With fewer rows, some direction has a valley by chance.
-                    directions.append(pursue(axes[-size:] @ centred.T) @ axes[-size:])
-    return np.vstack(directions) if directions else None
+    if d > _LEADING_AXES:
+        # A column that is correlated with no other would only blur the lines of those that are.
+        related = (np.abs(correlations) > _CHANCE / math.sqrt(n)).sum(axis=0) > 1
+        correlations *= related & related[:, None]
+    variances, vectors = np.linalg.eigh(correlations)
+    usable = variances > 1e-13
+    axes = vectors.T[usable] / np.sqrt(variances[usable, None]) / deviations
+    if pursued:  # With fewer than 4 rows an axis, some direction has a valley by chance.
+        some = axes if len(axes) < n / 4 else axes[-_LEADING_AXES:]
+        if 1 < len(some) < n / 4:
+            axes = np.concatenate([axes, pursue(some @ centred, _LEADING_AXES) @ some])
+    if whiten is None:
+        return axes
+    # The axis along which they spread most against a typical part.
+    variances, vectors = np.linalg.eigh(whiten @ covariance @ whiten.T)
+    return np.vstack([axes, vectors[:, -1] @ whiten / math.sqrt(variances[-1] + 1e-300)])
 
 
 def _least_gaussian(
-    rows: np.ndarray, directions: np.ndarray | None
+    rows: np.ndarray, whiten: np.ndarray | None, pursued: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The lines of most negentropy, by spacings (Vasicek, 1976), and the sorted rows along them."""
     n, d = rows.shape
-    values = rows.T.copy() if directions is None else np.vstack([rows.T, directions @ rows.T])
-    values.sort(axis=1)
-    spacings = np.diff(values[:, :: max(2, min(n // 16, 8))], axis=1)
-    negentropies = np.log(values.std(axis=1) + 1e-300) - np.log(spacings + 1e-300).mean(axis=1)
-    chosen = np.argsort(-negentropies)[:_SHORTLIST]
-    lines = 1.0 * (chosen[:, None] == np.arange(d))
-    if directions is not None:
-        lines[chosen >= d] = directions[chosen[chosen >= d] - d]
-    return lines, values[chosen]
+    centre = rows.sum(axis=0) / n
+    values = rows.T.copy()
+    values -= centre[:, None]
+    deviations = np.sqrt(np.vecdot(values, values) / n) + 1e-150
+    others = _directions(values, whiten, pursued) if 1 < d <= MAX_ROTATED else np.empty((0, d))
+    values = np.concatenate([values, others @ values])
+    values.sort()
+    quantiles = values[:, :: max(2, min(n // 16, 8))]
+    entropies = np.log(quantiles[:, 1:] - quantiles[:, :-1] + 1e-300).sum(axis=1)
+    entropies[:d] -= (quantiles.shape[1] - 1) * np.log(deviations)
+    chosen = entropies.argsort()[:_SHORTLIST]
+    lines = np.array([others[i - d] if i >= d else np.arange(d) == i for i in chosen], float)
+    return lines, values[chosen] + (lines @ centre)[:, None]
 
 
-def _widest_spacings(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _widest_spacings(values: np.ndarray, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each line may be cut, and the count, sum and sum of squares below each such place.
 
     The two ends of a line come first and last.
     """
     n_lines, n = values.shape
-    width = -(-(n - 1) // _BINS)
-    spacings = np.zeros((n_lines, _BINS * width))
-    spacings[:, : n - 1] = np.diff(values, axis=1)
-    below = np.zeros((n_lines, _BINS + 2), np.intp)
-    below[:, 1:-1] = spacings.reshape(n_lines, _BINS, width).argmax(axis=2) + 1
-    below[:, 1:-1] += width * np.arange(_BINS)
-    below[:, -1] = n
-    below = np.minimum(below, n)
+    width = math.ceil((n - 1) / n_bins)
+    spacings = np.zeros((n_lines, n_bins * width))
+    spacings[:, : n - 1] = values[:, 1:] - values[:, :-1]
+    below = np.full((n_lines, n_bins + 2), n)
+    widest = spacings.reshape(n_lines, n_bins, width).argmax(axis=2)
+    below[:, 0], below[:, 1:-1] = 0, np.minimum(widest + np.arange(1, n_bins * width + 1, width), n)
     lines = np.arange(n_lines)[:, None]
     places = (values[lines, below - 1] + values[lines, below % n]) / 2
-    scaled = (values - values[:, n // 2, None]) / (np.ptp(values, axis=1)[:, None] + 1e-300)
-    sums = np.zeros((2, n_lines, n + 1))
-    np.cumsum([scaled, scaled**2], axis=2, out=sums[:, :, 1:])
-    return places, np.array([below, *sums[:, lines, below]])
+    powers = np.zeros((3, n_lines, n + 1))
+    powers[0, :, 1:] = 1
+    powers[1, :, 1:] = (values - values[:, n // 2, None]) / (
+        values[:, -1:] - values[:, :1] + 1e-300
+    )
+    powers[2] = powers[1] ** 2
+    return places, powers.cumsum(axis=2)[:, lines, below]
 
 
-def _segment(sums: np.ndarray) -> list[tuple[np.ndarray, float]]:
-    """For each line, the places of its valleys, and the nats that cutting it gains.
+def _segment(sums: np.ndarray) -> list[tuple[list[int], float, float]]:
+    """For each line, the places of its valleys, and the gain and margin of its `Cuts`.
 
     Dynamic programming finds the pieces whose Gaussians have the best penalised likelihood
     (Fisher, 1958). A border between two of them is a valley if they are well separated.
     """
     counts, totals, squares = sums[..., None] - sums[:, :, None]  # (line, end, start)
-    enough = counts >= _LEAST_ROWS
+    too_few = counts < _LEAST_ROWS
     counts = np.maximum(counts, _LEAST_ROWS)
     means = totals / counts
     variances = np.maximum(squares - totals * means, 1e-12) / (counts - 3)
-    costs = np.where(enough, counts / 2 * np.log(variances / counts**2), np.inf)
+    costs = counts / 2 * np.log(variances / counts**2)
     costs += 1.5 * np.log(counts[:, -1:, :1])  # BIC's penalty for a piece
+    np.putmask(costs, too_few, np.inf)
 
     n_lines, n_places, _ = costs.shape
     least = np.zeros((n_lines, n_places))
     for end in range(1, n_places):
         least[:, end] = (least[:, :end] + costs[:, end, :end]).min(axis=1)
-    gains = costs[:, -1, 0] - least[:, -1]
+    gains = (costs[:, -1, 0] - least[:, -1]).tolist()
+    starts = (least[:, None] + costs).argmin(axis=2).tolist()  # of the piece that each place ends
 
-    results = [(np.empty(0, np.intp), 0.0)] * n_lines
-    for line in np.flatnonzero(gains > 0):
-        edges = [n_places - 1]
-        while edges[0]:
-            edges.insert(0, int(np.argmin(least[line] + costs[line, edges[0]])))
-        pieces = line, edges[1:], edges[:-1]
-        deviations = np.sqrt(variances[pieces])
-        separations = np.diff(means[pieces]) / (deviations[1:] + deviations[:-1])
-        errors = 3 / np.sqrt(np.minimum(counts[pieces][1:], counts[pieces][:-1]))
-        is_valley = separations > _LEAST_SEPARATION + errors
-        results[line] = np.array(edges[1:-1])[is_valley], gains[line]
+    def margin(line: int, start: int, border: int, end: int) -> float:
+        left, right = (line, border, start), (line, end, border)
+        spread = math.sqrt(variances[left]) + math.sqrt(variances[right])
+        error = 3 / math.sqrt(min(counts[left], counts[right]))
+        return (means[right] - means[left]) / spread - error - _LEAST_SEPARATION
+
+    results = []
+    for line, before in enumerate(starts):
+        margins, end = {}, n_places - 1
+        while border := before[end]:
+            margins[border], end = margin(line, before[border], border, end), border
+        valleys = sorted(border for border in margins if margins[border] > 0)
+        results.append((valleys, gains[line], max(margins.values(), default=0.0)))
     return results
