@@ -1,13 +1,13 @@
-"""Fit three densities to patches of photographs and compare them, then find defects in a cloth.
+"""Compare three densities of patches, then find a retouched region, and defects in a cloth.
 
 Run it as ``python -m deepmix.demo [FOLDER]``.
 """
 
-import math
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from deepmix._cli.internal import Parser, check_outputs, pictures, positive, pri
 
 __all__: list[str] = []
 
-_SIZE = 8
+_LEAST = 64  # pixels a side
 _HELD_OUT = 4  # One part in so many is held out.
 _DEEP_SHARE = 0.7  # of the time. The GMM takes the rest.
-_PATCHES_A_SECOND = 6000  # Each second of the budget buys so many in the map, and scored.
+_PATCHES_A_SECOND = 6000  # Each second of the budget buys so many to score.
+_SHOWN = (640, 960)  # the most pixels of a photograph that are mapped
+_RETOUCHED = 0.2  # the side of that region, beside the photograph's shorter side
 _CLOTH = (160, 208)
 _STAIN = (0.02, -0.007, -0.017)  # a change of hue, at the same brightness
 
@@ -44,14 +46,17 @@ def _demonstrate(options: Namespace) -> int:
     from deepmix import GaussianMixture
     from deepmix._pictures import Picture
     from deepmix.patches import PatchDensity, sample_patches
-    from deepmix.plot.internal import beside
 
     output, seconds = options.output, options.seconds
     paths = pictures([options.folder]) if options.folder else []
     check_outputs(paths, [output], ".png")
     check_outputs(paths, [second := output.with_stem(f"{output.stem}-defects")])
     sources = paths or load_sample_images().images
-    photographs = [Picture.of(each).check_size(_SIZE, "").only(False).pixels for each in sources]
+    photographs = [Picture.of(each).only(False).pixels for each in sources]
+    if min(min(each.shape[:2]) for each in photographs) < _LEAST:
+        raise ValueError(
+            f"A photograph under {_LEAST} pixels a side has no part to hold out. Give larger ones."
+        )
     train, test, split = _split(photographs)
     n_patches = max(int(seconds * _PATCHES_A_SECOND), 20_000)
 
@@ -71,15 +76,33 @@ def _demonstrate(options: Namespace) -> int:
     for name, model in models.items():
         print(f"  {name:<40}{model.score(rows):7.1f} nats", flush=True)
 
-    stride = math.ceil(math.sqrt(photographs[0].size / (1.1 * n_patches)))
-    values = deep.score_map(photographs[0], stride)
-    colours = {"cmap": "viridis", "alpha": 1.0, "vmin": np.quantile(values, 0.01)}
-    title = "A photograph, and the Deep GMM's log-density of each patch"
-    beside(values, photographs[0], title, stride=stride, label="nats", **colours).savefig(output)
+    _find_retouching(deep, photographs[0], output)
     print(f"Wrote {printable(output)}")
     _inspect_cloth(second)
     print(f"Wrote {printable(second)}")
     return 0
+
+
+def _find_retouching(model: Any, photograph: np.ndarray, output: Path) -> None:
+    """The region lies in the right quarter, which the model has never seen."""
+    from matplotlib.patches import Rectangle
+    from scipy.ndimage import median_filter
+
+    from deepmix.plot.internal import beside
+
+    image = photograph[: _SHOWN[0], -_SHOWN[1] :].copy()
+    side = round(_RETOUCHED * min(image.shape[:2]))
+    top, left = 3 * len(image) // 5, 7 * image.shape[1] // 8 - side // 2
+    region = np.s_[top : top + side, left : left + side]
+    image[region] = median_filter(image, 3, axes=(0, 1))[region]
+    values = model.novelty_map(image)
+    inside, overall = np.median(values[region]), np.median(values)
+    print(f"Median novelty: {inside:.1f} in a smoothed square, {overall:.1f} in its photograph")
+    title = "A photograph in which one square was smoothed, and its novelty map"
+    figure = beside(values, image, title, label="novelty", vmin=0, vmax=10)
+    outline = Rectangle((left - 0.5, top - 0.5), side, side, fill=False, color="yellow", ls=":")
+    figure.axes[0].add_patch(outline)
+    figure.savefig(output)
 
 
 def _inspect_cloth(output: Path) -> None:
@@ -125,11 +148,6 @@ def _split(photographs: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.nda
         train = [image for i, image in enumerate(photographs) if i % _HELD_OUT]
         return train, test, f"{len(test)} held-out photograph(s) of {len(photographs)}"
     cuts = [(image, image.shape[1] // _HELD_OUT) for image in photographs]
-    if min(width for _, width in cuts) < _SIZE:
-        raise ValueError(
-            f"A photograph under {_HELD_OUT * _SIZE} pixels wide has no part to hold out. Give "
-            f"larger ones, or at least {_HELD_OUT} of them."
-        )
     train = [image[:, :-width] for image, width in cuts]
     test = [image[:, -width:] for image, width in cuts]
     return train, test, "the held-out right quarter of each photograph"

@@ -20,7 +20,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_the_demo_ranks_three_models_and_finds_three_defects(capsys, monkeypatch):
+def test_the_demo_ranks_three_models_and_finds_a_retouching_and_three_defects(capsys, monkeypatch):
     ticks = itertools.count()  # A clock of our own makes the training the same on any machine.
     monkeypatch.setattr(_stream, "time", SimpleNamespace(perf_counter=lambda: next(ticks) / 40))
     monkeypatch.setattr(training, "_ROWS", 3000)
@@ -33,6 +33,8 @@ def test_the_demo_ranks_three_models_and_finds_three_defects(capsys, monkeypatch
     expected = stats.multivariate_normal(train.mean(axis=0), np.cov(train.T)).logpdf(test).mean()
     assert gaussian == pytest.approx(expected, abs=1)
     assert gaussian + 50 < flat < deep - 3
+    inside, overall = map(float, re.findall(r"([\d.]+) in ", out))
+    assert inside > np.log(50) and overall < np.log(4)
     threshold, sound, *flawed = map(float, re.findall(r"\d+\.\d", out.partition("new pieces")[2]))
     assert sound < threshold < min(flawed) and len(flawed) == 3
     assert Path("deepmix-demo-defects.png").stat().st_size > 50_000

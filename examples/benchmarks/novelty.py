@@ -1,6 +1,6 @@
 """Whether `novelty_score` and `novelty_map` tell changed photographs from their originals.
 
-python examples/benchmarks/novelty.py DATA MODEL      a model from patch_results.py --save
+python examples/benchmarks/novelty.py DATA MODEL      a model from `deepmix fit`
 python examples/benchmarks/novelty.py textures        usage in a pipeline, beside binary patterns
 """
 
