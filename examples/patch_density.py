@@ -1,4 +1,4 @@
-"""Learn the patches of one photograph, and score and map another."""
+"""Learn the patches of one photograph, and score, map and judge another."""
 
 from sklearn.datasets import load_sample_image
 
@@ -13,3 +13,7 @@ print(f"flower, which is smoother: {model.score(flower):.1f} nats a patch")
 
 scores = model.score_map(flower, stride=4)
 print(f"a map of shape {scores.shape}, from {scores.min():.0f} to {scores.max():.0f} nats")
+
+coarse = china // 16 * 16
+usual, changed = model.novelty_score([china, coarse])
+print(f"novelty: {usual:.1f} for china, and {changed:.1f} with only 16 levels of each colour")

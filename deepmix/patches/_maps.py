@@ -35,7 +35,7 @@ def quick_scorer(estimator: Any) -> BatchScorer | None:
     beam = beam_of(estimator)
     if beam is None or not beam.pays:
         return None
-    n_rows = min(2**19 // estimator.n_features_in_, 8192)
+    n_rows = min(2**19 // estimator.n_features_in_, 4096)
     return BatchScorer(lambda X: beam(X.astype(np.float64))[0], n_rows)
 
 

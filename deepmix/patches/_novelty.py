@@ -131,7 +131,7 @@ def calibrate_novelty(
     means[held] -= share * shift
 
     def twins(values: np.ndarray) -> np.ndarray:
-        errors = math.sqrt(share * chance) * rng.choice(residuals, len(values))  # of the shift
+        errors = math.sqrt(chance) * rng.choice(residuals, len(values))  # of the measured shift
         return values + share * shift + errors
 
     count = min(len(split.pictures), n_tiles)

@@ -44,7 +44,7 @@ def test_the_default_map_is_a_close_lower_bound_on_another_photograph(density):
 
 
 def test_a_list_widens_where_many_nodes_are_alike(density):
-    """With 24 copies of one node, the first list holds only the best of the 8 symmetries."""
+    """With 24 copies of one node, the first list holds little but the best of the 8 symmetries."""
     model = copy.deepcopy(density)
     deep = model.estimator_
     diagonals = deep.diagonals_, deep.diagonal_biases_, deep.diagonal_weights_

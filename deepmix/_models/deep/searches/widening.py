@@ -4,8 +4,6 @@ A summary can lie 30 nats under its paths, where one diagonal fits far better th
 shape. So a lead in nats says little, and every row keeps a long list.
 """
 
-import math
-
 import numpy as np
 
 from deepmix._engine.posteriors import softmax
@@ -13,8 +11,8 @@ from deepmix._models.deep.e_step import paths_of
 from deepmix._models.deep.layers import Layers
 from deepmix._models.deep.searches.beam import Summaries
 
-_LEAST_SIZE = 24
-_DOUBT = 0.15  # If a list's last half holds this share, much may lie past its end,
+_LEAST_SIZES = 20, 28  # without a lower layer, and with one, which makes a summary looser
+_DOUBT = 0.25  # If a list's last half holds this share, much may lie past its end,
 _WIDENING = 3  # and it becomes so many times as long.
 _MAX_LISTED = 2**21  # paths in hand at a time
 
@@ -26,7 +24,13 @@ class WideningBeam:
         self.paths = paths_of(model, in_float32=True)
         self.summaries = Summaries(self.paths)
         self.count = self.summaries.offsets.size
-        self.size = max(_LEAST_SIZE, round(1.1 * math.sqrt(self.count)))  # More overlap more.
+        least = _LEAST_SIZES[self.paths.n_lower > 1]
+        self.size = max(least, round(0.48 * self.count**0.6))  # Many nodes overlap more.
+        # The more a node's diagonals differ in shape, the more one may gain over its summary.
+        logs, weights = np.log(model.diagonals.deviations), model.diagonals.weights[:, :, None]
+        shapes = logs - logs.mean(axis=2, keepdims=True)
+        shapes -= (weights * shapes).sum(axis=1, keepdims=True)
+        self.summaries.offsets += 2 * np.sqrt((weights * shapes**2).sum(axis=(1, 2)))
 
     @property
     def pays(self) -> bool:
