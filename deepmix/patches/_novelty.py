@@ -145,13 +145,13 @@ def calibrate_novelty(
         return _summed_cells(describer, patches[top : top + side, left : left + side], seed)
 
     grids = list(run(crop, range(count)))
-    largest = min(_MAX_CELLS, *(min(grid.shape[:2]) - 1 for grid in grids))
     n_cells = sum(grid[1:, 1:, 0].size for grid in grids)
-    largest = max(min(largest, math.isqrt(n_cells // _LEAST)), 1)
+    typical = int(np.median([min(grid.shape[:2]) - 1 for grid in grids]))
+    largest = max(min(_MAX_CELLS, typical, math.isqrt(n_cells // _LEAST)), 1)
 
     def windows(side: int) -> np.ndarray:
         step = 1 + side // 4 + math.isqrt(n_cells // 20_000)
-        each = (np.concatenate(_window_means(grid, side, step)) for grid in grids)
+        each = (_window_means(grid, side, step).reshape(-1, grid.shape[2]) for grid in grids)
         return describer.summarise(np.vstack(list(each)))
 
     # A metric takes a hundred windows that do not overlap, so few pictures give it small ones.

@@ -51,6 +51,11 @@ def test_a_share_exp_minus_s_of_new_pictures_and_windows_score_s(model):
             assert np.mean(values > -np.log(share)) == pytest.approx(share, rel=0.6)
 
 
+def test_one_tiny_training_picture_does_not_blind_the_map():
+    model = fitted([*TRAIN[:30], TRAIN[30][:5, :5]], GaussianMixture())
+    assert 0.5 < model.novelty_map(texture(0, (300, 300))).mean() < 1.5
+
+
 def test_a_small_crop_is_not_novel_for_its_size(model):
     assert model.novelty_score([image[:20, :20] for image in NEW[:40]]).mean() < 1.6
 
