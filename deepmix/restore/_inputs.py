@@ -55,11 +55,6 @@ class Original:
         holes = None if self.holes is None else self.holes[planes]
         return Blocks.of(self.pixels[planes], self.white, holes, side)
 
-    def blank(self) -> np.ndarray:
-        """Zeros for the channels to restore."""
-        single = self.stack.values.dtype.kind == "f" and self.stack.values.itemsize <= 4
-        return np.zeros(self.pixels.shape, np.float32 if single else np.float64)
-
     def result(self, restored: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
         """Those channels in the shape that was given, but with its own alpha and ``kept`` cells."""
         stack = self.stack

@@ -7,12 +7,11 @@ import numpy as np
 from deepmix._pictures import Stack
 from deepmix._threads import single_threaded_blas
 from deepmix.patches import PatchDensity
-from deepmix.restore._estimates import noise_in, plane_noises
+from deepmix.restore._estimates import noise_in
 from deepmix.restore._inputs import Original, check_kernel, check_mask
 from deepmix.restore._noise import Noise, Spectrum
 from deepmix.restore._problems import Blurred, Masked, Noisy, Smeared
-from deepmix.restore._problems.solver import InverseProblem
-from deepmix.restore._run import Restoration
+from deepmix.restore._run import run
 from deepmix.restore._tiles import Place
 
 
@@ -93,14 +92,14 @@ def denoise(
     True
     """
 
-    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> InverseProblem | None:
+    def pose(planes: np.ndarray, noise: Spectrum, place: Place, contrast: float) -> Any:
         if not noise.level:
             return None
         return Smeared(planes, noise) if noise.smeared else Noisy(planes, noise.level)
 
     original = Original.of(Stack.of(image))
-    job = Restoration.of("denoising", original, prior, n_jobs, verbose)
-    return original.result(job.run(pose, plane_noises(original, sigma)), original.stack.no_data)
+    restored = run(original, pose, sigma, prior, n_jobs, "denoising" if verbose else None)
+    return original.result(restored, original.stack.no_data)
 
 
 def inpaint(
@@ -145,12 +144,12 @@ def inpaint(
     stack = Stack.of(image)
     missing = check_mask(mask, stack.values.shape[:3])
     original = Original.of(stack, missing)
-    job = Restoration.of("inpainting", original, prior, n_jobs, verbose)
 
-    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> InverseProblem | None:
-        return Masked(planes, missing[place], job.contrast) if missing[place].any() else None
+    def pose(planes: np.ndarray, noise: Spectrum, place: Place, contrast: float) -> Any:
+        return Masked(planes, missing[place], contrast) if missing[place].any() else None
 
-    return original.result(job.run(pose, [Noise(0.0)] * len(missing)), ~missing[..., None])
+    restored = run(original, pose, 0.0, prior, n_jobs, "inpainting" if verbose else None)
+    return original.result(restored, ~missing[..., None])
 
 
 def deblur(
@@ -197,10 +196,9 @@ def deblur(
     """
     original = Original.of(Stack.of(image))
     blur = check_kernel(kernel, original.pixels.shape[1:3])
-    job = Restoration.of("deblurring", original, prior, n_jobs, verbose)
-    noises = [noise._even() for noise in plane_noises(original, sigma, blur)]
 
-    def pose(planes: np.ndarray, noise: Spectrum, place: Place) -> InverseProblem | None:
-        return Blurred(planes, blur, noise, job.contrast)
+    def pose(planes: np.ndarray, noise: Spectrum, place: Place, contrast: float) -> Any:
+        return Blurred(planes, blur, noise, contrast)
 
-    return original.result(job.run(pose, noises, reach=max(blur.shape)), original.stack.no_data)
+    restored = run(original, pose, sigma, prior, n_jobs, "deblurring" if verbose else None, blur)
+    return original.result(restored, original.stack.no_data)

@@ -1,89 +1,65 @@
 """What the three jobs share: a stack is split into tiles and planes, and each is solved."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from deepmix._threads import single_threaded_blas, thread_map
 from deepmix.patches import PatchDensity
+from deepmix.restore._estimates import plane_noises
 from deepmix.restore._inputs import Original
-from deepmix.restore._noise import Noise, Spectrum
+from deepmix.restore._noise import Spectrum
 from deepmix.restore._planes import Planes
-from deepmix.restore._prior import PatchPrior, prepare
+from deepmix.restore._prior import prepare
 from deepmix.restore._problems.solver import InverseProblem, solve
 from deepmix.restore._sweep import Sweeper
 from deepmix.restore._tiles import MARGIN, Place, Tile, restore_tiles
 
-# It gives the problem for some planes of a tile, or None to leave them as they are.
-Pose = Callable[[np.ndarray, Spectrum, Place], InverseProblem | None]
+# From some planes of a tile, their noise, their place and the prior's contrast, it gives the
+# problem to solve, or None to leave them as they are.
+Pose = Callable[[np.ndarray, Spectrum, Place, float], InverseProblem | None]
 
 
-@dataclass(frozen=True)
-class Restoration:
-    original: Original
-    prior: PatchPrior
-    n_jobs: int | None
-    title: str | None  # of the progress bar
+@single_threaded_blas()
+def run(
+    original: Original,
+    pose: Pose,
+    sigma: Any,
+    density: PatchDensity | None,
+    n_jobs: int | None,
+    title: str | None,
+    blur: np.ndarray | None = None,
+) -> np.ndarray:
+    """The restored channels. A ``title`` shows a progress bar."""
+    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
+        raise ValueError(f"n_jobs must be None or an integer other than 0; got {n_jobs!r}.")
+    prior = prepare(density, color=original.pixels.shape[3] == 3)
+    original.check(prior.geometry.size)
+    noises, contrast = plane_noises(original, sigma, blur), prior.bases.contrast
 
-    @classmethod
-    @single_threaded_blas()
-    def of(
-        cls,
-        title: str,
-        original: Original,
-        prior: PatchDensity | None,
-        n_jobs: int | None,
-        verbose: int,
-    ) -> "Restoration":
-        if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
-            raise ValueError(f"n_jobs must be None or an integer other than 0; got {n_jobs!r}.")
-        ready = prepare(prior, color=original.pixels.shape[3] == 3)
-        original.check(ready.geometry.size)
-        return cls(original, ready, n_jobs, title if verbose else None)
+    def planes_of(index: int) -> Planes:
+        noise = noises[index] if blur is None else noises[index]._even()  # A blur is linear.
+        blocks = original.blocks(slice(index, index + 1))
+        return Planes.of(blocks, noise, prior, original.stack.bounded)
 
-    @property
-    def contrast(self) -> float:
-        return self.prior.bases.contrast
+    each = list(thread_map(planes_of, range(len(noises)), n_jobs))
 
-    @single_threaded_blas()
-    def run(self, pose: Pose, noises: Sequence[Noise], reach: int = 0) -> np.ndarray:
-        """Each picture of the stack has its noise, and is restored as it would be alone.
+    def restore(tile: Tile) -> np.ndarray:
+        given = np.divide(original.pixels[tile.place], original.white, dtype=np.float64)
+        planes, sweeper = each[tile.place[0]], Sweeper(prior, tile.rng, tile.n_jobs)
+        values, share, changed = planes.split(given), 1 / len(planes.groups), False
+        for group, spectrum in planes.groups:
+            if problem := pose(values[:, :, group].copy(), spectrum, tile.place, contrast):
+                values[:, :, group] = solve(problem, sweeper, lambda x: tile.advance(share * x))
+                changed = True
+            else:
+                tile.advance(share)
+        return planes.join(values) if changed else given
 
-        ``reach`` is how far one pixel's observation depends on others.
-        """
-        original = self.original
-
-        def planes_of(index: int) -> Planes:
-            blocks = original.blocks(slice(index, index + 1))
-            return Planes.of(blocks, noises[index], self.prior, original.stack.bounded)
-
-        each = list(thread_map(planes_of, range(len(noises)), self.n_jobs))
-
-        def restore(tile: Tile) -> np.ndarray:
-            given = np.divide(original.pixels[tile.place], original.white, dtype=np.float64)
-            planes = each[tile.place[0]]
-            n_groups = len(planes.groups)
-            values = planes.split(given)
-            problems = [
-                pose(values[:, :, group].copy(), spectrum, tile.place)
-                for group, spectrum in planes.groups
-            ]
-            if not any(problems):
-                tile.advance(1)
-                return given
-            sweeper = Sweeper(self.prior, tile.rng, tile.n_jobs)
-            for group, _ in planes.groups:
-                if problem := problems.pop(0):
-                    values[:, :, group] = solve(
-                        problem, sweeper, lambda share: tile.advance(share / n_groups)
-                    )
-                else:
-                    tile.advance(1 / n_groups)
-            return planes.join(values)
-
-        out = original.blank()
-        margin = max(MARGIN, 2 * self.prior.geometry.size) + reach
-        restore_tiles(restore, out, margin, self.n_jobs, self.title)
-        return out
+    single = original.stack.values.dtype.kind == "f" and original.stack.values.itemsize <= 4
+    out = np.zeros(original.pixels.shape, np.float32 if single else np.float64)
+    margin = max(MARGIN, 2 * prior.geometry.size) + (0 if blur is None else max(blur.shape))
+    restore_tiles(restore, out, margin, n_jobs, title)
+    return out

@@ -123,7 +123,8 @@ def test_what_pillow_writes_shows_the_same(suffix, mode, copy):
         picture = Image.frombytes(mode, SIZE[::-1], random(SIZE, "u2").tobytes())
     else:
         picture = Image.fromarray(random((*SIZE, 4 if "A" in mode else 3), "u1")).convert(mode)
-    picture.save(name := f"a.{suffix}")
+    # Older releases of Pillow cannot read back their own uncompressed YCbCr.
+    picture.save(name := f"a.{suffix}", **({"compression": "jpeg"} if mode == "YCbCr" else {}))
     for target in ("b.png", "b.tif"):
         copy(name, target)
         with Image.open(name) as before, Image.open(target) as after:
