@@ -58,7 +58,7 @@ def sigma_for(options: Namespace, path: Path, stack: Any, kernel: Any = None) ->
     elif least == most:
         tell(f"{path}: noise of {most}")
     else:
-        tell(f"{path}: noise that differs between planes, from {least} to {most}")
+        tell(f"{path}: in the quietest plane, noise of {least}. In the noisiest, {most}")
     return noises
 
 

@@ -32,10 +32,11 @@ def metadata_of(picture: Image.Image, file: BinaryIO) -> tuple[dict[str, Any], s
     if picture.format == "PNG":
         _copy_chunks(file, chunks)
         names |= {f"PNG's {kind.decode()}" for kind, *_ in chunks.chunks}
-    else:
-        for key, name in {"xmp": "XML:com.adobe.xmp", "comment": "comment"}.items():
-            if key in options:
-                chunks.add_itxt(name, options[key])
+        return options, names
+    if "xmp" in options:
+        chunks.add_itxt("XML:com.adobe.xmp", options["xmp"])
+    if "comment" in options:
+        chunks.add_text("comment", options["comment"])
     return options, names
 
 

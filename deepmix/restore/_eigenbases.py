@@ -47,8 +47,7 @@ class Eigenbases:
         if len(paths) < len(gaussians.weights):
             warnings.warn(
                 f"The prior has {len(gaussians.weights):,} Gaussians, and only the heaviest "
-                f"{max_paths:,} are used, with {gaussians.weights[paths].sum():.0%} of its weight. "
-                "A smaller prior would restore as well.",
+                f"{max_paths:,} are used, with {gaussians.weights[paths].sum():.0%} of its weight.",
                 stacklevel=2,
             )
         covariances = gaussians.covariances(paths, slice(None))

@@ -19,6 +19,7 @@ _COARSE = 0.125  # cycles a pixel, under which even quiet blocks have texture
 _ALLOWANCE = 2.0
 _COLOUR_ALLOWANCE = 1.4  # It smooths colour more still.
 _LOUDEST = 0.25  # Of white: blocks so loud need a bulge of 1 to show any noise.
+_MOST_DOUBT = 0.75  # With more, even a little smeared noise would cost small things their colour.
 # Whitening amplifies a picture's fine detail at most so much. Past that, it is no longer a
 # picture that the prior knows.
 _MOST_WHITENING = 2.0
@@ -53,11 +54,11 @@ class Spectrum:
         errors = (2 * bands.counts * max(quiet.sum() * independence, 1)) ** -0.5
         bulge = _bulge(centres, power, errors) if first is None else 0.0
         # Texture can bulge too, so the louder the quietest blocks are, the more the spectrum must.
-        needed = power[1] ** 0.5 / (_LOUDEST * scale)
+        doubt = power[1] ** 0.5 / (_LOUDEST * scale * bulge) if bulge > 0 else np.inf
         is_pattern = power.max() > 2 * power[0]  # A weave has a peak, and noise has none.
-        if bulge > needed and not is_pattern:
+        if doubt < _MOST_DOUBT and not is_pattern:
             fitted = _fit(bands, power)
-            return replace(fitted, smeared=_ALLOWANCE * (1 - needed / bulge) * fitted.smeared)
+            return replace(fitted, smeared=_ALLOWANCE * (1 - doubt) * fitted.smeared)
         if quiet.mean() > 0.5:  # Most of the picture is smooth.
             return cls(white)
         # Texture reaches the last band too, with a share of what it has two bands earlier.
