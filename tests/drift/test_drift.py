@@ -7,6 +7,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -70,6 +72,22 @@ def test_pvalues_are_uniform_with_no_change():
     results = [run(*pair, n_resamples=4, random_state=i) for i, pair in enumerate(tables)]
     counts = np.bincount([round(5 * result.pvalue) - 1 for result in results], minlength=5)
     assert stats.chisquare(counts).pvalue > 0.01
+
+
+ROWS = st.lists(
+    st.tuples(st.sampled_from([np.nan, 0, 0.1, -3, 1e9]), st.sampled_from([None, "a", "b"])),
+    min_size=1,
+    max_size=60,
+)
+
+
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
+@given(ROWS, ROWS)
+def test_any_small_tables_give_a_coherent_result(first, second):
+    result = run(*(pd.DataFrame([*rows, (1, "a")]) for rows in (first, second)), n_resamples=9)
+    assert 0.1 <= result.pvalue <= min(result.column_pvalues.values()) <= 1
+    assert all(0 <= size <= 1 + 1e-9 for size in result.summary().columns["size"])
+    assert np.isfinite([result.statistic, result.distance, result.chance_distance]).all()
 
 
 def test_one_population():
