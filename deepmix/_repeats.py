@@ -56,7 +56,8 @@ def row_weight(X: np.ndarray, weights: np.ndarray | None, d: int | None = None) 
 
 
 def _n_distinct(values: np.ndarray) -> int:
-    return 1 + int(np.count_nonzero(np.diff(np.sort(values)) > 0))
+    ordered = np.sort(values)
+    return 1 + int(np.count_nonzero(ordered[1:] > ordered[:-1]))
 
 
 def _distinct(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,7 +82,7 @@ def _is_continuous(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     for column in X.T:
         if not (expected >= 1).any():
             break
-        values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
         if len(values) > _FEW_VALUES:
             middle_half = values[3 * len(values) // 4] - values[len(values) // 4]
             one_cell = np.diff(values).min() / (2 * middle_half)

@@ -154,3 +154,13 @@ def test_values_that_repeat_by_chance_are_draws():
     zeros = rng.lognormal(6, 1, 10_000).round() * (rng.random(10_000) < 0.1)
     X = np.c_[rng.integers(18, 80, 10_000), rng.poisson(3, 10_000), zeros]
     assert row_weight(X, None) == 1 and row_weight(B.repeat(10, axis=0), None) == 10
+
+
+@pytest.mark.parametrize(
+    "estimator", [TableMixture(), MixtureSearch(), GaussianMixture(2)], ids=repr
+)
+def test_repeated_infinities_get_their_error(estimator):
+    X = np.tile(B, (3, 1))
+    X[::90] = np.inf
+    with pytest.raises(ValueError, match="infinity"):
+        estimator.fit(X)
