@@ -4,6 +4,7 @@ import copy
 import pickle
 import pickletools
 import runpy
+from copy import deepcopy
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from deepmix import GaussianMixture, load, save
+from deepmix import DeepGaussianMixture, GaussianMixture, load, save
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PICKLES = sorted(FIXTURES.glob("release-*/*.pickle"))
@@ -23,22 +24,33 @@ def label(path):
     return f"{path.parent.name}-{path.stem}"
 
 
+def assert_steps_by_the_book(model, rows):
+    """A batch moves the weights to its posteriors by its share of all rows, and gains."""
+    model.set_params(assignment="soft", label_layer=0, reg_covar=0)
+    batch, share = rows[:100], 100 / (len(rows) + 100)
+    before, posteriors = model.score(batch), model.predict_proba(batch)
+    old = model.weights_.reshape(posteriors.shape[1], -1).sum(axis=1)
+    new = model.partial_fit(batch).weights_.reshape(len(old), -1).sum(axis=1)
+    np.testing.assert_allclose(new, old + share * (posteriors.mean(axis=0) - old), atol=1e-9)
+    assert model.score(batch) > before
+
+
 @pytest.mark.parametrize(
     "path", [p for p in PICKLES if "unfitted" not in p.stem] + SAVED, ids=label
 )
 def test_a_pickle_or_a_file_gives_its_numbers_and_trains_on(path):
     with np.load(path.parent / "expected.npz") as expected:
         thing = load(path) if path in SAVED else pickle.loads(path.read_bytes())
-        if label(path) in ("release-1a6b144-deep", "release-1a6b144-soft"):
-            # That release's "auto" was 5 rows here, and its M-step did not heed tol.
-            thing.set_params(prior_strength=5.0, tol=0)
+        is_deep = isinstance(thing, DeepGaussianMixture)
+        if is_deep:
+            assert_steps_by_the_book(deepcopy(thing), expected["rows"])
         given = record.numbers(thing, expected["rows"], expected["image"])
         keys = [key for key in expected if key.startswith(f"{path.stem}.")]
         assert keys
         for key in keys:
-            # Maps are scored in float32, and a deep M-step stops short of its optimum.
-            loose = key.endswith(("_map", "deep.trained_on", "soft.trained_on"))
-            tolerance = 2e-3 if loose else 1e-8
+            if is_deep and key.endswith("trained_on"):  # Those releases had another prior.
+                continue
+            tolerance = 2e-3 if key.endswith("_map") else 1e-8  # Maps are scored in float32.
             actual = given[key.partition(".")[2]]
             np.testing.assert_allclose(actual, expected[key], 1e-9, tolerance, err_msg=key)
 

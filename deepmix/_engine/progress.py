@@ -51,5 +51,5 @@ class Bar(Progress):
             yield
 
     def iterated(self, objective: float, change: float, sizes: tuple[int, ...]) -> None:
-        self.bar.set_postfix(layers=sizes, objective=f"{objective:.3f}", refresh=False)
+        self.bar.set_postfix(layers=sizes[1:], objective=f"{objective:.3f}", refresh=False)
         self.bar.update()

@@ -1,5 +1,6 @@
 """The Deep GMM estimator."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -15,11 +16,11 @@ from deepmix._engine.progress import Bar, Progress
 from deepmix._engine.rows import JobFactory, Rows
 from deepmix._engine.symmetry import Symmetries
 from deepmix._gaussians import Gaussians
-from deepmix._models.covariance.prior import rounding_share
+from deepmix._models.covariance.prior import auto_strength, rounding_share
 from deepmix._models.covariance.regularise import RELATIVE, Regulariser
 from deepmix._models.deep.diagonals.layer import Diagonals
-from deepmix._models.deep.layers import Layers, count_parameters
-from deepmix._models.deep.prior import Prior, auto_strengths
+from deepmix._models.deep.layers import Layers
+from deepmix._models.deep.prior import DeepPrior, Lent
 from deepmix._models.deep.settings import (
     MAX_SCALES,
     MAX_VALUES,
@@ -28,8 +29,9 @@ from deepmix._models.deep.settings import (
     check_paths,
     check_symmetries,
 )
-from deepmix._models.deep.start import Starter
+from deepmix._models.deep.start import FlatStart
 from deepmix._models.deep.summary import above_the_top, lower_nodes, top_nodes
+from deepmix._models.flat.model import free_type
 from deepmix._models.missing.conditioning import Known, condition
 from deepmix._models.steps import Resumed
 from deepmix._models.table import Table
@@ -73,13 +75,14 @@ class DeepGaussianMixture(Mixture):
     label_layer : int, optional
         The layer whose nodes are the labels. By default the paths are, in C order.
     prior_strength : float or "auto", default="auto"
-        The prior's weight in rows; 0 is maximum likelihood. For the top layer "auto" is as in
-        `GaussianMixture`, and more under 10 rows a path. For the others it is ``n_features + 2``,
-        and more where there are fewer than 6 rows a parameter.
+        The rows that the prior lends, to draw each part towards its parent; 0 is maximum
+        likelihood. For the top layer "auto" is as in `GaussianMixture`. For diagonals and lower
+        nodes it outweighs the rows where a top node has under 20 for each column.
     reg_covar : float or "auto", default="auto"
         Variance added to each column, as in `GaussianMixture`.
-    max_iter : int, default=100
-        The most EM iterations, growth included. The fitted model always has its full size.
+    max_iter : int, default=1000
+        The most EM iterations, growth included. The fitted model always has its full size. It
+        starts as a `GaussianMixture` of a sample, whose iterations are not counted.
     m_step_max_iter : int, default=1000
         The most L-BFGS-B iterations in an M-step. It stops sooner once its gains are small.
     tol : float, default=1e-3
@@ -112,8 +115,8 @@ class DeepGaussianMixture(Mixture):
     symmetry_weights_ : ndarray of shape (n_symmetries,)
     history_ : list of dict
         For each iteration: the penalised ``objective`` in nats a row, ``layer_sizes``, ``seconds``
-        of training so far, and an ``event``, which is None, "grew" or "revived". A stream
-        keeps the last 1,000.
+        of training so far, and an ``event``, which is None, "grew", "revived" or "restarted". A
+        stream keeps the last 1,000.
     n_iter_ : int
     converged_ : bool
 
@@ -155,7 +158,7 @@ class DeepGaussianMixture(Mixture):
         label_layer: int | None = None,
         prior_strength: float | str = "auto",
         reg_covar: float | str = "auto",
-        max_iter: int = 100,
+        max_iter: int = 1000,
         m_step_max_iter: int = 1000,
         tol: float = 1e-3,
         n_init: int = 1,
@@ -303,11 +306,8 @@ class DeepGaussianMixture(Mixture):
         return Bar()
 
     def _start_stream(self, steps: Any) -> Run:
-        """More rows are to come, so the top layer commits as little as the lower ones."""
-        starter = steps.starter
-        lower = starter.strength * starter.stiffness
-        if (top := min(lower, steps.weight_seen)) > starter.strength:
-            starter.strength, starter.stiffness = top, lower / top
+        """More rows are to come, so the first batch gets few iterations."""
+        steps.starter.limits, steps.lent = Limits(0, 0.0), steps.lent.on_stream()
         return driver.fit(steps, Limits(2 + 4 * len(steps.sizes), tol=0.0))
 
     def _learn_paced(
@@ -331,49 +331,67 @@ class DeepGaussianMixture(Mixture):
         return check_layer_sizes(self.layer_sizes)
 
     def _steps(self, table: Table, resumed: Resumed | None) -> Steps:
-        from deepmix._models.deep.e_step import Search
+        from deepmix._models.deep.e_step import PathSearch
         from deepmix._models.deep.m_step import Effort
         from deepmix._models.deep.steps import DeepSteps
 
-        rows, sizes = table.rows, self._sizes()
-        d = rows.n_features
-        model, prior, resolution, weight = resumed or Resumed(None, None, np.zeros(d))
-        weight += table.weight
+        rows, sizes, n_diagonals = table.rows, self._sizes(), int(self.n_diagonals)
+        d, weight = rows.n_features, table.weight + (resumed.weight if resumed else 0.0)
         check_paths(sizes, d)
-        n_diagonals = int(self.n_diagonals)
         check_diagonals(n_diagonals, sizes, d)
         symmetries = check_symmetries(self.symmetries, d)
         check_paths(sizes, d, len(symmetries))
-        strength, stiffness = self.prior_strength, 1.0
-        if isinstance(strength, str):
-            count = count_parameters(sizes, d, int(self.n_scales), len(symmetries), n_diagonals)
-            strength, stiffness = auto_strengths(
-                sizes, n_diagonals, d, count, weight, rows.row_weight
-            )
+        strength, lent = self._strengths(table, weight)
+        # Each batch of a stream must draw differently.
+        seeds = deepcopy(table.rng).randint(2**31), self.n_iter_ if resumed else 0
+        flat: Any = None
+        prior = None
+        if resumed is None or (not resumed.weight and sizes[0] > resumed.model.sizes[0]):
+            flat = self._flat_start(table, strength, symmetries)
+        resolution = resumed.resolution if resumed else flat.steps.regulariser.resolution
         rounding = rounding_share(strength, sizes[0], weight)
         regulariser = Regulariser(self.reg_covar, resolution, rounding)
         if resumed is not None:
-            noise = prior.noise
-            if self.reg_covar != self._noise_setting:
-                spreads = model.path_means(), model.path_variances()
-                noise = regulariser.amount(model.weights.ravel(), *spreads)
-            prior = Prior(strength, prior.root, prior.centre, noise, regulariser.floor, stiffness)
-        starter = Starter(
-            sizes[0],
-            int(self.n_scales),
-            symmetries,
-            strength,
-            stiffness,
-            self.reg_covar,
-            table.rng,
-            self.n_iter_ if resumed else 0,
+            # More top nodes are narrower, so they take the typical covariance of a cold fit.
+            root = resumed.prior.root if flat is None else flat.fit(deadline=0.0)[1]
+            prior = DeepPrior.of(resumed.model, root, strength, lent, regulariser)
+            noise = resumed.prior.noise if self.reg_covar == self._noise_setting else prior.noise
+            prior = replace(prior, centre=resumed.prior.centre, noise=noise)
+        search = PathSearch(
+            self.assignment, int(self.n_restarts), self.shortlist and int(self.shortlist)
         )
-        shortlist = self.shortlist and int(self.shortlist)
-        search = Search(self.assignment, int(self.n_restarts), shortlist)
         effort = Effort(int(self.m_step_max_iter), _M_STEP_TOL * self.tol, self.n_jobs)
+        rng = np.random.default_rng(seeds)
         return DeepSteps(
-            rows, sizes, n_diagonals, search, effort, starter, regulariser, weight, prior
+            rows,
+            sizes,
+            n_diagonals,
+            search,
+            effort,
+            regulariser,
+            strength,
+            lent,
+            weight,
+            rng,
+            flat,
+            prior,
         )
+
+    def _strengths(self, table: Table, weight: float) -> tuple[float, Lent]:
+        """That of the top nodes, after rows of this weight in all, and those of their parts."""
+        if not isinstance(self.prior_strength, str):
+            return float(self.prior_strength), Lent(*3 * [float(self.prior_strength)])
+        k, d, row_weight = self._sizes()[0], table.rows.n_features, table.rows.row_weight
+        strength = auto_strength(free_type(diagonal=False), k, d, weight, row_weight)
+        return strength, Lent.auto(table.weight / row_weight / k, d, row_weight)
+
+    def _flat_start(self, table: Table, strength: float, symmetries: Symmetries) -> Any:
+        """A flat mixture cannot share its nodes among symmetries, so with those it only starts."""
+        settings: Any = {"prior_strength": strength, "reg_covar": self.reg_covar}
+        template = GaussianMixture(self._sizes()[0], random_state=table.rng, **settings)
+        steps = template._steps(template._table(table.rows).sampled(), None)
+        max_iter = min(self.max_iter, template.max_iter) if len(symmetries) == 1 else 0
+        return FlatStart(steps, Limits(max_iter, self.tol), int(self.n_scales), symmetries)
 
     def _rescaled(self, resumed: Resumed, factors: np.ndarray, shifts: np.ndarray) -> Resumed:
         model, prior, noise = resumed.model, resumed.prior, resumed.prior.noise
@@ -385,11 +403,13 @@ class DeepGaussianMixture(Mixture):
         prior = replace(prior, root=root, centre=centre, noise=noise)
         return resumed._replace(model=model.rescaled(factors, shifts), prior=prior)
 
-    def _prior(self) -> Prior:
+    def _prior(self) -> DeepPrior:
         """What is kept of it. Its strength follows the settings and the rows."""
-        return Prior(0.0, self._prior_root, self._prior_centre, self._noise, self._noise, 1.0)
+        return DeepPrior(
+            0.0, self._prior_root, self._prior_centre, self._noise, self._noise, Lent(0, 0, 0)
+        )
 
-    def _resumed(self) -> tuple[Layers, Prior]:
+    def _resumed(self) -> tuple[Layers, DeepPrior]:
         model, sizes = self._model(), self._sizes()
         symmetries = check_symmetries(self.symmetries, model.n_features)
         shrunk = len(sizes) < len(model.sizes) or any(map(int.__lt__, sizes, model.sizes))
@@ -424,7 +444,7 @@ class DeepGaussianMixture(Mixture):
         self.history_ = earlier + [
             {
                 "objective": i.objective,
-                "layer_sizes": i.sizes,
+                "layer_sizes": i.sizes[1:],
                 "event": i.event,
                 "seconds": elapsed + i.seconds,
             }

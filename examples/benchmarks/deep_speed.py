@@ -11,9 +11,9 @@ from common import Table, photographs, split, timed
 
 from deepmix import DeepGaussianMixture
 from deepmix._engine.rows import Rows
-from deepmix._models.deep.e_step import Expectation, Search
+from deepmix._models.deep.e_step import Expectation, PathSearch
 from deepmix._models.deep.layer_fit import LayerLoss, descend
-from deepmix._models.deep.prior import Prior
+from deepmix._models.deep.prior import DeepPrior
 from deepmix._threads import single_threaded_blas
 from deepmix.patches import sample_patches
 
@@ -25,8 +25,8 @@ def e_step(model, X, search):
 
 
 def m_step(table, when, model, X):
-    statistics = e_step(model, X, Search("coordinate", 3, None))[0]
-    prior = Prior(65.0, model._prior_root, model._prior_centre, model._noise)
+    statistics = e_step(model, X, PathSearch("coordinate", 3, None))[0]
+    prior = DeepPrior(65.0, model._prior_root, model._prior_centre, model._noise)
     counts = statistics.counts.sum(axis=0)
     loss = LayerLoss(statistics.moments, counts, model._model(), prior, None)
     seconds, (_, losses) = timed(lambda: descend(loss, 150, stall=0))
@@ -38,12 +38,12 @@ def m_step(table, when, model, X):
 
 def search(model, X):
     table = Table("search, from cold", "E-step, s", "speed-up", "best path", "nats lost")
-    every, (best, _) = timed(lambda: e_step(model, X, Search("hard", 1, None)))
+    every, (best, _) = timed(lambda: e_step(model, X, PathSearch("hard", 1, None)))
     paths = model.predict(X)
     table.add("all 1,600 paths", f"{every:.2f}", 1, "100%", 0)
     for n in (1, 3, 6):
         seconds, (found, codes) = timed(
-            lambda n=n: e_step(model, X, Search("coordinate", n, None)), 2
+            lambda n=n: e_step(model, X, PathSearch("coordinate", n, None)), 2
         )
         cells = [f"{seconds:.2f}", f"{every / seconds:.1f}", f"{np.mean(codes == paths):.1%}"]
         table.add(f"n_restarts={n}", *cells, f"{(best.objective - found.objective) / len(X):.3f}")

@@ -167,7 +167,7 @@ def test_growth_is_marked_and_a_warm_model_can_grow(overlapping):
     X = overlapping(4000, 2)
     model = DeepGaussianMixture((40, 2), max_iter=18, tol=0, random_state=0).fit(X)
     grown = [entry["layer_sizes"] for entry in model.history_ if entry["event"] == "grew"]
-    assert grown == [(40,), (40, 2)]
+    assert grown == [(40, 2)]
     small = fit(X, "flat", assignment="soft")
     before = small.score(X)
     small.set_params(layer_sizes=(5, 2)).partial_fit(X, step_size=1)
@@ -263,9 +263,9 @@ def test_the_history_counts_the_time_of_m_steps(overlapping, monkeypatch):
 def test_a_model_too_large_degrades_gently(overlapping):
     X = overlapping(3200, 6, 2)
     train, test = X[:200], X[200:]
-    right = GaussianMixture(2, random_state=0).fit(train).score(test)
+    right, flat = (GaussianMixture(k, random_state=0).fit(train).score(test) for k in (2, 16))
     large = DeepGaussianMixture((16, 4, 4), random_state=0)
-    assert large.fit(train).score(test) > right - 1
+    assert large.fit(train).score(test) > flat - 0.15
     assert large.set_params(prior_strength=0).fit(train).score(test) < right - 3
 
 

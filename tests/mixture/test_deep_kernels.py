@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from deepmix import DeepGaussianMixture
 from deepmix._engine.rows import Rows
 from deepmix._kernels import vectors
-from deepmix._models.deep.e_step import Expectation, Scoring, Search
+from deepmix._models.deep.e_step import Expectation, PathSearch, Scoring
 
 pytestmark = pytest.mark.kernels
 STRUCTURES = {
@@ -45,7 +45,7 @@ def test_scores_equal_the_reference(both_ways, case, shortlist):
 @pytest.mark.vectors
 @pytest.mark.parametrize(
     "search",
-    [Search("soft", 1, None), Search("hard", 1, 3), Search("coordinate", 2, None)],
+    [PathSearch("soft", 1, None), PathSearch("hard", 1, 3), PathSearch("coordinate", 2, None)],
     ids=str,
 )
 def test_statistics_equal_the_reference(both_ways, case, search):

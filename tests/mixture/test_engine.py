@@ -16,10 +16,10 @@ from deepmix._engine.moments import weighted_moments
 from deepmix._engine.posteriors import softmax
 from deepmix._engine.rows import Rows
 from deepmix._engine.symmetry import Symmetries
-from deepmix._models.deep.e_step import Expectation, Search
+from deepmix._models.deep.e_step import Expectation, PathSearch
 from deepmix._models.deep.layer_fit import LayerLoss, descend
 from deepmix._models.deep.paths import Paths
-from deepmix._models.deep.prior import Prior
+from deepmix._models.deep.prior import DeepPrior, Lent
 from deepmix._models.deep.searches.ascent import CoordinateAscent
 from deepmix.patches import patch_symmetries
 
@@ -91,8 +91,9 @@ def test_distances_under_symmetries_equal_plain_ones(matrices, n_flips):
 
 def loss_after_an_e_step(X, sizes, strength):
     model = DeepGaussianMixture(sizes, n_scales=2, max_iter=8, random_state=0).fit(X)
-    prior = Prior(strength, model._prior_root, model._prior_centre, model._noise)
-    plan = partial(Expectation, model._model(), prior.noise, Search("soft", 1, None), False)
+    lent = Lent(strength, strength, strength)
+    prior = DeepPrior(strength, model._prior_root, model._prior_centre, model._noise, 0, lent)
+    plan = partial(Expectation, model._model(), prior.noise, PathSearch("soft", 1, None), False)
     statistics = Rows(X).total(plan)[0]
     return LayerLoss(statistics.moments, statistics.counts.sum(axis=0), model._model(), prior, 1)
 

@@ -31,28 +31,29 @@ _SOFT_FLOOR = 1e-13
 _ENTRIES = 2**16, 2**20  # the least and the most that are gathered before they are summed
 
 # These are for assignment="auto".
-_FEW_COMPONENTS = 128  # So many are fitted exactly.
+_FEW_GAUSSIANS = 128  # So many are fitted exactly.
 _AUTO_FLOOR = 1e-4  # Past them, smaller posteriors are dropped.
 _AUTO_WORK = 2**18  # multiply-adds for a row
 _LEAST_SHORTLIST = 8
 _MAX_LISTED = 256  # lower paths
 
 
-class Search(NamedTuple):
+class PathSearch(NamedTuple):
     assignment: str
     n_restarts: int
     shortlist: int | None
     floor: float | None = None  # of the posteriors that soft assignment keeps, if not the usual one
     selection: bool = False  # Whether the shortlist is drawn up by Gaussian selection.
 
-    def for_model(self, model: Layers) -> "Search":
+    def for_model(self, model: Layers) -> "PathSearch":
         """What "auto" means at this stage of a model's growth: as many paths as a fixed amount of
         work buys. Few columns make paths overlap, but also make them cheap."""
         if self.assignment != "auto":
             return self
         n_pairs, d = model.sizes[0] * len(model.symmetries), model.n_features
         n_lower = model.weights.size // model.sizes[0]
-        if self.shortlist is not None or n_pairs * n_lower <= _FEW_COMPONENTS:
+        n_gaussians = n_pairs * n_lower * len(model.diagonals)
+        if self.shortlist is not None or n_gaussians <= _FEW_GAUSSIANS:
             return self._replace(assignment="soft")
         work = n_lower * d * (d + 2 * len(model.diagonals))
         if n_lower > _MAX_LISTED and n_pairs * work > _AUTO_WORK:
@@ -123,7 +124,7 @@ class Expectation(_PathJob):
         self,
         model: Layers,
         noise: np.ndarray,
-        search: Search,
+        search: PathSearch,
         in_float32: bool,
         n_jobs: int | None = 1,
     ) -> None:
@@ -157,7 +158,7 @@ class Expectation(_PathJob):
     def given(self, block: Block, evidence: np.ndarray) -> tuple[PathStatistics, np.ndarray]:
         """The statistics and each path's weighted posteriors, under its further log-likelihoods.
 
-        The searches know nothing of those, so every path is tried.
+        Those are known for every path, so every path is tried: the exact form of each search.
         """
         parts = (self._with_evidence if block.complete else self._with_missing)(block, evidence)
         total, first = next(parts)

@@ -14,7 +14,7 @@ from deepmix._engine.moments import Moments
 from deepmix._models.covariance.prior import cholesky
 from deepmix._models.covariance.triangles import inverse_lower
 from deepmix._models.deep.layers import Layers, chunks, marginal
-from deepmix._models.deep.prior import Prior
+from deepmix._models.deep.prior import DeepPrior
 from deepmix._threads import thread_map
 
 _STALL = 1e-3  # Stop once an iteration adds less than this share of the gain so far.
@@ -36,7 +36,7 @@ class _Top(NamedTuple):
 class LowerLoss(ABC):
     """The negative expected log-posterior, as a function of the lower layers' inverse maps."""
 
-    def __init__(self, counts: np.ndarray, old: Layers, prior: Prior) -> None:
+    def __init__(self, counts: np.ndarray, old: Layers, prior: DeepPrior) -> None:
         self.counts, self.old, self.prior = counts.reshape(old.sizes), old, prior
 
     @abstractmethod
@@ -75,7 +75,7 @@ class LowerLoss(ABC):
         """
         d, prior = self.old.n_features, self.prior
         precisions, moments = self._sides(at.top)
-        extra, pairs = prior.lower_strength + 1e-6 * self.counts.sum(), []
+        extra, pairs = prior.lent.lower + 1e-6 * self.counts.sum(), []
         for layer, above in enumerate(products_of(at.maps, d)[:-1]):
             below = products_of(at.maps[layer + 1 :], d)[-1]
             # A lower path is (the nodes above, this layer's node, the nodes below). Carry each side
@@ -96,7 +96,12 @@ class LayerLoss(LowerLoss):
     """With no diagonals, the best top layer for any lower ones has a closed form."""
 
     def __init__(
-        self, moments: Moments, counts: np.ndarray, old: Layers, prior: Prior, n_jobs: int | None
+        self,
+        moments: Moments,
+        counts: np.ndarray,
+        old: Layers,
+        prior: DeepPrior,
+        n_jobs: int | None,
     ) -> None:
         top, d = old.sizes[0], old.n_features
         super().__init__(counts, old, prior)

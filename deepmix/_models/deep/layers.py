@@ -1,6 +1,5 @@
 """The parameters of a Deep GMM, in the data's own units."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -72,8 +71,12 @@ class Layers:
         return np.einsum("pij,pij->pi", roots, roots)
 
     def n_parameters(self) -> int:
-        extras = len(self.scales), len(self.symmetries), len(self.diagonals)
-        return count_parameters(self.sizes, self.n_features, *extras)
+        """With one diagonal, a top matrix counts as a covariance: only its square matters."""
+        (top, *lower), d, extra = self.sizes, self.n_features, len(self.diagonals) - 1
+        matrix = d * d if extra else d * (d + 1) // 2
+        maps = top * (matrix + d + extra * (2 * d + 1)) + sum(lower) * (d * d + d)
+        scales = (top + 1) * (len(self.scales) - 1)
+        return maps + self.weights.size - 1 + scales + len(self.symmetries) - 1
 
     def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> "Layers":
         """The model of ``factors * x + shifts``, if there are no symmetries."""
@@ -138,16 +141,6 @@ def _draw(weights: np.ndarray, nodes: np.ndarray, rng: np.random.RandomState) ->
     for edges in np.cumsum(weights, axis=1).T[:-1]:
         choices += draws > edges[nodes]
     return choices
-
-
-def count_parameters(
-    sizes: tuple[int, ...], d: int, n_scales: int, n_symmetries: int, n_diagonals: int
-) -> int:
-    """With one diagonal, a top matrix counts as a covariance, since only its square matters."""
-    top, *lower = sizes
-    matrix = d * (d + 1) // 2 if n_diagonals == 1 else d * d
-    maps = top * (matrix + d + (n_diagonals - 1) * (2 * d + 1)) + sum(lower) * (d * d + d)
-    return maps + math.prod(sizes) - 1 + (top + 1) * (n_scales - 1) + n_symmetries - 1
 
 
 def marginal(values: np.ndarray, axis: int) -> np.ndarray:

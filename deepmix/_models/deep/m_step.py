@@ -17,7 +17,7 @@ from deepmix._models.deep.diagonals.paths import DiagonalMoments
 from deepmix._models.deep.e_step import PathStatistics
 from deepmix._models.deep.layer_fit import LayerLoss, fit_layers
 from deepmix._models.deep.layers import Layers, chunks
-from deepmix._models.deep.prior import SCALE_SHARE, Prior
+from deepmix._models.deep.prior import SCALE_SHARE, DeepPrior
 
 _FEW_ROWS = 500  # With more, an E-step costs enough to pay for a finer M-step.
 _SCALE_RANGE = (1e-3, 1e3)
@@ -40,7 +40,7 @@ class Moved(NamedTuple):
 def maximise(
     statistics: PathStatistics,
     old: Layers,
-    prior: Prior,
+    prior: DeepPrior,
     effort: Effort,
     step_size: float,
     inertia: float = 0.0,
@@ -56,9 +56,10 @@ def maximise(
     held = shares * (inertia / shares.sum(axis=1, keepdims=True))
     if step_size < 1 or inertia:
         statistics = _with_expected_counts(statistics, old, remembered)
-        prior = prior.scaled(rows / (rows / step_size + held.sum()))
+        prior = prior.for_batch(rows / (rows / step_size + held.sum()))
     counts = statistics.counts.sum(axis=0)
-    weights = _shares(counts, prior.pseudo_count(len(counts), old.sizes[0]))
+    by_node = counts.reshape(shares.shape)
+    weights = _shares(by_node.sum(axis=1), 0)[:, None] * _shares(by_node, prior.path_counts(old)[0])
     scale_extra = prior.pseudo_count(len(old.scales)) * SCALE_SHARE
     symmetry_extra = prior.pseudo_count(len(old.symmetries))
     model = replace(
@@ -81,7 +82,7 @@ def maximise(
     return Moved(replace(moved.model, scales=_scales(statistics, old)), moved.sure)
 
 
-def _regularise(moments: Moments, prior: Prior) -> None:
+def _regularise(moments: Moments, prior: DeepPrior) -> None:
     squares, weights = diagonals(moments.scatter), moments.weights[:, None]
     squares[...] = np.maximum(squares, weights * prior.floor) + weights * prior.noise
 
@@ -90,7 +91,7 @@ def _fit_diagonals(
     moments: DiagonalMoments,
     old: Layers,
     model: Layers,
-    prior: Prior,
+    prior: DeepPrior,
     effort: Effort,
     remembered: np.ndarray,
     held: np.ndarray,
@@ -101,6 +102,7 @@ def _fit_diagonals(
     add_expected(moments, old, remembered[:, :, None] * old.diagonals.weights[:, None])
     counts = moments.counts.reshape(old.sizes[0], -1, count).sum(axis=1)
     counts = counts + held.sum(axis=1)[:, None] * old.diagonals.weights
+    held = held + 1e-12 * counts.sum()  # With no rows and no prior, a diagonal stays as it is.
     add_expected(moments, old, np.repeat(held[:, :, None] / count, count, axis=2))
     sums = NodeSums(moments, old, prior)
     sure = replace(model, diagonals=sums.diagonals(_shares(counts, prior.pseudo_count(count))))
@@ -109,7 +111,7 @@ def _fit_diagonals(
     return Moved(moved.standardised(), sure.standardised())
 
 
-def _shares(counts: np.ndarray, extra: float) -> np.ndarray:
+def _shares(counts: np.ndarray, extra: np.ndarray | float) -> np.ndarray:
     counts = np.maximum(counts + extra, 1e-15 * counts.sum() / counts.size)
     return counts / counts.sum(axis=-1, keepdims=True)
 

@@ -110,7 +110,7 @@ class Paths:
         Y = np.ones((len(X), X.shape[1] + 1), undo.dtype)
         np.subtract(X, centre, out=Y[:, :-1])
         if self.model.symmetries.trivial:
-            return Y
+            return Y if used is None else Y.compress(used[0], axis=0)
         return (Y @ undo).reshape(-1, Y.shape[1]) if used is None else turn_rows(Y, undo, used)
 
     def listed(self, X: np.ndarray, firsts: np.ndarray, count: int) -> Candidates:

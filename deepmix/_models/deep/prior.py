@@ -1,38 +1,58 @@
-"""The prior of a Deep GMM.
+"""The prior of a Deep GMM: each part is drawn towards its parent. docs/model.md derives it.
 
-The top covariances have the prior of every mixture. The inverse map of each lower node is drawn
-towards the identity, and all weights towards uniform.
+A part that equals its parent has no penalty, and no strength depends on another layer's size. So
+a larger model holds a smaller one at the same objective.
 """
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from deepmix._models.covariance.prior import CovariancePrior, auto_strength
+from deepmix._engine.posteriors import softmax
+from deepmix._models.covariance.prior import CovariancePrior
+from deepmix._models.covariance.regularise import Regulariser
 from deepmix._models.deep.layers import Layers
-from deepmix._models.flat.model import free_type
 
-_PATH_ROWS = 10  # With fewer rows a path than this, the "auto" prior on top nodes stiffens too.
-_LOAD = 6  # With fewer rows a parameter than this, the "auto" prior on lower nodes stiffens.
-_DIAGONAL_ROWS = 2  # The least that "auto" lends each diagonal, so that none shrinks onto a row.
+_EVEN_ROWS = 20  # With so many rows a column, a top node's rows weigh as much as "auto" lends.
 SCALE_SHARE = 0.05  # of a pseudo-count: most scales are rightly unused by any one node.
 
 
+class Lent(NamedTuple):
+    """The rows that the prior lends to the parts of the top nodes."""
+
+    diagonals: float  # to those of one node, which share them
+    lower: float  # to each lower node
+    streamed: float  # in place of both, on a stream, whose rows are each seen once
+
+    @classmethod
+    def auto(cls, rows_a_node: float, d: int, row_weight: float) -> "Lent":
+        lent = row_weight * (_EVEN_ROWS * d) ** 2 / rows_a_node
+        # A lower node's penalty is half of a divergence.
+        return cls(lent, 2 * lent, row_weight * (d + 2))
+
+    def on_stream(self, share: float = 1.0) -> "Lent":
+        return Lent(*3 * [share * self.streamed])
+
+
 @dataclass(frozen=True)
-class Prior(CovariancePrior):
+class DeepPrior(CovariancePrior):
     centre: np.ndarray  # (d,)
     noise: np.ndarray  # (d,), the variance that reg_covar adds to each column
-    floor: np.ndarray | float = 0.0  # the least variance of a path's rows in each column
-    stiffness: float = 1.0  # the strength on the lower nodes, over that on the top ones
+    floor: np.ndarray  # the least variance of a path's rows in each column
+    lent: Lent
 
-    def scaled(self, factor: float) -> "Prior":
-        return replace(self, strength=self.strength * factor)
+    @classmethod
+    def of(
+        cls, model: Layers, root: np.ndarray, strength: float, lent: Lent, regulariser: Regulariser
+    ) -> "DeepPrior":
+        weights, means = model.weights.ravel(), model.path_means()
+        noise = regulariser.amount(weights, means, model.path_variances())
+        return cls(strength, root, weights @ means, noise, regulariser.floor, lent)
 
-    @property
-    def lower_strength(self) -> float:
-        return self.strength * self.stiffness
+    def for_batch(self, share: float) -> "DeepPrior":
+        return replace(self, strength=share * self.strength, lent=self.lent.on_stream(share))
 
     @cached_property
     def whiten(self) -> np.ndarray:
@@ -42,9 +62,17 @@ class Prior(CovariancePrior):
         """Diagonals have no variance of a column to hold up, so their floor is more noise."""
         return self.noise if len(model.diagonals) == 1 else self.noise + self.floor
 
-    def pseudo_count(self, n_choices: int, n_nodes: int = 1) -> float:
-        """Rows added to each of ``n_choices`` weights: ``strength`` a node, at most 1 each."""
-        return min(1.0, self.strength * n_nodes / n_choices)
+    def pseudo_count(self, n_choices: int) -> float:
+        """Rows added to each of a node's ``n_choices`` weights: ``strength``, at most 1 each."""
+        return min(1.0, self.strength / n_choices)
+
+    def path_counts(self, model: Layers) -> tuple[np.ndarray, float]:
+        """Rows added to a top node's lower paths, in the shares of all nodes; and the penalty."""
+        weights = np.maximum(model.weights.reshape(model.sizes[0], -1), 1e-300)
+        logs = np.log(weights / weights.sum(axis=1, keepdims=True))
+        shares, log_total = softmax(logs.mean(axis=0)[:, None])
+        lent = len(shares) * self.pseudo_count(len(shares))
+        return lent * shares[:, 0], -lent * len(weights) * float(log_total[0])
 
     def top_sizes(self, model: Layers) -> tuple[np.ndarray, float]:
         """The best ``c`` of each top node, and the penalty at those."""
@@ -54,7 +82,7 @@ class Prior(CovariancePrior):
     def diagonal_sizes(self, model: Layers) -> tuple[np.ndarray, np.ndarray, float]:
         """``T`` along each top node's axes; the best ``c`` of each diagonal; and the penalty.
 
-        The covariances of a node's diagonals share its strength.
+        A node's diagonals share its strength, so that equal ones have the node's own penalty.
         """
         deviations, d = model.diagonals.deviations, model.n_features
         roots = np.linalg.solve(model.matrices[0], self.root)
@@ -78,8 +106,8 @@ class Prior(CovariancePrior):
         """The penalty on one layer's inverse maps, and its gradient ``(N, d, d + 1)``."""
         d = len(self.centre)
         white = self.whiten @ (maps - np.eye(d + 1))[:, :d] @ self.padded_root
-        gradient = self.lower_strength * self.whiten.T @ white @ self.padded_root.T
-        return 0.5 * self.lower_strength * float((white**2).sum()), gradient
+        gradient = self.lent.lower * self.whiten.T @ white @ self.padded_root.T
+        return 0.5 * self.lent.lower * float((white**2).sum()), gradient
 
     @cached_property
     def padded_root(self) -> np.ndarray:
@@ -93,28 +121,12 @@ class Prior(CovariancePrior):
             return 0.0
         n_diagonals = len(model.diagonals)
         total = self.top_sizes(model)[1] if n_diagonals == 1 else self.diagonal_sizes(model)[2]
+        total += self.lent.diagonals * model.diagonals.divergence() + self.path_counts(model)[1]
         total += sum(self.lower_penalty(maps)[0] for maps in self.inverse_maps(model))
         for weights, count in [
-            (model.weights.ravel(), self.pseudo_count(model.weights.size, model.sizes[0])),
             (model.scale_weights, self.pseudo_count(len(model.scales)) * SCALE_SHARE),
             (model.diagonals.weights, self.pseudo_count(n_diagonals)),
             (model.symmetry_weights, self.pseudo_count(len(model.symmetries))),
         ]:
             total -= count * float(np.log(weights * weights.shape[-1]).sum())
         return total
-
-
-def auto_strengths(
-    sizes: tuple[int, ...],
-    n_diagonals: int,
-    d: int,
-    n_parameters: int,
-    weight: float,
-    row_weight: float,
-) -> tuple[float, float]:
-    """The ``strength`` and the ``stiffness`` for rows of this total weight."""
-    n_rows = weight / row_weight
-    top = auto_strength(free_type(diagonal=False), sizes[0], d, weight, row_weight)
-    top *= max(1.0, _PATH_ROWS * math.prod(sizes) / n_rows)
-    top = max(top, row_weight * _DIAGONAL_ROWS * n_diagonals)
-    return top, row_weight * (d + 2) * max(1.0, _LOAD * n_parameters / n_rows) / top

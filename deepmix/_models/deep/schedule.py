@@ -10,7 +10,7 @@ from deepmix._engine.driver import Expected, Sizes
 from deepmix._models.deep.e_step import PathStatistics
 from deepmix._models.deep.layers import Layers
 from deepmix._models.deep.m_step import maximise
-from deepmix._models.deep.prior import Prior
+from deepmix._models.deep.prior import DeepPrior
 from deepmix._models.deep.searches.beam import selection_pays
 from deepmix._models.deep.steps import DeepSteps
 
@@ -48,7 +48,7 @@ class PacedSteps(DeepSteps):
         return carry_on(moved, self.earlier, model, self.momentum, self.prior)
 
 
-def carry_on(model: Layers, start: Layers, end: Layers, share: float, prior: Prior) -> Layers:
+def carry_on(model: Layers, start: Layers, end: Layers, share: float, prior: DeepPrior) -> Layers:
     """Move the nodes of ``model`` by a ``share`` of the way that they went from start to end."""
     matrices, biases = [], []
     for layer, (A, b) in enumerate(zip(model.matrices, model.biases, strict=True)):

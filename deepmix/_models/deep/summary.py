@@ -4,7 +4,7 @@ import numpy as np
 
 from deepmix._gaussians import Gaussians
 from deepmix._models.deep.layers import Layers
-from deepmix._models.deep.prior import Prior
+from deepmix._models.deep.prior import DeepPrior
 
 _MAX_NODES = 10
 
@@ -40,7 +40,7 @@ def above_the_top(model: Layers) -> list[str]:
     return lines
 
 
-def lower_nodes(model: Layers, layer: int, prior: Prior) -> list[list[str]]:
+def lower_nodes(model: Layers, layer: int, prior: DeepPrior) -> list[list[str]]:
     """The columns of a table of the heaviest nodes, in units of a typical top node's spread."""
     weights = model.node_weights(layer)
     nodes = np.sort(np.argsort(-weights, kind="stable")[:_MAX_NODES])

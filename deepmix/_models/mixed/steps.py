@@ -60,8 +60,11 @@ class MixedSteps(Steps[MixedModel]):
         return self.inner.stages(model.numbers)
 
     def grow(self, model: MixedModel, sizes: Sizes) -> MixedModel | None:
-        grown = self.inner.grow(model.numbers, sizes)
-        return None if grown is None else self._uninformed(grown)
+        """Each new path has the categories of the one that it came from."""
+        if (grown := self.inner.grow(model.numbers, sizes)) is None:
+            return None
+        inherited = model.categories.probabilities[:, self.inner.origins]
+        return MixedModel(grown, replace(model.categories, probabilities=inherited))
 
     def revive(self, model: MixedModel, statistics: Sums, batch: bool) -> MixedModel | None:
         """A dead node had no rows, so it has the table's shares of the levels already."""

@@ -13,7 +13,7 @@ from deepmix._models.deep.diagonals.layer import Diagonals
 from deepmix._models.deep.diagonals.paths import DiagonalMoments
 from deepmix._models.deep.layer_fit import LowerLoss, descend, lower_layers, products_of
 from deepmix._models.deep.layers import Layers, chunks
-from deepmix._models.deep.prior import Prior
+from deepmix._models.deep.prior import DeepPrior
 
 _MAX_STEP = 0.5  # of the axes, relative to themselves. Below 1, they stay invertible.
 _LEAST_CURVATURE = 0.1  # of a rotation, for each row. Where diagonals are alike, it has none.
@@ -43,36 +43,54 @@ def add_expected(moments: DiagonalMoments, model: Layers, counts: np.ndarray) ->
     np.einsum("pii->pi", moments.slopes[:, :, :-1])[...] += counts.sum(axis=2).reshape(-1, 1)
 
 
-class NodeSums:
-    """The sums of each top node and its diagonals, with the rows that the prior lends."""
+def _own_rows(moments: DiagonalMoments, n_top: int) -> DiagonalMoments:
+    """The sums of each top node, over its lower paths."""
+    by_path = moments.counts, moments.weights, moments.slopes
+    counts, weights, slopes = (a.reshape(n_top, -1, *a.shape[1:]).sum(axis=1) for a in by_path)
+    return DiagonalMoments(counts, weights, moments.sums, moments.squares, slopes)
 
-    def __init__(self, moments: DiagonalMoments, old: Layers, prior: Prior) -> None:
+
+def _lent_rows(model: Layers, prior: DeepPrior) -> DiagonalMoments:
+    """Those of the prior: rows of each diagonal's parent, and the shape of the typical node."""
+    diagonals, d = model.diagonals, model.n_features
+    precisions = diagonals.deviations**-2
+    of_parent = np.full(diagonals.weights.shape, prior.lent.diagonals / len(diagonals))
+    means, variances = diagonals.parents()
+    t = (means - diagonals.biases) / diagonals.deviations
+    squares = of_parent[:, :, None] * (t**2 + variances * precisions)
+    slopes = np.tile(prior.lent.diagonals * np.eye(d, d + 1), (model.sizes[0], 1, 1))
+    of_typical = prior.strength / len(diagonals)
+    typical, sizes, _ = prior.diagonal_sizes(model)
+    factors = of_typical * sizes[:, :, None] * precisions
+    squares += factors * np.einsum("nii->ni", typical)[:, None]
+    slopes[:, :, :d] += factors.sum(axis=1)[:, :, None] * typical
+    sums = of_parent[:, :, None] * t
+    return DiagonalMoments(of_parent + of_typical, of_parent, sums, squares, slopes)
+
+
+class NodeSums:
+    """What each top node's own rows and the prior's say of its diagonals and its axes."""
+
+    def __init__(self, moments: DiagonalMoments, old: Layers, prior: DeepPrior) -> None:
         self.old, diagonals, d = old, old.diagonals, old.n_features
-        shape = (old.sizes[0], -1, len(diagonals))
-        counts = moments.counts.reshape(shape).sum(axis=1)
-        # With no rows and no prior, a diagonal stays as it is.
-        kept = np.where(counts <= 1e-12 * counts.sum(), 1e-9 * counts.sum(), 0.0)
-        self.weights = moments.weights.reshape(shape).sum(axis=1) + kept
-        self.residuals = moments.sums / self.weights[:, :, None]  # the mean of t
+        total = _own_rows(moments, old.sizes[0]) + _lent_rows(old, prior)
+        self.rows, self.weights = total.counts, total.weights
+        residuals = total.sums / total.weights[:, :, None]  # the mean of t
+        # For each diagonal, in u: the mean of its rows, and their scatter about that.
+        self.means = diagonals.biases + diagonals.deviations * residuals
+        self.scatter = (
+            np.maximum(total.squares - total.sums * residuals, 0) * diagonals.deviations**2
+        )
+        # For each node, where (u, 1) is multiplied by I + E: the loss's derivatives in E.
         self.precisions = diagonals.deviations**-2
-        strength = prior.strength / len(diagonals)
-        typical, sizes, _ = prior.diagonal_sizes(old)
-        lent = strength * sizes[:, :, None] * self.precisions
-        self.rows = counts + kept + strength
-        self.scatter = np.maximum(moments.squares - moments.sums * self.residuals, 0.0)
-        self.scatter += lent * np.einsum("nii->ni", typical)[:, None] + kept[:, :, None]
-        # Of the loss, where (u, 1) is multiplied by I + E: its gradient in E, at the old diagonals.
-        self.gradient = moments.slopes.reshape(old.sizes[0], -1, d, d + 1).sum(axis=1)
-        self.gradient[:, :, :d] += lent.sum(axis=1)[:, :, None] * typical
-        self.gradient -= (self.rows - kept).sum(axis=1)[:, None, None] * np.eye(d, d + 1)
-        self.means = diagonals.biases + diagonals.deviations * self.residuals
-        self.pulls = moments.sums / diagonals.deviations
-        self.curvature = self.precisions.mT @ (self.scatter / self.precisions)
+        self.pulls = total.sums / diagonals.deviations
+        self.gradient = total.slopes - self.rows.sum(axis=1)[:, None, None] * np.eye(d, d + 1)
+        self.curvature = self.precisions.mT @ self.scatter
 
     def diagonals(self, weights: np.ndarray) -> Diagonals:
         """The best ones along the old axes."""
-        ratios = np.maximum(self.scatter / self.rows[:, :, None], 1e-12)
-        return Diagonals(self.old.diagonals.deviations * np.sqrt(ratios), self.means, weights)
+        variances = np.maximum(self.scatter / self.rows[:, :, None], 1e-12 / self.precisions)
+        return Diagonals(np.sqrt(variances), self.means, weights)
 
     def step(self) -> np.ndarray:
         """The change ``E`` of each node's axes, where the biases follow their rows.
@@ -99,7 +117,7 @@ class DiagonalLoss(LowerLoss):
     that node and of its diagonals removes it.
     """
 
-    def __init__(self, moments: DiagonalMoments, sums: NodeSums, prior: Prior) -> None:
+    def __init__(self, moments: DiagonalMoments, sums: NodeSums, prior: DeepPrior) -> None:
         old, d = sums.old, sums.old.n_features
         super().__init__(moments.counts.sum(axis=1), old, prior)
         counts = self.counts.reshape(old.sizes[0], -1)

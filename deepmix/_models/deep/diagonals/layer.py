@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_SPREAD = 1.0  # The first diagonals stretch the leading axis by factors from 1/e to e,
-_LAST_AXIS = 0.3  # and the last axis by this power of those.
-_NOISE = 0.1  # in the logs and the biases of new diagonals, which sets them apart
+_SHIFT, _SHAPE = 0.6, 0.3  # The lengths of the random nudges to a new diagonal's mean and logs.
+_SIZE = 0.7  # A node's new diagonals also range from half of its size to twice that.
 
 
 @dataclass(frozen=True)
@@ -21,39 +20,42 @@ class Diagonals:
     def identity(cls, n_top: int, d: int) -> "Diagonals":
         return cls(np.ones((n_top, 1, d)), np.zeros((n_top, 1, d)), np.ones((n_top, 1)))
 
-    @classmethod
-    def first(cls, n_top: int, count: int, d: int, rng: np.random.Generator) -> "Diagonals":
-        """For nodes whose axes are in order, the longest first."""
-        stretches = np.linspace(-_SPREAD, _SPREAD, count)[:, None] * np.linspace(1, _LAST_AXIS, d)
-        noise = _NOISE * rng.standard_normal((2, n_top, count, d))
-        deviations = np.exp(stretches + noise[0])
-        return cls(deviations, deviations * noise[1], np.full((n_top, count), 1 / count))
-
     def __len__(self) -> int:
         return int(self.weights.shape[1])
 
     def of_nodes(self, nodes: np.ndarray) -> "Diagonals":
         return Diagonals(self.deviations[nodes], self.biases[nodes], self.weights[nodes])
 
-    def split(self, count: int, rng: np.random.Generator) -> "Diagonals":
-        """Halve the ``count`` heaviest of each node."""
-        nodes = np.arange(len(self.weights))[:, None]
-        parents = np.argsort(-self.weights.round(9), axis=1, kind="stable")[:, :count]
-        deviations, biases, weights = (
-            self.deviations.copy(),
-            self.biases.copy(),
-            self.weights.copy(),
+    def split(self, count: int, rng: np.random.Generator | None) -> "Diagonals":
+        """Copy each node's diagonals, the heaviest first, and with ``rng`` nudge them apart."""
+        (n_top, _, d), ranks = self.biases.shape, np.arange(count) % len(self)
+        heaviest = np.argsort(-self.weights.round(9), axis=1, kind="stable")
+        origins = np.arange(n_top)[:, None], heaviest[:, ranks]
+        deviations, biases = self.deviations[origins], self.biases[origins]
+        weights = self.weights[origins] / np.bincount(ranks)[ranks]
+        if rng is None:
+            return Diagonals(deviations, biases, weights)
+        shifts, shapes = rng.standard_normal((2, n_top, count, d)) / np.sqrt(d)
+        logs = _SHAPE * shapes + _SIZE * np.linspace(-1, 1, count)[:, None]
+        nudges = Diagonals(np.exp(logs), _SHIFT * shifts, weights)
+        means, variances = nudges.parents()  # which the nudges must leave where they are
+        deviations /= np.sqrt(variances)
+        biases += deviations * (nudges.biases - means)
+        return Diagonals(deviations * nudges.deviations, biases, weights)
+
+    def parents(self) -> tuple[np.ndarray, np.ndarray]:
+        """Means and variances ``(N_0, 1, d)``, of least summed ``KL(parent || diagonal)``."""
+        precisions = self.deviations**-2
+        variances = 1 / precisions.mean(axis=1, keepdims=True)
+        return variances * (precisions * self.biases).mean(axis=1, keepdims=True), variances
+
+    def divergence(self) -> float:
+        """The sum over nodes of the mean of that. The ratios of variances average 1, and cancel."""
+        means, variances = self.parents()
+        terms = ((means - self.biases) ** 2 / self.deviations**2) + np.log(
+            self.deviations**2 / variances
         )
-        widths, centres = deviations[nodes, parents], biases[nodes, parents]
-        noise = _NOISE * rng.standard_normal((2, *widths.shape))
-        deviations[nodes, parents] = widths * np.exp(noise[0])
-        biases[nodes, parents] = centres + widths * noise[1]
-        weights[nodes, parents] /= 2
-        return Diagonals(
-            np.concatenate([deviations, widths / np.exp(noise[0])], axis=1),
-            np.concatenate([biases, centres - widths * noise[1]], axis=1),
-            np.concatenate([weights, weights[nodes, parents]], axis=1),
-        )
+        return float(terms.sum()) / (2 * len(self))
 
     def standardised(self) -> tuple["Diagonals", np.ndarray, np.ndarray]:
         """Those whose logs and biases average 0; and the ``factors`` and ``shifts``, ``(N_0, d)``,
