@@ -16,7 +16,7 @@ from deepmix._engine.progress import Bar, Progress
 from deepmix._engine.rows import JobFactory, Rows
 from deepmix._engine.symmetry import Symmetries
 from deepmix._gaussians import Gaussians
-from deepmix._models.covariance.prior import auto_strength, rounding_share
+from deepmix._models.covariance.prior import rounding_share
 from deepmix._models.covariance.regularise import RELATIVE, Regulariser
 from deepmix._models.deep.diagonals.layer import Diagonals
 from deepmix._models.deep.layers import Layers
@@ -31,7 +31,6 @@ from deepmix._models.deep.settings import (
 )
 from deepmix._models.deep.start import FlatStart
 from deepmix._models.deep.summary import above_the_top, lower_nodes, top_nodes
-from deepmix._models.flat.model import free_type
 from deepmix._models.missing.conditioning import Known, condition
 from deepmix._models.steps import Resumed
 from deepmix._models.table import Table
@@ -308,7 +307,7 @@ class DeepGaussianMixture(Mixture):
     def _start_stream(self, steps: Any) -> Run:
         """More rows are to come, so the first batch gets few iterations."""
         steps.starter.limits, steps.lent = Limits(0, 0.0), steps.lent.on_stream()
-        return driver.fit(steps, Limits(2 + 4 * len(steps.sizes), tol=0.0))
+        return driver.fit(steps, Limits(2 + 4 * len(self._sizes()), tol=0.0))
 
     def _learn_paced(
         self,
@@ -335,55 +334,33 @@ class DeepGaussianMixture(Mixture):
         from deepmix._models.deep.m_step import Effort
         from deepmix._models.deep.steps import DeepSteps
 
-        rows, sizes, n_diagonals = table.rows, self._sizes(), int(self.n_diagonals)
-        d, weight = rows.n_features, table.weight + (resumed.weight if resumed else 0.0)
+        rows, sizes, d = table.rows, self._sizes(), table.rows.n_features
         check_paths(sizes, d)
-        check_diagonals(n_diagonals, sizes, d)
+        check_diagonals(self.n_diagonals, sizes, d)
         symmetries = check_symmetries(self.symmetries, d)
         check_paths(sizes, d, len(symmetries))
-        strength, lent = self._strengths(table, weight)
+        seen = table.weight + (resumed.weight if resumed else 0.0)
+        given = self.prior_strength
+        lent = Lent.auto(sizes[0], rows, seen) if given == "auto" else Lent(*4 * [float(given)])
         # Each batch of a stream must draw differently.
-        seeds = deepcopy(table.rng).randint(2**31), self.n_iter_ if resumed else 0
-        flat: Any = None
-        prior = None
-        if resumed is None or (not resumed.weight and sizes[0] > resumed.model.sizes[0]):
-            flat = self._flat_start(table, strength, symmetries)
+        seed = deepcopy(table.rng).randint(2**31)
+        rng = np.random.default_rng([seed, self.n_iter_ if resumed else 0])
+        widens = resumed is None or (not resumed.weight and sizes[0] > resumed.model.sizes[0])
+        flat: Any = self._flat_start(table, lent.top, symmetries) if widens else None
         resolution = resumed.resolution if resumed else flat.steps.regulariser.resolution
-        rounding = rounding_share(strength, sizes[0], weight)
-        regulariser = Regulariser(self.reg_covar, resolution, rounding)
+        reg = Regulariser(self.reg_covar, resolution, rounding_share(lent.top, sizes[0], seen))
+        prior = None
         if resumed is not None:
             # More top nodes are narrower, so they take the typical covariance of a cold fit.
-            root = resumed.prior.root if flat is None else flat.fit(deadline=0.0)[1]
-            prior = DeepPrior.of(resumed.model, root, strength, lent, regulariser)
+            root = flat.fit(deadline=0.0)[1] if widens else resumed.prior.root
+            prior = DeepPrior.of(resumed.model, root, lent, reg)
             noise = resumed.prior.noise if self.reg_covar == self._noise_setting else prior.noise
             prior = replace(prior, centre=resumed.prior.centre, noise=noise)
-        search = PathSearch(
-            self.assignment, int(self.n_restarts), self.shortlist and int(self.shortlist)
-        )
+        shortlist = self.shortlist and int(self.shortlist)
+        search = PathSearch(self.assignment, int(self.n_restarts), shortlist)
         effort = Effort(int(self.m_step_max_iter), _M_STEP_TOL * self.tol, self.n_jobs)
-        rng = np.random.default_rng(seeds)
-        return DeepSteps(
-            rows,
-            sizes,
-            n_diagonals,
-            search,
-            effort,
-            regulariser,
-            strength,
-            lent,
-            weight,
-            rng,
-            flat,
-            prior,
-        )
-
-    def _strengths(self, table: Table, weight: float) -> tuple[float, Lent]:
-        """That of the top nodes, after rows of this weight in all, and those of their parts."""
-        if not isinstance(self.prior_strength, str):
-            return float(self.prior_strength), Lent(*3 * [float(self.prior_strength)])
-        k, d, row_weight = self._sizes()[0], table.rows.n_features, table.rows.row_weight
-        strength = auto_strength(free_type(diagonal=False), k, d, weight, row_weight)
-        return strength, Lent.auto(table.weight / row_weight / k, d, row_weight)
+        structure = int(self.n_diagonals), *sizes
+        return DeepSteps(rows, structure, search, effort, reg, lent, seen, rng, flat, prior)
 
     def _flat_start(self, table: Table, strength: float, symmetries: Symmetries) -> Any:
         """A flat mixture cannot share its nodes among symmetries, so with those it only starts."""
@@ -405,9 +382,8 @@ class DeepGaussianMixture(Mixture):
 
     def _prior(self) -> DeepPrior:
         """What is kept of it. Its strength follows the settings and the rows."""
-        return DeepPrior(
-            0.0, self._prior_root, self._prior_centre, self._noise, self._noise, Lent(0, 0, 0)
-        )
+        noise = self._noise
+        return DeepPrior(self._prior_root, self._prior_centre, noise, noise, Lent(0, 0, 0, 0))
 
     def _resumed(self) -> tuple[Layers, DeepPrior]:
         model, sizes = self._model(), self._sizes()

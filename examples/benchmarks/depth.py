@@ -39,7 +39,8 @@ def rows_of(name):
 
 def fit(model, X):
     began = time.process_time()
-    model.fit(X).seconds = time.process_time() - began
+    model.fit(X)
+    model.seconds = time.process_time() - began
     return model
 
 

@@ -91,8 +91,8 @@ def test_distances_under_symmetries_equal_plain_ones(matrices, n_flips):
 
 def loss_after_an_e_step(X, sizes, strength):
     model = DeepGaussianMixture(sizes, n_scales=2, max_iter=8, random_state=0).fit(X)
-    lent = Lent(strength, strength, strength)
-    prior = DeepPrior(strength, model._prior_root, model._prior_centre, model._noise, 0, lent)
+    lent = Lent(*4 * [strength])
+    prior = DeepPrior(model._prior_root, model._prior_centre, model._noise, 0, lent)
     plan = partial(Expectation, model._model(), prior.noise, PathSearch("soft", 1, None), False)
     statistics = Rows(X).total(plan)[0]
     return LayerLoss(statistics.moments, statistics.counts.sum(axis=0), model._model(), prior, 1)

@@ -190,7 +190,7 @@ def test_a_warm_start_names_what_changed(clusters, name):
 @pytest.mark.parametrize("name", [name for name in MAKERS if name != "tied"])
 def test_collapse_is_warned_of(name):
     X = np.random.default_rng(0).normal(0, 1.5, (600, 1)).round()
-    with pytest.warns(ConvergenceWarning, match="single values.*reg_covar=0.0833"):
+    with pytest.warns(ConvergenceWarning, match='single values.*reg_covar="rounding"'):
         fit(name, X, k=8)
 
 

@@ -51,7 +51,7 @@ def _too_few_rows(counts: np.ndarray, needed: int, has_prior: bool) -> Collapse 
         True,
         f"{few.sum()} of {len(counts)} components have too few rows (the least has "
         f"{counts[few].min():.3g}, and a covariance here needs {needed}), so their shape rests on "
-        f"{rests_on}. Use fewer components{remedy}, a simpler covariance_type, or more rows.",
+        f"{rests_on}. Use fewer or simpler components{remedy}, or more rows.",
     )
 
 
@@ -72,11 +72,9 @@ def _spikes(
         return None
     columns = np.flatnonzero(collapsed.any(axis=0))
     named = [names[i] for i in columns[:10]] if len(names) else columns[:10].tolist()
-    remedy = "Use fewer components, or TableMixture, which gives such a value its own probability."
-    grid = resolution[columns].min()
-    if (grid**2 / 12 > 1000 * noise[columns]).all():  # Finer steps than that are not the cause.
-        grid = resolution[columns].max()
-        remedy += f" For data rounded to steps of {grid:.3g}, set reg_covar={grid**2 / 12:.3g}."
+    remedy = "Use TableMixture, which gives such a value its own probability."
+    if (resolution**2 / 12 > least)[columns].all():
+        remedy += ' For rounded data, set reg_covar="rounding".'
     return Collapse(
         False,
         f"{collapsed.any(axis=1).sum()} of {len(weights)} components sit on single values of "

@@ -160,7 +160,9 @@ class Expectation(_PathJob):
 
         Those are known for every path, so every path is tried: the exact form of each search.
         """
-        parts = (self._with_evidence if block.complete else self._with_missing)(block, evidence)
+        if block.complete:
+            return self._with_evidence(block, evidence)
+        parts = self._with_missing(block, evidence)
         total, first = next(parts)
         posteriors = [first]
         for statistics, more in parts:
@@ -186,21 +188,13 @@ class Expectation(_PathJob):
                 yield self._statistics(block, joined, block.total(scores) if last else 0.0)
                 pending = []
 
-    def _with_evidence(self, block: Block, evidence: np.ndarray) -> Iterator[_Part]:
-        size = dense_rows(self.paths.n_components)
-        for start in range(0, len(block.X), size):
-            span = slice(start, start + size)
-            weights = None if block.weights is None else block.weights[span]
-            piece = Block(block.X[span], weights, True, None)
-            found = self.paths.all(piece.X, np.inf)
-            joint = _plus(found.joint, evidence[:, span])
-            entries, scores = self._assign(found._replace(joint=joint))
-            posteriors = np.zeros((self.paths.count, len(piece.X)))
-            np.add.at(
-                posteriors, (entries.components % self.paths.count, entries.rows), entries.weights
-            )
-            posteriors *= 1.0 if weights is None else weights
-            yield self._statistics(piece, entries, piece.total(scores)), posteriors
+    def _with_evidence(self, block: Block, evidence: np.ndarray) -> _Part:
+        found = self.paths.all(block.X, np.inf)
+        entries, scores = self._assign(found._replace(joint=_plus(found.joint, evidence)))
+        posteriors, paths = np.zeros(evidence.shape), entries.components % self.paths.count
+        np.add.at(posteriors, (paths, entries.rows), entries.weights)
+        posteriors *= 1.0 if block.weights is None else block.weights
+        return self._statistics(block, entries, block.total(scores)), posteriors
 
     def _with_missing(self, block: Block, evidence: np.ndarray | None) -> Iterator[_Part]:
         """Rows with NaN try every component, so coordinate ascent is hard assignment here."""

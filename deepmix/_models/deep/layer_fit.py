@@ -96,25 +96,20 @@ class LayerLoss(LowerLoss):
     """With no diagonals, the best top layer for any lower ones has a closed form."""
 
     def __init__(
-        self,
-        moments: Moments,
-        counts: np.ndarray,
-        old: Layers,
-        prior: DeepPrior,
-        n_jobs: int | None,
+        self, moments: Moments, counts: np.ndarray, old: Layers, prior: DeepPrior, jobs: int | None
     ) -> None:
         top, d = old.sizes[0], old.n_features
         super().__init__(counts, old, prior)
-        self.n_jobs = n_jobs
+        self.n_jobs = jobs
         self.weights = moments.weights.reshape(top, -1)
         self.means = (moments.means - prior.centre).reshape(top, -1, d)
         self.scatter = moments.scatter.reshape(top, -1, d, d)
         rows = marginal(self.counts, 0)
         self.empty = rows <= 1e-12 * rows.sum()
-        self.rows = rows + prior.strength
-        typical = prior.strength * prior.typical
-        self.extra = prior.top_sizes(old)[0][:, None, None] * typical
-        if not prior.strength:  # With no rows and no prior, a node stays as it is.
+        self.rows = rows + prior.lent.top
+        typical = prior.lent.top * prior.root @ prior.root.T
+        self.extra = prior.diagonal_sizes(old)[1][:, :, None] * typical
+        if not prior.lent.top:  # With no rows and no prior, a node stays as it is.
             kept = old.matrices[0][self.empty]
             self.rows[self.empty] += 1e-9 * rows.sum()
             self.extra[self.empty] = 1e-9 * rows.sum() * kept @ kept.mT

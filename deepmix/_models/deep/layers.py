@@ -87,11 +87,16 @@ class Layers:
         return replace(self, matrices=matrices, biases=biases)
 
     def standardised(self) -> "Layers":
-        """The same model, where each top node is the typical one of its Gaussians."""
-        diagonals, factors, shifts = self.diagonals.standardised()
+        """The same model, where the logs and the biases of each node's diagonals average 0."""
+        old = self.diagonals
+        factors = np.exp(old.weights[:, None] @ np.log(old.deviations))
+        shifts = old.weights[:, None] @ old.biases
+        diagonals = Diagonals(
+            old.deviations / factors, (old.biases - shifts) / factors, old.weights
+        )
         A, b = self.matrices[0], self.biases[0]
-        matrices = [A * factors[:, None], *self.matrices[1:]]
-        biases = [b + (A @ shifts[:, :, None])[:, :, 0], *self.biases[1:]]
+        matrices = [A * factors, *self.matrices[1:]]
+        biases = [b + (A @ shifts.mT)[:, :, 0], *self.biases[1:]]
         return replace(self, matrices=matrices, biases=biases, diagonals=diagonals)
 
     def gaussians(self, names: tuple[str, ...] = ()) -> Gaussians:

@@ -32,11 +32,6 @@ class Effort(NamedTuple):
     trust: float = 1.0  # the share that it takes of a step that is not sure to gain
 
 
-class Moved(NamedTuple):
-    model: Layers
-    sure: Layers | None  # the part of the move that is sure to gain, where the whole is not
-
-
 def maximise(
     statistics: PathStatistics,
     old: Layers,
@@ -44,19 +39,20 @@ def maximise(
     effort: Effort,
     step_size: float,
     inertia: float = 0.0,
-) -> Moved:
-    """The next parameters; ``statistics`` is used up.
+) -> tuple[Layers, Layers | None]:
+    """The next model; and the part of that move which is sure to gain, where the whole is not.
 
-    Below 1, ``step_size`` mixes the statistics with those that ``old`` itself expects, and each top
-    node adds ``inertia`` more rows of its own. The prior then takes the batch's share, so that it
-    weighs against all the rows that the model remembers.
+    ``statistics`` is used up. Below 1, ``step_size`` mixes them with those that ``old`` expects,
+    and each top node adds ``inertia`` more rows of its own. The prior then takes the batch's share,
+    so that it weighs against all the rows that the model remembers.
     """
     rows, shares = statistics.counts.sum(), old.weights.reshape(old.sizes[0], -1)
     remembered = shares * (rows * (1 - step_size) / step_size)
     held = shares * (inertia / shares.sum(axis=1, keepdims=True))
     if step_size < 1 or inertia:
         statistics = _with_expected_counts(statistics, old, remembered)
-        prior = prior.for_batch(rows / (rows / step_size + held.sum()))
+        share = rows / (rows / step_size + held.sum())
+        prior = replace(prior, lent=prior.lent.on_stream(share))
     counts = statistics.counts.sum(axis=0)
     by_node = counts.reshape(shares.shape)
     weights = _shares(by_node.sum(axis=1), 0)[:, None] * _shares(by_node, prior.path_counts(old)[0])
@@ -69,7 +65,9 @@ def maximise(
         symmetry_weights=_shares(statistics.counts.sum(axis=1), symmetry_extra),
     )
     if len(old.diagonals) > 1:
-        moved = _fit_diagonals(statistics.moments, old, model, prior, effort, remembered, held)
+        model, sure = _fit_diagonals(
+            statistics.moments, old, model, prior, effort, remembered, held
+        )
     else:
         _regularise(statistics.moments, prior)
         if step_size < 1 or inertia:
@@ -77,9 +75,9 @@ def maximise(
         loss = LayerLoss(statistics.moments, counts + held.ravel(), old, prior, effort.n_jobs)
         matrices, biases = fit_layers(loss, effort.max_iter, effort.tol * min(rows, _FEW_ROWS))
         model = replace(model, matrices=matrices, biases=biases)
-        moved = Moved(model, model if len(old.scales) > 1 else None)
+        sure = model if len(old.scales) > 1 else None
     # Moving the scales together with the matrices is quicker, but not sure to gain.
-    return Moved(replace(moved.model, scales=_scales(statistics, old)), moved.sure)
+    return replace(model, scales=_scales(statistics, old)), sure
 
 
 def _regularise(moments: Moments, prior: DeepPrior) -> None:
@@ -95,7 +93,7 @@ def _fit_diagonals(
     effort: Effort,
     remembered: np.ndarray,
     held: np.ndarray,
-) -> Moved:
+) -> tuple[Layers, Layers | None]:
     """Give the ``model`` its new diagonals, which are sure to gain, and then its new matrices."""
     count = len(old.diagonals)
     add_noise(moments, old, prior.noise_of(old))
@@ -108,7 +106,7 @@ def _fit_diagonals(
     sure = replace(model, diagonals=sums.diagonals(_shares(counts, prior.pseudo_count(count))))
     loss = DiagonalLoss(moments, sums, prior) if len(old.sizes) > 1 else None
     moved = move_matrices(sure, loss, sums, effort.max_iter, effort.trust)
-    return Moved(moved.standardised(), sure.standardised())
+    return moved.standardised(), sure.standardised()
 
 
 def _shares(counts: np.ndarray, extra: np.ndarray | float) -> np.ndarray:

@@ -4,55 +4,55 @@ A part that equals its parent has no penalty, and no strength depends on another
 a larger model holds a smaller one at the same objective.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from deepmix._engine.posteriors import softmax
-from deepmix._models.covariance.prior import CovariancePrior
+from deepmix._engine.rows import Rows
+from deepmix._models.covariance.prior import CovariancePrior, auto_strength
 from deepmix._models.covariance.regularise import Regulariser
 from deepmix._models.deep.layers import Layers
+from deepmix._models.flat.model import free_type
 
 _EVEN_ROWS = 20  # With so many rows a column, a top node's rows weigh as much as "auto" lends.
 SCALE_SHARE = 0.05  # of a pseudo-count: most scales are rightly unused by any one node.
 
 
 class Lent(NamedTuple):
-    """The rows that the prior lends to the parts of the top nodes."""
+    """The rows that the prior lends."""
 
+    top: float  # to each top node
     diagonals: float  # to those of one node, which share them
     lower: float  # to each lower node
-    streamed: float  # in place of both, on a stream, whose rows are each seen once
+    streamed: float  # in place of those two on a stream, whose rows are each seen once
 
     @classmethod
-    def auto(cls, rows_a_node: float, d: int, row_weight: float) -> "Lent":
-        lent = row_weight * (_EVEN_ROWS * d) ** 2 / rows_a_node
-        # A lower node's penalty is half of a divergence.
-        return cls(lent, 2 * lent, row_weight * (d + 2))
+    def auto(cls, n_top: int, rows: Rows, weight_seen: float) -> "Lent":
+        d, row = rows.n_features, rows.row_weight
+        top = auto_strength(free_type(diagonal=False), n_top, d, weight_seen, row)
+        parts = row * (_EVEN_ROWS * d) ** 2 / (rows.total_weight() / row / n_top)
+        return cls(top, parts, 2 * parts, row * (d + 2))  # A lower penalty is half a divergence.
 
     def on_stream(self, share: float = 1.0) -> "Lent":
-        return Lent(*3 * [share * self.streamed])
+        return Lent(share * self.top, *3 * [share * self.streamed])
 
 
 @dataclass(frozen=True)
-class DeepPrior(CovariancePrior):
+class DeepPrior:
+    root: np.ndarray  # of the typical covariance T
     centre: np.ndarray  # (d,)
     noise: np.ndarray  # (d,), the variance that reg_covar adds to each column
-    floor: np.ndarray  # the least variance of a path's rows in each column
+    floor: np.ndarray  # (d,), the least variance of a path's rows
     lent: Lent
 
     @classmethod
-    def of(
-        cls, model: Layers, root: np.ndarray, strength: float, lent: Lent, regulariser: Regulariser
-    ) -> "DeepPrior":
+    def of(cls, model: Layers, root: np.ndarray, lent: Lent, reg: Regulariser) -> "DeepPrior":
         weights, means = model.weights.ravel(), model.path_means()
-        noise = regulariser.amount(weights, means, model.path_variances())
-        return cls(strength, root, weights @ means, noise, regulariser.floor, lent)
-
-    def for_batch(self, share: float) -> "DeepPrior":
-        return replace(self, strength=share * self.strength, lent=self.lent.on_stream(share))
+        noise = reg.amount(weights, means, model.path_variances())
+        return cls(root, weights @ means, noise, reg.floor, lent)
 
     @cached_property
     def whiten(self) -> np.ndarray:
@@ -63,8 +63,8 @@ class DeepPrior(CovariancePrior):
         return self.noise if len(model.diagonals) == 1 else self.noise + self.floor
 
     def pseudo_count(self, n_choices: int) -> float:
-        """Rows added to each of a node's ``n_choices`` weights: ``strength``, at most 1 each."""
-        return min(1.0, self.strength / n_choices)
+        """What each of ``n_choices`` weights gets of the rows lent to a node: at most 1."""
+        return min(1.0, self.lent.top / n_choices)
 
     def path_counts(self, model: Layers) -> tuple[np.ndarray, float]:
         """Rows added to a top node's lower paths, in the shares of all nodes; and the penalty."""
@@ -73,11 +73,6 @@ class DeepPrior(CovariancePrior):
         shares, log_total = softmax(logs.mean(axis=0)[:, None])
         lent = len(shares) * self.pseudo_count(len(shares))
         return lent * shares[:, 0], -lent * len(weights) * float(log_total[0])
-
-    def top_sizes(self, model: Layers) -> tuple[np.ndarray, float]:
-        """The best ``c`` of each top node, and the penalty at those."""
-        top = model.matrices[0]
-        return self.sizes(np.linalg.inv(top), np.linalg.slogdet(top)[1])
 
     def diagonal_sizes(self, model: Layers) -> tuple[np.ndarray, np.ndarray, float]:
         """``T`` along each top node's axes; the best ``c`` of each diagonal; and the penalty.
@@ -88,7 +83,7 @@ class DeepPrior(CovariancePrior):
         roots = np.linalg.solve(model.matrices[0], self.root)
         whiten = np.linalg.norm(roots, axis=2)[:, None] / deviations
         log_dets = np.log(deviations).sum(axis=2) - np.linalg.slogdet(roots)[1][:, None]
-        each = CovariancePrior(self.strength / len(model.diagonals), np.ones(d))
+        each = CovariancePrior(self.lent.top / len(model.diagonals), np.ones(d))
         sizes, penalty = each.sizes(whiten.reshape(-1, d), log_dets.ravel())
         return roots @ roots.mT, sizes.reshape(log_dets.shape), penalty
 
@@ -117,15 +112,14 @@ class DeepPrior(CovariancePrior):
 
     def penalty(self, model: Layers) -> float:
         """The negative log-prior, up to a constant."""
-        if not self.strength:
+        if not self.lent.top:
             return 0.0
-        n_diagonals = len(model.diagonals)
-        total = self.top_sizes(model)[1] if n_diagonals == 1 else self.diagonal_sizes(model)[2]
-        total += self.lent.diagonals * model.diagonals.divergence() + self.path_counts(model)[1]
+        total = self.diagonal_sizes(model)[2] + self.path_counts(model)[1]
+        total += self.lent.diagonals * model.diagonals.divergence()
         total += sum(self.lower_penalty(maps)[0] for maps in self.inverse_maps(model))
         for weights, count in [
             (model.scale_weights, self.pseudo_count(len(model.scales)) * SCALE_SHARE),
-            (model.diagonals.weights, self.pseudo_count(n_diagonals)),
+            (model.diagonals.weights, self.pseudo_count(len(model.diagonals))),
             (model.symmetry_weights, self.pseudo_count(len(model.symmetries))),
         ]:
             total -= count * float(np.log(weights * weights.shape[-1]).sum())

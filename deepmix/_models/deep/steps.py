@@ -25,12 +25,10 @@ _REGAINED = 1.2  # Trust in the M-step grows by this factor at each, and halves 
 @dataclass
 class DeepSteps(MixtureSteps[Layers]):
     rows: Rows
-    sizes: Sizes  # to grow to
-    n_diagonals: int  # likewise
+    structure: Sizes  # the `Layers.structure` to grow to
     search: PathSearch
     effort: Effort
     regulariser: Regulariser
-    strength: float
     lent: Lent
     weight_seen: float
     rng: np.random.Generator  # for the splits
@@ -49,7 +47,7 @@ class DeepSteps(MixtureSteps[Layers]):
         self.effort, self.parent, self.may_revive = self.effort._replace(trust=1.0), None, True
         model, root = self.starter.fit(self.deadline)
         if self.prior is None:
-            self.prior = DeepPrior.of(model, root, self.strength, self.lent, self.regulariser)
+            self.prior = DeepPrior.of(model, root, self.lent, self.regulariser)
         return model
 
     def expect(self, model: Layers, carried: Any = None, categories: Any = None) -> Expected:
@@ -68,9 +66,9 @@ class DeepSteps(MixtureSteps[Layers]):
         return moved
 
     def stages(self, model: Layers) -> list[Sizes]:
-        """Of `Layers.structure`: double the top layer, fill each lower one, add diagonals."""
-        stages = [model.structure]
-        for place, size in [*enumerate(self.sizes, 1), (0, self.n_diagonals)]:
+        """Double the top layer, fill each lower one, and then add the diagonals."""
+        stages, (n_diagonals, *sizes) = [model.structure], self.structure
+        for place, size in [*enumerate(sizes, 1), (0, n_diagonals)]:
             while (now := stages[-1])[place : place + 1] != (size,):
                 step = min(2 * now[1], size) if place == 1 else size
                 stages.append((*now[:place], step, *now[place + 1 :]))
@@ -116,7 +114,10 @@ class DeepSteps(MixtureSteps[Layers]):
         return self.sure
 
     def collapse(self, model: Layers, names: Any = ()) -> list[Collapse]:
+        """A few small nodes hold the outliers, and a smaller model would do worse."""
         counts = model.weights.reshape(model.sizes[0], -1) * self.weight_seen / self.rows.row_weight
         spreads = model.path_means(), model.path_variances()
-        needed, has_prior = model.n_features + 1, self.prior.strength > 0
-        return find_collapse(self.regulariser, counts, *spreads, needed, has_prior, names)
+        needed, has_prior = model.n_features + 1, self.prior.lent.top > 0
+        found = find_collapse(self.regulariser, counts, *spreads, needed, has_prior, names)
+        is_harmless = has_prior and counts[counts.sum(axis=1) < needed].sum() < 0.01 * counts.sum()
+        return [each for each in found if not (each.few_rows and is_harmless)]

@@ -59,7 +59,7 @@ def _lent_rows(model: Layers, prior: DeepPrior) -> DiagonalMoments:
     t = (means - diagonals.biases) / diagonals.deviations
     squares = of_parent[:, :, None] * (t**2 + variances * precisions)
     slopes = np.tile(prior.lent.diagonals * np.eye(d, d + 1), (model.sizes[0], 1, 1))
-    of_typical = prior.strength / len(diagonals)
+    of_typical = prior.lent.top / len(diagonals)
     typical, sizes, _ = prior.diagonal_sizes(model)
     factors = of_typical * sizes[:, :, None] * precisions
     squares += factors * np.einsum("nii->ni", typical)[:, None]

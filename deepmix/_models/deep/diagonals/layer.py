@@ -56,11 +56,3 @@ class Diagonals:
             self.deviations**2 / variances
         )
         return float(terms.sum()) / (2 * len(self))
-
-    def standardised(self) -> tuple["Diagonals", np.ndarray, np.ndarray]:
-        """Those whose logs and biases average 0; and the ``factors`` and ``shifts``, ``(N_0, d)``,
-        for which ``factors * h + shifts`` takes their output to this one's."""
-        factors = np.exp(np.einsum("nj,nji->ni", self.weights, np.log(self.deviations)))
-        shifts = np.einsum("nj,nji->ni", self.weights, self.biases)
-        biases = (self.biases - shifts[:, None]) / factors[:, None]
-        return Diagonals(self.deviations / factors[:, None], biases, self.weights), factors, shifts
