@@ -1,9 +1,10 @@
 """How far the mean description of a picture, or of a window, lies from those of training."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import chain, pairwise, product
 from typing import Any, NamedTuple
 
 import joblib
@@ -22,7 +23,7 @@ _FOLDS = 10
 _USAGE_WEIGHT = 0.2  # beside the misfits. Usage varies much with what a picture shows.
 _MAX_CELLS = 32  # a side, of the largest windows that are calibrated
 _MARKS = np.linspace(0, 1, 17)  # shares of the highest score that a sample can measure
-_STRIPE = 2**15  # patches of a map in hand at a time
+_STRIPE = 2**11  # patches of a map that a thread takes, at least
 
 Mapper = Callable[[Any, Any], Any]  # as `map`, on threads
 
@@ -87,16 +88,22 @@ class Novelty(NamedTuple):
         size, stride = describer.geometry.size, _stride(describer.geometry.size)
         patches = describer.geometry.windows(image, stride)
         n_cells = min(_count_cells(window, size), *patches.shape[:2])
-        step = max(_STRIPE // patches.shape[1], 2 * n_cells)
+        step = 1 + _STRIPE // patches.shape[1]
 
-        def score(top: int) -> np.ndarray:
-            sums = _summed_cells(describer, patches[top : top + step + n_cells - 1], (seed, top))
-            return self._scores(describer.summarise(_window_means(sums, n_cells)), n_cells)
+        def describe(top: int) -> np.ndarray:
+            return _describe_grid(describer, patches[top : top + step], (seed, top))
 
-        scores = np.vstack(list(run(score, range(0, len(patches) - n_cells + 1, step))))
+        lines: deque[np.ndarray] = deque()  # those of the last window, each summed across it
+        sums, scores = np.zeros(()), []
+        for line in chain.from_iterable(run(describe, range(0, len(patches), step))):
+            lines.append(_running_sums(line, n_cells))
+            sums = sums + lines[-1]
+            if len(lines) == n_cells:
+                scores.append(self._scores(describer.summarise(sums / n_cells**2), n_cells))
+                sums -= lines.popleft()
         offset = -((n_cells - 1) * stride + size - 1) / 2 / stride
         between = {"output_shape": image.shape[:2], "order": 1, "mode": "nearest"}
-        return ndimage.affine_transform(scores, np.eye(2) / stride, offset, **between)
+        return ndimage.affine_transform(np.array(scores), np.eye(2) / stride, offset, **between)
 
     def _scores(self, means: np.ndarray, n_cells: int) -> np.ndarray:
         """Past the marks, the share falls as a power of the distance, as over their upper half."""
@@ -142,7 +149,8 @@ def calibrate_novelty(
         patches = describer.geometry.windows(pictures[index], _stride(size))
         room = np.maximum(np.array(patches.shape[:2]) - side, 0) + 1
         top, left = np.random.default_rng((seed, index)).integers(room)
-        return _summed_cells(describer, patches[top : top + side, left : left + side], seed)
+        cells = _describe_grid(describer, patches[top : top + side, left : left + side], seed)
+        return np.pad(cells.cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0), (0, 0)])
 
     grids = list(run(crop, range(count)))
     n_cells = sum(grid[1:, 1:, 0].size for grid in grids)
@@ -211,12 +219,16 @@ def _count_cells(window: float, size: int) -> int:
     return round((window - size) / _stride(size)) + 1
 
 
-def _summed_cells(describer: Describer, patches: np.ndarray, seed: Any) -> np.ndarray:
-    """The summed-area table of the descriptions of a grid of patches."""
-    cells = describer.describe(patches, seed).reshape(*patches.shape[:2], -1)
-    return np.pad(cells.cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0), (0, 0)])
+def _describe_grid(describer: Describer, patches: np.ndarray, seed: Any) -> np.ndarray:
+    return describer.describe(patches, seed).reshape(*patches.shape[:2], -1)
 
 
-def _window_means(sums: np.ndarray, side: int, step: int = 1) -> np.ndarray:
+def _running_sums(values: np.ndarray, length: int) -> np.ndarray:
+    totals = np.cumsum(np.insert(values, 0, 0, axis=0), axis=0, dtype=np.float64)
+    return totals[length:] - totals[:-length]
+
+
+def _window_means(sums: np.ndarray, side: int, step: int) -> np.ndarray:
+    """From a summed-area table."""
     near, far = slice(0, -side, step), slice(side, None, step)
     return (sums[far, far] - sums[near, far] - sums[far, near] + sums[near, near]) / side**2
