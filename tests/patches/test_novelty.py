@@ -111,7 +111,8 @@ def test_misfits_are_the_stein_statistics_of_a_gaussian():
 
 def test_usage_is_the_roots_of_the_shares_of_parts_and_of_contrasts():
     halves = np.hstack([texture(0), 0 * texture(0), 0 * texture(0)])
-    model = fitted(halves, GaussianMixture(2))
+    start = {"means_init": np.zeros((2, 15)), "precisions_init": [np.eye(15), 1e6 * np.eye(15)]}
+    model = fitted(halves, GaussianMixture(2, weights_init=[0.5, 0.5], **start))
     order = np.argsort(model.estimator_.weights_)
     parts, contrasts = np.split(model.transform(halves)[0] ** 2, [2])
     assert_allclose([*parts[order], contrasts[0], contrasts.sum()], [1 / 3, 2 / 3, 2 / 3, 1], 0.03)
