@@ -17,6 +17,7 @@ from deepmix._pictures.tiffs import Tiff
 from deepmix._targets import replacing
 
 LOSSLESS = (".png", ".tif", ".tiff")
+_MODES = {(1, None): "L", (2, 1): "LA", (3, None): "RGB", (4, 3): "RGBA"}  # by bands and alpha
 _CONVERTED = {"1": "one bit a pixel", "P": "palette", "PA": "palette", "CMYK": "CMYK", "LAB": "Lab"}
 
 
@@ -25,10 +26,8 @@ class ResultFile:
 
     def __init__(self, original: Path, stack: Stack, target: Path) -> None:
         self.original, self.stack, self.target = original, stack, target
-        self.kind, self.dtype = (
-            Image.registered_extensions()[target.suffix.lower()],
-            stack.values.dtype,
-        )
+        self.kind = Image.registered_extensions()[target.suffix.lower()]
+        self.dtype = stack.values.dtype
         self.levels = (0, int(stack.white)) if stack.white > 1 else None  # of black and white
         self.metadata: dict[str, Any] = {}
         with reading(original) as (file, tiff):
@@ -96,9 +95,7 @@ class ResultFile:
     def _try_out(self) -> set[str]:
         """Refuse a format that cannot hold the pixels. Else, name the metadata that it holds."""
         planes, _, _, bands = self.stack.values.shape
-        mode = {(1, None): "L", (2, 1): "LA", (3, None): "RGB", (4, 3): "RGBA"}.get(
-            (bands, self.stack.alpha)
-        )
+        mode = _MODES.get((bands, self.stack.alpha))
         if self.metadata.get("icc_profile", b"")[16:20] != (b"RGB " if bands > 2 else b"GRAY"):
             self.metadata.pop("icc_profile", None)  # as that of a CMYK picture, which is now RGB
         fits_png = planes == 1 and bool(mode) and self.dtype in (np.uint8, np.uint16)

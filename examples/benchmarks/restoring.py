@@ -70,19 +70,15 @@ def unknown(data, prior):
         table.add(sigma, f"{denoised(truths, sigma, prior, told=False):.3f}")
 
 
-def halves(results, truths):
-    scores = np.array([psnr([a], [b]) for a, b in zip(results, truths, strict=True)])
-    return [f"{part.mean():.2f}" for part in (scores, scores[::2], scores[1::2])]
-
-
 def cameras(data, prior):
-    table = Table("Set", "Method", "All", "Even half", "Odd half")
+    table = Table("Set", "Method", "dB")
     for name in ("cc15", "polyu"):
         paths = sorted((Path(data) / "noise" / name).glob("*_real.*"))
         means = [path.with_name(path.name.replace("_real", "_mean")) for path in paths]
         shots, truths = ([read_image(path, color=True) for path in each] for each in (paths, means))
-        table.add(name, "as they are", *halves(shots, truths))
-        table.add(name, "denoise", *halves((denoise(x, prior=prior) for x in shots), truths))
+        table.add(name, "as they are", f"{psnr(shots, truths):.2f}")
+        results = (denoise(shot, prior=prior) for shot in shots)
+        table.add(name, "denoise", f"{psnr(results, truths):.2f}")
 
 
 def photons(data, prior, gain=40, offset=1000, read=1.5):
@@ -95,15 +91,16 @@ def photons(data, prior, gain=40, offset=1000, read=1.5):
         bias = np.sqrt(1.5) * (1 / (4 * roots) + 5 / (8 * roots**3)) - 11 / (8 * roots**2)
         return (roots**2 / 4 + bias - 1 / 8 - read**2) / peak
 
-    table = Table("Set12, peak", "Method", "All", "Even half", "Odd half")
+    table = Table("Set12, peak", "Method", "dB")
     truths = pictures(data, "Set12")
     for peak in (10, 30, 200):
         rng = np.random.default_rng(peak)
         counts = [rng.poisson(peak * x) + rng.normal(0, read, x.shape) for x in truths]
         frames = [np.rint(offset + gain * each).astype(np.uint16) for each in counts]
         ours = ((denoise(each, prior=prior) * 65535 - offset) / gain / peak for each in frames)
-        table.add(peak, "denoise", *halves(ours, truths))
-        table.add(peak, "Anscombe", *halves((anscombe(each, peak) for each in counts), truths))
+        table.add(peak, "denoise", f"{psnr(ours, truths):.2f}")
+        theirs = (anscombe(each, peak) for each in counts)
+        table.add(peak, "Anscombe", f"{psnr(theirs, truths):.2f}")
 
 
 def textures(data):

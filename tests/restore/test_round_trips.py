@@ -257,6 +257,13 @@ def test_text_beyond_ascii_is_kept(name, target, copy):
     assert all(text in Path(target).read_bytes() for text in exif.values())
 
 
+def test_a_jpegs_comment_and_xmp_go_into_a_png(copy):
+    Image.fromarray(random(SIZE, "u1")).save("a.jpg", comment="©".encode("latin-1"), xmp=b"<x/>")
+    assert not copy("a.jpg", "b.png")
+    with Image.open("b.png") as result:
+        assert (result.info["comment"], result.info["xmp"]) == ("©", b"<x/>")
+
+
 @pytest.mark.parametrize("target", ["b.png", "b.tif"])
 def test_a_resolution_of_no_number_does_no_harm(target, copy):
     tifffile.imwrite("a.tif", values := random(SIZE, "u1"))
