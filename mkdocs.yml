@@ -45,6 +45,7 @@ nav:
   - command-line.md
   - Figures:
       - benchmarks.md
+      - benchmarks-speed.md
       - benchmarks-tables.md
       - benchmarks-transport.md
   - limits.md

@@ -16,8 +16,7 @@ from threadpoolctl import ThreadpoolController
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_LEAST_PART = 2**25  # multiply-adds, that pay for a thread
-_MAX_PARTS = 16
+_LEAST_PART = 2**24  # multiply-adds, that pay for a thread
 _idle_jobs: ContextVar[int | None] = ContextVar("idle_jobs", default=1)
 
 
@@ -135,8 +134,9 @@ def lending_threads(n_jobs: int | None) -> Iterator[None]:
 
 
 def in_parts(function: Callable[[slice], None], count: int, work_each: float) -> None:
-    """Call ``function`` on slices of ``range(count)``, which depend on the work alone."""
-    n_parts = min(count, _MAX_PARTS, 2 * int(count * work_each / (2 * _LEAST_PART)))
+    """Call ``function`` on slices of ``range(count)``: one for each idle thread, if that pays."""
+    n_parts = min(count, int(count * work_each / _LEAST_PART))
+    n_parts = min(n_parts, count_threads(_idle_jobs.get())) if n_parts > 1 else 1
     if n_parts < 2:
         return function(slice(0, count))
     parts = [slice(count * i // n_parts, count * (i + 1) // n_parts) for i in range(n_parts)]

@@ -4,7 +4,7 @@ Nothing cancels and nothing is prepared, so this suits any Gaussians and any num
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,19 +12,17 @@ from deepmix._engine.posteriors import cached_parts
 from deepmix._kernels.switch import use_kernels
 from deepmix._threads import in_parts
 
-# Within these, a distance in float32 is right to 1e-3, and cannot overflow.
-_MAX_COLUMNS, _MAX_TERMS, _MAX_TERM = 2**10, 1e6, 1e14
+_MAX_COLUMNS, _MAX_TERMS = 2**10, 1e6  # Within these, a distance in float32 is right to 1e-3.
 _GATHERING = 32  # In so many columns, to fetch a candidate's row costs as much as to whiten it.
 
 
 class _Tables(NamedTuple):
     """Gaussians as the kernels read them."""
 
-    centre: np.ndarray  # (d,) in float64, which is taken from the rows and the means
+    frame: np.ndarray  # (2, d) in float64: a centre to take from the rows, and then factors
     means: np.ndarray  # (k, d)
     whiten: np.ndarray  # (k, values of each)
     steps: tuple[int, int]  # from one row of a matrix to the next, and one column; 0 if diagonal
-    reach: float  # the largest value of a row that its type can hold
 
 
 class Differences:
@@ -59,24 +57,29 @@ class Differences:
         return out
 
     def _compiled(self, X: np.ndarray, candidates: np.ndarray | None) -> np.ndarray:
-        from deepmix._engine import distance_kernels
+        X = np.ascontiguousarray(X, np.float64)
+        if self._in_float32:
+            out, is_finite = self._fill(X, candidates, self._in_float32)
+            if is_finite:
+                return out
+        return self._fill(X, candidates, self._in_float64)[0]
 
-        X, tables = np.ascontiguousarray(X, np.float64), self._in_float32
-        if tables is None or max(X.max(), -X.min()) > tables.reach:
-            tables = self._in_float64
-        out = np.empty((len(self.means), len(X)), tables.means.dtype)
+    def _fill(self, X: np.ndarray, candidates: Any, tables: _Tables) -> tuple[np.ndarray, bool]:
+        from deepmix._engine.distance_kernels import of_all, of_listed
+
+        out, finite = np.empty((len(self.means), len(X)), tables.means.dtype), []
 
         def fill(part: slice) -> None:
             gaussians = tables.means[part], tables.whiten[part], tables.steps, self.lower
-            if candidates is not None:
-                distance_kernels.of_listed(X, candidates[part], tables.centre, gaussians, out[part])
+            if candidates is None:
+                finite.append(of_all(X, tables.frame, gaussians, out[part]))
             else:
-                distance_kernels.of_all(X, tables.centre, gaussians, out[part])
+                finite.append(of_listed(X, candidates[part], tables.frame, gaussians, out[part]))
 
         in_parts(
             fill, len(out), len(X) * tables.whiten.shape[1] / (2 if candidates is None else 16)
         )
-        return out
+        return out, all(finite)
 
     def _plain(self, X: np.ndarray) -> np.ndarray:
         columns, out = np.ascontiguousarray(X.T), np.empty((len(self.means), len(X)))
@@ -89,11 +92,13 @@ class Differences:
     def _tied(self, X: np.ndarray) -> np.ndarray:
         """One matrix serves all, so each row is whitened once."""
         white = np.empty(X.shape)
+        spans = cached_parts(len(X), X.shape[1] // 8)  # They do not depend on the threads.
 
         def fill(part: slice) -> None:
-            np.matmul(X[part] - self._centre, self.whiten[0].T, out=white[part])
+            for span in spans[part]:
+                np.matmul(X[span] - self._centre, self.whiten[0].T, out=white[span])
 
-        in_parts(fill, len(X), self.whiten[0].size)
+        in_parts(fill, len(spans), X.size * X.shape[1] / len(spans))
         return self._whitened(white)
 
     @cached_property
@@ -109,36 +114,32 @@ class Differences:
 
     @cached_property
     def _in_float64(self) -> _Tables:
-        return self._tables(np.zeros(self.means.shape[1]), np.float64)
+        d = self.means.shape[1]
+        return _tables(np.repeat([[0.0], [1.0]], d, axis=1), self.means, self.whiten, np.float64)
 
     @cached_property
     def _in_float32(self) -> _Tables | None:
+        """In units of the columns' spread, which keeps any table within its range."""
         if self.variances is None or self.means.shape[1] > _MAX_COLUMNS:
             return None
-        if not 1 / _MAX_TERM**2 < self.variances.min() <= self.variances.max() < _MAX_TERM**2:
+        units, means = np.sqrt(self.variances.max(axis=0)), self.means - self._centre
+        whiten = np.empty_like(self.whiten, np.float32)
+        with np.errstate(over="ignore"):
+            np.multiply(self.whiten, units, out=whiten)
+            precisions = whiten**2 if whiten.ndim == 2 else np.einsum("kij,kij->kj", whiten, whiten)
+            terms = np.vecdot(precisions, (self.variances + means**2) / units**2)
+        if not terms.max() <= _MAX_TERMS:
             return None
-        tables = self._tables(self._centre, np.float32)
-        whiten = np.reshape(tables.whiten, self.whiten.shape)
-        if whiten.ndim == 2:
-            precisions = whiten**2
-        else:
-            whiten = whiten.mT if tables.steps[0] == 1 else whiten
-            precisions = np.einsum("kij,kij->kj", whiten, whiten)
-        terms = precisions * (self.variances + (self.means - self._centre) ** 2)
-        if not terms.sum(axis=1).max() <= _MAX_TERMS:
-            return None
-        reach = _MAX_TERM / float(precisions.max()) ** 0.5 - np.abs(self._centre).max()
-        return tables._replace(reach=reach)
+        return _tables(np.array([self._centre, 1 / units]), means / units, whiten, np.float32)
 
-    def _tables(self, centre: np.ndarray, dtype: type) -> _Tables:
-        """The matrices stay in their order, since to transpose them costs as much as many rows."""
-        (k, d), whiten, steps = self.means.shape, self.whiten, (0, 0)
-        if whiten.ndim == 3:
-            whiten, steps = (
-                (whiten.mT, (1, d)) if whiten.mT.flags.c_contiguous else (whiten, (d, 1))
-            )
-        means, whiten = (np.require(a, dtype, ["C", "W"]) for a in (self.means - centre, whiten))
-        return _Tables(centre, means, whiten.reshape(k, -1), steps, np.inf)
+
+def _tables(frame: np.ndarray, means: np.ndarray, whiten: np.ndarray, dtype: type) -> _Tables:
+    """The matrices stay in their order, since to transpose them costs as much as many rows."""
+    (k, d), steps = means.shape, (0, 0)
+    if whiten.ndim == 3:
+        whiten, steps = (whiten.mT, (1, d)) if whiten.mT.flags.c_contiguous else (whiten, (d, 1))
+    means, whiten = (np.require(each, dtype, ["C", "W"]) for each in (means, whiten))
+    return _Tables(frame, means, whiten.reshape(k, -1), steps)
 
 
 def _are_few(candidates: np.ndarray, d: int) -> bool:

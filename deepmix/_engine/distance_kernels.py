@@ -7,6 +7,7 @@ import numpy as np
 from deepmix._kernels.compile import kernel
 from deepmix._kernels.vectors import (
     above,
+    count_bits,
     filled,
     item,
     lanes,
@@ -28,41 +29,44 @@ _MAX_SQUARE = 1e24  # of a coordinate in float32. Past it, the products could ov
 
 
 @kernel
-def _gather(X: np.ndarray, rows: np.ndarray, centre: np.ndarray, width: int, out: Any) -> None:
-    """``X[rows] - centre``, as panels of so many rows."""
+def _gather(X: np.ndarray, rows: np.ndarray, frame: np.ndarray, width: int, out: Any) -> None:
+    """``(X[rows] - frame[0]) * frame[1]``, as panels of so many rows."""
     d = X.shape[1]
     for first in range(0, len(rows), 8):
         some, corner = rows[first : first + 8], first // width * width * d + first % width
         done = d - d % 8 if len(some) == 8 else 0
         for i in range(0, done, 8):
-            transpose(X, some, i, centre, out, (corner + i * width, width))
+            transpose(X, some, i, frame, out, (corner + i * width, width))
         for i in range(done, d):
             for j in range(len(some)):
-                value = item(X, item(some, j) * d + i) - item(centre, i)
+                value = (item(X, item(some, j) * d + i) - item(frame, i)) * item(frame, d + i)
                 out[np.uint64(corner + i * width + j)] = value
 
 
 @kernel
-def of_all(X: np.ndarray, centre: np.ndarray, gaussians: Any, out: np.ndarray) -> None:
-    """Fill ``out (k, n)``. The ``gaussians`` are as in `_measure`."""
+def of_all(X: np.ndarray, frame: np.ndarray, gaussians: Any, out: np.ndarray) -> bool:
+    """Fill ``out (k, n)``. The ``gaussians`` and the result are as in `_measure`."""
     (n, d), width = X.shape, lanes(out)
     is_diagonal = gaussians[2][1] == 0  # Otherwise a matrix should serve several panels in cache.
     tile = width * min(max(1 if is_diagonal else _PANELS, 128 // d), -(-n // width))
     panels, residuals, rows = scratch(tile * d, out), scratch(width * d, out), np.arange(n)
+    finite = True
     for start in range(0, n, tile):
-        _gather(X, rows[start : start + tile], centre, width, panels)
+        _gather(X, rows[start : start + tile], frame, width, panels)
         for c in range(len(out)):
-            _measure(panels, gaussians, c, residuals, out[c, start : start + tile])
+            finite &= _measure(panels, gaussians, c, residuals, out[c, start : start + tile])
+    return finite
 
 
 @kernel
 def of_listed(
-    X: np.ndarray, candidates: np.ndarray, centre: np.ndarray, gaussians: Any, out: np.ndarray
-) -> None:
+    X: np.ndarray, candidates: np.ndarray, frame: np.ndarray, gaussians: Any, out: np.ndarray
+) -> bool:
     """As `of_all`, where the mask ``candidates (k, n)`` is true. The others are infinite."""
     (n, d), width = X.shape, lanes(out)
     panel, residuals = scratch(width * d, out), scratch(width * d, out)
     rows, distances = np.empty(n + 1, np.int64), np.empty(width, out.dtype)
+    finite = True
     for c in range(len(out)):
         count = np.uint64(0)
         for j in range(n):  # With no branch, which would be mispredicted.
@@ -71,17 +75,19 @@ def of_listed(
         out[c] = np.inf
         for start in range(0, np.int64(count), width):
             some = rows[start : min(start + width, np.int64(count))]
-            _gather(X, some, centre, width, panel)
-            _measure(panel, gaussians, c, residuals, distances)
+            _gather(X, some, frame, width, panel)
+            finite &= _measure(panel, gaussians, c, residuals, distances)
             for j in range(len(some)):
                 out[c, some[j]] = distances[j]
+    return finite
 
 
 @kernel
-def _measure(panels: np.ndarray, gaussians: Any, c: int, residuals: Any, out: np.ndarray) -> None:
-    """``out = |whiten[c] @ (rows - means[c])|^2``. `Differences` describes the arrays."""
+def _measure(panels: np.ndarray, gaussians: Any, c: int, residuals: Any, out: np.ndarray) -> bool:
+    """``out = |whiten[c] @ (rows - means[c])|^2``, from `_Tables`. False if float32 overflows."""
     means, whiten, (down, across), lower = gaussians
     d, width, corner = means.shape[1], lanes(out), c * whiten.shape[1]
+    finite = True
     for start in range(0, len(out), width):
         sums = filled(out, 0.0)
         for i in range(d):
@@ -107,12 +113,14 @@ def _measure(panels: np.ndarray, gaussians: Any, c: int, residuals: Any, out: np
                 w3 = w3 + item(whiten, at + 3 * down) * residual
             sums = sums + w0 * w0 + w1 * w1 + w2 * w2 + w3 * w3
         store_part(out, start, sums, len(out) - start)
+        finite &= count_bits(above(filled(out, 1e30), sums)) == width
+    return finite
 
 
 @kernel
 def by_products(
     X: np.ndarray,
-    centre: np.ndarray,
+    centring: np.ndarray,
     frames: np.ndarray,
     terms: Any,
     coefficients: np.ndarray,
@@ -133,7 +141,7 @@ def by_products(
     parts = scratch(most_tasks * n_parts * pitch, out)
     for start in range(0, n, tile):
         n_tasks = -(-min(tile, n - start) // width) * n_cosets
-        if not _fill_coordinates(X, rows[start : start + tile], centre, frames, room, Z):
+        if not _fill_coordinates(X, rows[start : start + tile], centring, frames, room, Z):
             return False
         for first in range(0, k, group):
             m = min(group, k - first)
@@ -157,7 +165,7 @@ def by_products(
 
 @kernel
 def _fill_coordinates(
-    X: np.ndarray, rows: np.ndarray, centre: np.ndarray, frames: np.ndarray, room: Any, Z: Any
+    X: np.ndarray, rows: np.ndarray, centring: np.ndarray, frames: np.ndarray, room: Any, Z: Any
 ) -> bool:
     """Each panel of these rows, with a column of ones, in each frame."""
     d, width = X.shape[1], lanes(Z)
@@ -165,7 +173,7 @@ def _fill_coordinates(
     columns, turned = room[:size], room[size:]
     columns[d * width :] = 1
     for start in range(0, len(rows), width):
-        _gather(X, rows[start : start + width], centre, width, columns)
+        _gather(X, rows[start : start + width], centring, width, columns)
         for coset in range(len(frames)):
             frame, task = (coset * (d + 1) ** 2, d + 1, 1), start // width * len(frames) + coset
             for lane in range(0, width, lanes(X)):

@@ -21,7 +21,7 @@ _MAX_TERMS = {np.float64: 1e6, np.float32: 2e4}
 
 
 class _Expansion(NamedTuple):
-    centre: np.ndarray  # (d,)
+    centring: np.ndarray  # (2, d): a centre, and ones
     frames: np.ndarray  # (n_cosets, d + 1, d + 1), from centred rows to coordinates
     terms: Terms
     coefficients: np.ndarray  # (n_chunks, k, terms of a chunk)
@@ -54,11 +54,11 @@ class Quadratics:
             return self._by_differences(X, some)
         from deepmix._engine.distance_kernels import by_products
 
-        centre, frames, terms, coefficients, inaccurate = self._expansion
+        centring, frames, terms, coefficients, inaccurate = self._expansion
         if not np.array_equal(chosen, np.arange(len(self.means))):
             coefficients, inaccurate = coefficients.take(chosen, axis=1), inaccurate[chosen]
         X, out = np.ascontiguousarray(X), np.empty((copies, len(chosen), n), coefficients.dtype)
-        if inaccurate.all() or not by_products(X, centre, frames, terms, coefficients, out):
+        if inaccurate.all() or not by_products(X, centring, frames, terms, coefficients, out):
             return self._by_differences(X, some)
         if inaccurate.any():
             out[:, inaccurate] = self._by_differences(X, chosen[inaccurate])
@@ -86,7 +86,8 @@ class Quadratics:
         dtype = np.float32 if in_float32 else np.float64
         inaccurate = ~(sizes <= _MAX_TERMS[dtype])
         coefficients[inaccurate] = 0
-        return _Expansion(centre, frames, terms, terms.pack(coefficients, dtype), inaccurate)
+        centring = np.array([centre, np.ones_like(centre)])
+        return _Expansion(centring, frames, terms, terms.pack(coefficients, dtype), inaccurate)
 
     def _full_expansion(
         self, flips: Flips, cosets: np.ndarray, centre: np.ndarray

@@ -198,7 +198,9 @@ class Run(Generic[Model]):
         since_second = max(len(self.iterations) - 1, 0)
         is_due = since_second > 0 and math.isqrt(since_second) ** 2 == since_second
         must_be_exact = self.limits.tol == 0 or self._gain < _LEAST_SPARSE_GAIN
-        if is_due or must_be_exact or last or self._stalled:
+        falls_fast = self._gain < _SLOW * self._earlier_gain < np.inf
+        will_stall = falls_fast and self._gain**2 < self.limits.tol * self._earlier_gain
+        if is_due or must_be_exact or last or self._stalled or will_stall:
             self._carried = None
         return self._carried is not None
 

@@ -198,11 +198,9 @@ def store_part(typing: Any, array: Any, at: Any, vector: Any, count: Any) -> Any
 
 
 @intrinsic
-def transpose(
-    typing: Any, X: Any, rows: Any, column: Any, centre: Any, out: Any, place: Any
-) -> Any:
-    """``out[at + i * pitch + j] = X[rows[j], column + i] - centre[column + i]``, for ``i`` and
-    ``j`` below 8. ``place`` is ``(at, pitch)``."""
+def transpose(typing: Any, X: Any, rows: Any, column: Any, frame: Any, out: Any, place: Any) -> Any:
+    """``out[at + i * pitch + j] = ((X[rows[j]] - frame[0]) * frame[1])[column + i]``, for ``i``
+    and ``j`` below 8. ``place`` is ``(at, pitch)``."""
     read, written = (ir.VectorType(_element(array.dtype), 8) for array in (X, out))
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -216,11 +214,14 @@ def transpose(
             return builder.bitcast(builder.gep(array.data, [offset]), kind.as_pointer())
 
         d, vectors = cgutils.unpack_tuple(builder, source.shape)[1], []
-        less = builder.load(address(origin, args[2], d, integer(0), read), align=4)
+        less, times = (
+            builder.load(address(origin, args[2], d, integer(i), read), align=4) for i in (0, 1)
+        )
         for j in range(8):
             row = builder.load(builder.gep(listed.data, [integer(j)]))
             values = builder.load(address(source, args[2], d, row, read), align=4)
-            vectors.append(_converted(builder, builder.fsub(values, less), written))
+            values = builder.fmul(builder.fsub(values, less), times)
+            vectors.append(_converted(builder, values, written))
         halves = [[0, 8, 1, 9, 2, 10, 3, 11], [4, 12, 5, 13, 6, 14, 7, 15]]
         picks = [ir.VectorType(ir.IntType(32), 8)(half) for half in halves]
         for _ in range(3):  # Three perfect shuffles exchange the bits of a row and of a column.
@@ -229,7 +230,7 @@ def transpose(
         for i, vector in enumerate(vectors):
             builder.store(vector, address(target, at, pitch, integer(i), written), align=4)
 
-    return types.void(X, rows, types.intp, centre, out, types.UniTuple(types.intp, 2)), build
+    return types.void(X, rows, types.intp, frame, out, types.UniTuple(types.intp, 2)), build
 
 
 def _spare(builder: Any, vector: _Vector) -> Any:

@@ -127,5 +127,7 @@ class _StartsWithLevels(Starts):
         self.Z = np.column_stack([plain.Z, flags - np.average(flags, 0, plain.weights)])
         self.resolution = np.zeros(self.Z.shape[1])  # No part of these columns is Gaussian.
 
-    def default(self, k: int, kind: CovarianceType) -> np.ndarray:
-        return self.plain.default(k, kind) if self.plain.resolution.any() else self.k_means(k)
+    def default(self, k: int, kind: CovarianceType, labels: Any = None) -> np.ndarray:
+        return self.plain.thorough(k, kind) if self.plain.resolution.any() else self.k_means(k)
+
+    thorough = default

@@ -131,7 +131,7 @@ class MixtureClustering(ClusterMixin, Holder):
             if not isinstance(self.estimator_, TableMixture):
                 rows = self._read_numbers(rows)
             weights = np.ones(len(sampled)) if draws.weights is None else draws.weights[sampled]
-            land = landscape(self.estimator_, rows, weights)
+            land = landscape(self.estimator_, rows, weights, ridges=not self.n_clusters)
             # An overlap of under one row may have gone unseen, so it cannot decide a cut.
             overlaps = land.overlaps + 1 / (len(sampled) * land.overlaps.size)
             groups = cut(overlaps, int(self.n_clusters or count_clusters(land)))

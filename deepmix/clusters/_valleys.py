@@ -1,8 +1,10 @@
 """How many clusters a mixture has: the peaks of its density that a deep valley parts."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh
 from scipy.special import expit
 
 from deepmix._gaussians import gaussians_of
@@ -27,15 +29,16 @@ class Landscape(NamedTuple):
     saddles: np.ndarray  # (n_pairs,): the least log-density on the ridge between them
 
 
-def landscape(model: Any, X: Any, weights: np.ndarray) -> Landscape:
-    """That of a flat mixture, or a `TableMixture` of one, over these rows."""
+def landscape(model: Any, X: Any, weights: np.ndarray, ridges: bool = True) -> Landscape:
+    """That of a flat mixture, or a `TableMixture` of one, over these rows. Only counting the
+    clusters needs the ``ridges`` between pairs."""
     shares, table = weights / weights.sum(), isinstance(model, TableMixture)
     wide = None
     if not table or model.means_.size:
         wide = _widened(model, numbers_of(model, X) if table else X, shares)
     posteriors = model.predict_proba(X) if wide is None or table else wide.predict_proba(X)
     overlaps = posteriors.T @ (posteriors * shares[:, None]) + 1e-15
-    pairs = _neighbours(overlaps)
+    pairs = _neighbours(overlaps) if ridges else np.empty((2, 0), np.intp)
     if wide is None:
         peaks = np.log(model.weights_)
         saddles = peaks[pairs].min(axis=0)
@@ -84,23 +87,28 @@ def _saddles(model: Any, pairs: np.ndarray) -> np.ndarray:
     """The peaks and saddles of two components lie on their ridgeline (Ray and Lindsay, 2005)."""
     saddles = []
     for a, b in pairs.T:
-        lowest = _along_ridge(model, a, b, _RIDGE).argmin()
+        ridge = _ridge(model, a, b)
+        lowest = model.score_samples(ridge(_RIDGE)).argmin()
         near = _RIDGE[max(lowest - 1, 0) : lowest + 2]
-        saddles.append(_along_ridge(model, a, b, np.linspace(near[0], near[-1], 21)).min())
+        saddles.append(model.score_samples(ridge(np.linspace(near[0], near[-1], 21))).min())
     return np.array(saddles)
 
 
-def _along_ridge(model: Any, a: int, b: int, shares: np.ndarray) -> np.ndarray:
-    """The log-density on the ridgeline, from the mean of ``b`` at 0 to that of ``a`` at 1."""
+def _ridge(model: Any, a: int, b: int) -> Callable[[np.ndarray], np.ndarray]:
+    """The points of the ridgeline, from the mean of ``b`` at 0 to that of ``a`` at 1."""
     means, precisions = model.means_, model.precisions_
     if precisions.ndim == 2:
-        pulls = np.outer(1 - shares, precisions[b])
-        steps = pulls / (pulls + np.outer(shares, precisions[a])) * (means[b] - means[a])
-    else:
-        pulls = (1 - shares)[:, None, None] * precisions[b]
-        blends = pulls + shares[:, None, None] * precisions[a]
-        steps = np.linalg.solve(blends, pulls @ (means[b] - means[a])[:, None])[:, :, 0]
-    return model.score_samples(means[a] + steps)  # type: ignore[no-any-return]
+        ratios, axes, gap = precisions[b] / precisions[a], None, means[b] - means[a]
+    else:  # Along these axes, both are diagonal.
+        ratios, axes = eigh(precisions[b], precisions[a])
+        gap = (means[b] - means[a]) @ precisions[a] @ axes
+
+    def points(shares: np.ndarray) -> np.ndarray:
+        pulls = np.outer(1 - shares, np.maximum(ratios, 1e-300))
+        steps = pulls / (pulls + shares[:, None]) * gap
+        return means[a] + (steps if axes is None else steps @ axes.T)
+
+    return points
 
 
 def _depths_in_categories(model: TableMixture, pairs: np.ndarray) -> np.ndarray:

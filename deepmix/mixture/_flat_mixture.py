@@ -15,7 +15,7 @@ from deepmix._models.covariance.regularise import Regulariser
 from deepmix._models.covariance.types import COVARIANCE_TYPES, CovarianceType
 from deepmix._models.flat.attributes import read_components
 from deepmix._models.flat.model import FlatModel
-from deepmix._models.flat.start import METHODS, Starter
+from deepmix._models.flat.start import METHODS, FlatStarter
 from deepmix._models.flat.steps import GaussianSteps, Given
 from deepmix._models.start.sample import sample_size
 from deepmix._models.steps import Resumed
@@ -107,7 +107,9 @@ class FlatMixture(Mixture):
         weight += table.weight
         strength = self._strength(rows, weight)
         regulariser = Regulariser(self.reg_covar, resolution, rounding_share(strength, k, weight))
-        starter = Starter(table.block, k, kind, regulariser, self.init_params, table.rng)
+        starter = FlatStarter(
+            table.block, k, kind, regulariser, self.init_params, table.rng, lent=strength
+        )
         given = self._given(rows.n_features), self._fixed()
         steps = self._steps_class(rows, regulariser, starter, *given, strength, root, weight)
         if strength and root is None and isinstance(model, FlatModel):

@@ -36,8 +36,8 @@ class GaussianMixture(FlatMixture):
         families of Celeux and Govaert, whose letters say whether volume, shape and orientation are
         Equal, Variable or the Identity.
     tol : float, default=1e-3
-        EM stops once its recent gains and those still to come, in nats a row, are less. A slow fit
-        is accelerated, unless this is 0.
+        EM stops once its recent gains, in nats a row, are less; with many rows, so must be those
+        still to come. A slow fit is accelerated, and a large one is sparse, unless this is 0.
     reg_covar : float, "auto" or "rounding", default="auto"
         Added to the variances. "auto" is a millionth of each column's spread within components.
         "rounding" also keeps each variance above that of rounding to its column's finest step.

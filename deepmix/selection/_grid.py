@@ -5,6 +5,7 @@ then the best size and its neighbours are searched locally, by splitting and mer
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,8 @@ _MOVES = 4  # splits and merges that are tried in a round of the local search
 _RESTARTS = 3  # in its first round
 _MAX_ROUNDS = 6
 _LEAST_GAIN = 2.0  # On BIC's scale, a smaller difference is no evidence (Kass and Raftery, 1995).
+# Columns. In more, to split a cluster gains more than to join two loses, so moves undo clusters.
+_MAX_MOVED = 128
 _DEEP_ROWS = 4  # for each parameter of the best flat model, below which depth is not tried
 
 Starts = list[Start]  # one for each of the criterion's tables
@@ -43,7 +46,7 @@ class Grid:
                     self._enter([model], k, None)
             report(self._ranked(k)[0])
         searched: set[int] = set()
-        while self.models:
+        while self.models and self.criterion.tables[0].rows.n_features <= _MAX_MOVED:
             best = race(self._candidates())
             near = [
                 k for k in (best.k, best.k - 1, best.k + 1) if k in self.cells.keys() - searched
@@ -139,10 +142,11 @@ class Grid:
         return next(usable, None)
 
     def _restart(self, k: int, index: int) -> Starts:
-        kind = COVARIANCE_TYPES["full"]
-        return [
-            table.start(table.starts.restart(k, kind, index), k) for table in self.criterion.tables
-        ]
+        def labels(starts: Any) -> np.ndarray:
+            full = COVARIANCE_TYPES["full"]
+            return starts.restart(k, full, index) if index else starts.thorough(k, full)
+
+        return [table.start(labels(table.starts), k) for table in self.criterion.tables]
 
     def _from(self, source: Candidate) -> Starts:
         pairs = zip(self.criterion.tables, source.posteriors(), strict=True)

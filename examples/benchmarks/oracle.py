@@ -20,8 +20,8 @@ from sklearn.cluster import KMeans
 from tables import SMALL, read
 from threadpoolctl import threadpool_limits
 
-from deepmix import GaussianMixture, MixtureSearch
-from deepmix.mixture.internal import Start, Table, one_hot
+from deepmix import MixtureSearch
+from deepmix._models.table import Table
 from deepmix.selection._candidates import Candidate, Criterion
 from deepmix.selection._grid import Grid
 from deepmix.selection._models import automatic
@@ -112,7 +112,7 @@ def problems(first, last, data):
 
 def oracle(problem):
     """Its starts owe nothing to deepmix: k-means, Ward's agglomeration, and the true labels."""
-    table = Table(GaussianMixture(), problem.X[:, : problem.n_columns], None, 9, 0)
+    table = Table.of(problem.X[:, : problem.n_columns], None, 9, 0, 1)
     X, rows = table.sample.filled(), np.arange(len(problem.X))
     if len(X) < len(rows):
         rows = rows[~np.isnan(problem.X).any(axis=1)]
@@ -131,7 +131,7 @@ def oracle(problem):
             np.unique(p, return_index=True)[1][p].tobytes(): p for p in map(_dense, partitions)
         }
         for labels in distinct.values():
-            start = [Start(table.sample, one_hot(labels, k))]
+            start = [table.start(labels, k)]
             for model in models:
                 found = Candidate(model, k, criterion, start).advance(100)
                 best = min(best or found, found, key=lambda candidate: candidate.order)

@@ -1,20 +1,17 @@
-"""How often a default fit finds clearly separate clusters, and how long a whole fit takes.
+"""How often a default fit finds clearly separate clusters.
 
 python examples/benchmarks/starts.py found [FIRST LAST]
 python examples/benchmarks/starts.py stages [FIRST LAST]
-python examples/benchmarks/starts.py speed
 """
 
 import sys
 import time
-from functools import partial
 from unittest.mock import patch
 
 import numpy as np
-from common import Table, clustered, timed
+from common import Table
 from separate_clusters import draw, true_score
 from sklearn import mixture
-from sklearn.datasets import load_digits, load_iris, make_blobs
 from threadpoolctl import threadpool_limits
 
 from deepmix import GaussianMixture
@@ -68,10 +65,9 @@ def stages(first=432, last=648):
     for name, target, stand_in in [
         ("whole", "starts._MAX_AXES", 32),
         ("k-means alone", "starts._MAX_PARTS", 0),
-        ("no valleys", "starts.Starts._cut", lambda self, parts, labels, k: labels),
-        ("no rounds from the best parts", "starts._MAX_ROUNDS", 0),
-        ("no pursuit", "starts._PURSUED", 0),
-        ("no k-means within", "starts.Starts._k_means_within", lambda self, _, labels, k: labels),
+        ("no rounds from the best parts", "refinement._MAX_ROUNDS", 0),
+        ("no pursuit", "valleys.pursue", lambda white, _: np.empty((0, len(white)))),
+        ("no k-means within", "refinement.Refinement._k_means_within", lambda self, labels: labels),
     ]:
         with patch(f"deepmix._models.start.{target}", stand_in):
             began, scores = time.process_time(), []
@@ -82,22 +78,5 @@ def stages(first=432, last=648):
         table.add(name, f"{share:.1%}", f"{time.process_time() - began:.0f}")
 
 
-def speed():
-    table = Table("whole default fit", "deepmix, ms", "scikit-learn, ms", "times faster")
-    blobs = partial(make_blobs, random_state=0)
-    for name, X, k, repeats in [
-        ("iris, 150 x 4, 3", load_iris().data, 3, 9),
-        ("blobs in a row, 600 x 2, 3", blobs(600, centers=[[0, 0], [10, 0], [20, 0]])[0], 3, 9),
-        ("blobs, 2,000 x 10, 8", blobs(2000, 10, centers=8)[0], 8, 5),
-        ("digits, 1,797 x 64, 10", load_digits().data, 10, 2),
-        ("overlapping, 10,000 x 8, 16", clustered(10_000, 8, 16), 16, 2),
-        ("blobs, 100,000 x 20, 10", blobs(100_000, 20, centers=10)[0], 10, 2),
-        ("overlapping, 1,000,000 x 8, 16", clustered(1_000_000, 8, 16), 16, 1),
-    ]:
-        classes = GaussianMixture, mixture.GaussianMixture
-        ours, theirs = (timed(partial(c(k, random_state=0).fit, X), repeats)[0] for c in classes)
-        table.add(name, f"{1e3 * ours:.0f}", f"{1e3 * theirs:.0f}", f"{theirs / ours:.1f}")
-
-
 if __name__ == "__main__":
-    {"found": found, "stages": stages, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    {"found": found, "stages": stages}[sys.argv[1]](*sys.argv[2:])

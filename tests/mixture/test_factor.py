@@ -12,7 +12,9 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from deepmix import FactorMixture, GaussianMixture, load, save
+from deepmix._engine.rows import Block
 from deepmix._gaussians import gaussians_of
+from deepmix._models.flat.factors import FactorJob
 from deepmix.transport import compare_mixtures
 
 NOISES = ["diag", "spherical", "tied_diag", "tied_spherical"]
@@ -186,3 +188,14 @@ def test_bad_settings_leave_the_model_whole(settings, message):
     with pytest.raises(ValueError, match=message):
         model.set_params(**settings).fit(X)
     assert model.score(X) == before
+
+
+def test_products_give_the_sums_of_residuals():
+    X, rng = planes()[0] + 50, np.random.default_rng(0)
+    job = FactorJob(FactorMixture(3, 2, tol=1, random_state=0).fit(X)._model(), "statistics")
+    block, evidence = Block(X, rng.random(len(X)), True, None), rng.normal(size=(3, len(X)))
+    assert not job.products_cancel
+    quick = job.given(block, evidence)[0]
+    job.products_cancel = True
+    for name, exact in vars(job.given(block, evidence)[0]).items():
+        assert_allclose(getattr(quick, name), exact, atol=1e-7)

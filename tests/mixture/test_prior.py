@@ -124,3 +124,12 @@ def test_many_paths_lose_little_to_the_method(overlapping, work, monkeypatch):
         for name in ("auto", "soft", "coordinate")
     )
     assert auto > soft - 0.05 and (work < 2**18 or abs(auto - soft) < abs(hard - soft) / 5)
+
+
+@pytest.mark.few_rows
+def test_a_strong_prior_converges_in_a_few_iterations():
+    """With the covariances and their sizes updated in turn, each gain is a quarter of the last."""
+    rng = np.random.default_rng(0)
+    X = 3 * rng.normal(size=(3, 60))[np.arange(90) % 3] + rng.normal(size=(90, 60))
+    model = GaussianMixture(3, tol=1e-9, random_state=0).fit(X)
+    assert model.n_iter_ <= 6

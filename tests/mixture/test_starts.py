@@ -17,6 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture
 from deepmix._models.covariance.types import COVARIANCE_TYPES
 from deepmix._models.start.classification import GaussianParts
+from deepmix._models.start.k_means import k_means
 from deepmix._models.start.moves import _within, merges, split_merges, splits
 from deepmix._models.start.pursuit import pursue
 from deepmix._models.start.sample import Sample, one_hot
@@ -168,6 +169,23 @@ def test_moves_mend_a_fit_that_joins_two_clusters_and_halves_a_third(clusters):
     ]:
         (moved,) = move(starts, wrong, 1)
         assert adjusted_rand_score(labels, moved.argmax(axis=0)) == 1
+
+
+def test_many_clusters_in_a_wide_table_are_all_found():
+    """One run of k-means joins two of them."""
+    rng, labels = np.random.default_rng(0), np.arange(600) % 20
+    X = 0.5 * rng.normal(size=(20, 200))[labels] + rng.normal(size=(600, 200))
+    for seed in range(3):
+        found = Table.of(X, None, 20, seed, 1).starts.thorough(20, COVARIANCE_TYPES["diag"])
+        assert adjusted_rand_score(labels, found) > 0.97
+
+
+def test_k_means_resolves_tight_clusters_beside_a_far_row():
+    labels = np.arange(301) % 2
+    X = (labels + np.random.default_rng(0).normal(0, 0.01, 301))[:, None] * 1e-5
+    X[-1], labels[-1] = 1, 2
+    found = k_means(X + 1, np.ones(301), 3, np.random.default_rng(0))
+    assert adjusted_rand_score(labels, found) == 1
 
 
 def test_restarts_really_differ(overlapping):

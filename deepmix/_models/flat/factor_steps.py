@@ -9,23 +9,20 @@ from sklearn.utils.extmath import randomized_svd
 
 from deepmix._engine.driver import Expected
 from deepmix._engine.moments import per_component
-from deepmix._engine.rows import Block, Rows, Summed
+from deepmix._engine.rows import Block, Rows
 from deepmix._models.covariance.collapse import Collapse, find_collapse
 from deepmix._models.covariance.prior import CovariancePrior
-from deepmix._models.covariance.regularise import Regulariser, column_resolution
+from deepmix._models.covariance.regularise import Regulariser
 from deepmix._models.covariance.types import SINGULAR, Spherical
 from deepmix._models.flat.e_step import GaussianJob
 from deepmix._models.flat.factors import FactorJob, Factors, FactorStatistics
-from deepmix._models.flat.model import FlatModel, free_type
-from deepmix._models.flat.start import Starter
+from deepmix._models.flat.model import FlatModel
+from deepmix._models.flat.start import FlatStarter
 from deepmix._models.flat.steps import Given, has_rows
 from deepmix._models.mixed.categories import expected_sums
-from deepmix._models.start.k_means import k_means
-from deepmix._models.start.sample import Sample, Start, one_hot
-from deepmix._models.start.starts import Starts
+from deepmix._models.start.sample import Start, one_hot
 from deepmix._models.steps import MixtureSteps
 
-_MAX_AXES = 32  # in which a wide table is partitioned
 _LEAST_SHARE = 0.02  # of a variance, that a start leaves to the noise or gives to a factor
 
 
@@ -36,7 +33,7 @@ class FactorSteps(MixtureSteps[Factors]):
 
     rows: Rows
     regulariser: Regulariser
-    starter: Starter  # of the noise's type
+    starter: FlatStarter  # of the noise's type
     n_factors: int
     tied: bool
     strength: float  # of the prior
@@ -49,32 +46,20 @@ class FactorSteps(MixtureSteps[Factors]):
             plain = starter.start(Given())
             labels = GaussianJob(plain, False, "labels")(Block(sample.filled(), None, True, None))
             return self._around(plain, Start(sample, one_hot(labels, starter.k)))
-        wide = starter.k > 1 and sample.X.shape[1] > 2 * _MAX_AXES and not starter.n_partitions
-        partitions = self._wide_partitions() if wide else [starter.partition()]
-        starts = [self.from_start(Start(sample, one_hot(each, starter.k))) for each in partitions]
-        if len(starts) == 1:
-            return starts[0]
-        rows = Rows(*sample, allow_nan=True)
+        k, rows = starter.k, Rows(*sample, allow_nan=True)
+        if k == 1 or starter.n_partitions or not starter.starts.is_wide:
+            return self.from_start(Start(sample, one_hot(starter.partition(), k)))
+        starter.n_partitions += 1  # In a wide table, EM will hardly move a row, so two are tried.
+        partitions = starter.starts.thorough(k, starter.kind), starter.starts.ward(k)
+        starts = [self.from_start(Start(sample, one_hot(each, k))) for each in partitions]
         return max(
-            starts, key=lambda s: rows.total(partial(Summed, partial(FactorJob, s, "scores")))[0]
+            starts, key=lambda s: rows.total(partial(FactorJob, s, "statistics"))[0].log_likelihood
         )
 
     def from_start(self, start: Start) -> Factors:
         return self._around(
             self.starter.from_moments(start.moments(True), Given(), start.sample), start
         )
-
-    def _wide_partitions(self) -> list[np.ndarray]:
-        """Among the principal components, more partitions can be tried for less."""
-        starter, k = self.starter, self.starter.k
-        starter.n_partitions += 1
-        Z, weights = starter.starts.Z, starter.starts.weights
-        n_axes = min(_MAX_AXES, k * (self.n_factors + 1), Z.shape[1])
-        axes = _principal_loadings(Z, weights, n_axes, starter.rng)
-        Z = Z @ (axes / np.linalg.norm(axes, axis=0))
-        starts = Starts(Sample(Z, weights), column_resolution(Z), starter.starts.rng)
-        own = [starts.default(k, free_type(False)), k_means(Z, weights, k, starts.rng)]
-        return [*own, starter.starts.ward(k)]
 
     def _around(self, plain: FlatModel, start: Start) -> Factors:
         """Give each diagonal Gaussian the principal axes of its rows."""

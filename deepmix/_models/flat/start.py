@@ -24,7 +24,7 @@ METHODS = ("auto", "kmeans", "k-means++", "random", "random_from_data")
 
 
 @dataclass
-class Starter:
+class FlatStarter:
     block: Block  # drawn from the rows
     k: int
     kind: CovarianceType
@@ -32,6 +32,7 @@ class Starter:
     method: str
     rng: np.random.RandomState
     n_partitions: int = 0  # made so far. Each differs from those before it.
+    lent: float = 0.0  # the prior's strength
 
     @cached_property
     def sample(self) -> Sample:
@@ -101,7 +102,8 @@ class Starter:
     def from_moments(
         self, moments: Moments, given: Given, sample: Sample | None = None
     ) -> FlatModel:
-        """A part with too few rows for a covariance gets one more row, of the pooled spread."""
+        """A part with too few rows for a covariance gets more, of the pooled spread: one, or as
+        many as the prior will lend it."""
         counts, d = moments.weights, moments.means.shape[1]
         row = (sample or self.sample).weights.mean()
         means, covariances = given.means, given.covariances
@@ -111,7 +113,7 @@ class Starter:
         weights = np.where(counts > 0, counts, row)
         if covariances is None:
             scatter = moments.about(means)
-            extra = row * (counts <= row * (1.5 if self.kind.diagonal else d + 0.5))
+            extra = max(row, self.lent) * (counts <= row * (1.5 if self.kind.diagonal else d + 0.5))
             pooled = scatter.sum(axis=0) / counts.sum()
             free = scatter + per_component(extra, scatter) * pooled
             free /= per_component(counts + extra, scatter)

@@ -37,7 +37,7 @@ class Given:
 class GaussianSteps(MixtureSteps[FlatModel]):
     rows: Rows
     regulariser: Regulariser
-    starter: Any  # a `Starter`, or None where EM only goes on from a model
+    starter: Any  # a `FlatStarter`, or None where EM only goes on from a model
     given: Given = Given()
     fixed: frozenset[str] = frozenset()  # the parameters that stay as given
     strength: float = 0.0  # of the prior

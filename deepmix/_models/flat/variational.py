@@ -19,7 +19,7 @@ from deepmix._models.covariance.regularise import Regulariser
 from deepmix._models.covariance.types import CovarianceType
 from deepmix._models.flat.e_step import GaussianJob, Statistics
 from deepmix._models.flat.model import FlatModel
-from deepmix._models.flat.start import Starter
+from deepmix._models.flat.start import FlatStarter
 from deepmix._models.steps import MixtureSteps
 
 _LEAST_COUNT = 10 * np.finfo(np.float64).eps
@@ -98,7 +98,7 @@ class Posterior(FlatModel):
 class VariationalSteps(MixtureSteps[Posterior]):
     rows: Rows
     regulariser: Regulariser
-    starter: Starter
+    starter: FlatStarter
     find_priors: Callable[[], Priors]  # It may take a pass over the rows.
     weight_seen: float
     in_stream: bool  # A stream keeps the priors of its first batch.

@@ -56,10 +56,11 @@ class GaussianParts:
             counts = moments.weights
             roots = self._roots(counts, moments.scatter, pooled)
             whiten = 1 / roots if self.diagonal else inverse_lower(roots)
-            distances = Differences(moments.means, whiten)(self.sample.X)
+            variances = roots**2 if self.diagonal else np.vecdot(roots, roots)
+            distances = Differences(moments.means, whiten, variances)(self.sample.X)
             distances = self._left_out(distances, labels, counts)
             offsets = np.log(counts) - np.log(diagonals(roots)).sum(axis=1)
-            posteriors, scores = softmax(distances, -0.5, offsets)
+            posteriors, scores = softmax(distances, -0.5, offsets, may_round=True)
             likeliest = largest(posteriors)
             n_moved = np.count_nonzero(likeliest != labels)
             labels = compact(likeliest)

@@ -4,6 +4,8 @@ No choice of units hides a valley, and a single cluster seldom has one, however 
 """
 
 import math
+from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -133,33 +135,48 @@ def _segment(sums: np.ndarray) -> list[tuple[list[int], float, float]]:
     Dynamic programming finds the pieces whose Gaussians have the best penalised likelihood
     (Fisher, 1958). A border between two of them is a valley if they are well separated.
     """
-    counts, totals, squares = sums[..., None] - sums[:, :, None]  # (line, end, start)
+    _, n_lines, n_places = sums.shape
+    ends, starts = _pieces(n_places)
+    by_place = np.ascontiguousarray(sums.mT)
+    counts, totals, squares = by_place.take(ends, axis=1) - by_place.take(starts, axis=1)
     too_few = counts < _LEAST_ROWS
-    counts = np.maximum(counts, _LEAST_ROWS)
+    counts = np.maximum(counts, _LEAST_ROWS)  # (piece, line)
     means = totals / counts
     variances = np.maximum(squares - totals * means, 1e-12) / (counts - 3)
     costs = counts / 2 * np.log(variances / counts**2)
-    costs += 1.5 * np.log(counts[:, -1:, :1])  # BIC's penalty for a piece
+    costs += 1.5 * np.log(sums[0, :, -1])  # BIC's penalty for a piece
     np.putmask(costs, too_few, np.inf)
 
-    n_lines, n_places, _ = costs.shape
-    least = np.zeros((n_lines, n_places))
+    least = np.zeros((n_places, n_lines))  # of the rows below each place
     for end in range(1, n_places):
-        least[:, end] = (least[:, :end] + costs[:, end, :end]).min(axis=1)
-    gains = (costs[:, -1, 0] - least[:, -1]).tolist()
-    starts = (least[:, None] + costs).argmin(axis=2).tolist()  # of the piece that each place ends
+        last_pieces = costs[_piece(0, end) : _piece(end, end)]
+        last_pieces += least[:end]
+        np.minimum.reduce(last_pieces, out=least[end])
+    gains = (costs[_piece(0, n_places - 1)] - least[-1]).tolist()
 
-    def margin(line: int, start: int, border: int, end: int) -> float:
-        left, right = (line, border, start), (line, end, border)
+    def margin(left: tuple[int, int], right: tuple[int, int]) -> float:
         spread = math.sqrt(variances[left]) + math.sqrt(variances[right])
         error = 3 / math.sqrt(min(counts[left], counts[right]))
         return (means[right] - means[left]) / spread - error - _LEAST_SEPARATION
 
     results = []
-    for line, before in enumerate(starts):
-        margins, end = {}, n_places - 1
-        while border := before[end]:
-            margins[border], end = margin(line, before[border], border, end), border
-        valleys = sorted(border for border in margins if margins[border] > 0)
-        results.append((valleys, gains[line], max(margins.values(), default=0.0)))
+    for line, gain in enumerate(gains):
+        edges = [n_places - 1] if gain > 0 else [0]
+        while end := edges[0]:
+            edges.insert(0, int(costs[_piece(0, end) : _piece(end, end), line].argmin()))
+        pieces = [(_piece(*pair), line) for pair in pairwise(edges)]
+        margins = [margin(*pair) for pair in pairwise(pieces)]
+        valleys = [edge for edge, own in zip(edges[1:-1], margins, strict=True) if own > 0]
+        results.append((valleys, gain, max(margins, default=0.0)))
     return results
+
+
+@cache
+def _pieces(n_places: int) -> tuple[np.ndarray, np.ndarray]:
+    """The end and the start of every piece."""
+    return np.tril_indices(n_places, -1)
+
+
+def _piece(start: int, end: int) -> int:
+    """Its number in `_pieces`."""
+    return end * (end - 1) // 2 + start
