@@ -18,9 +18,7 @@ from deepmix._clustering import lloyd, merge_greedily
 from deepmix._gaussians import Gaussians
 from deepmix._threads import single_threaded_blas
 from deepmix.transport._checks import Floats, Integers, check_weights
-from deepmix.transport._costs import MatrixCosts, row_slices, sum_by
-from deepmix.transport._exact.emd import transport
-from deepmix.transport._exact.masses import BITS, north_west_corner, to_whole_units
+from deepmix.transport._costs import row_slices, sum_by
 from deepmix.transport._exact.multi import cheapest_tuples
 from deepmix.transport._mixtures.bures import aligned
 from deepmix.transport._mixtures.factorisation import (
@@ -44,7 +42,6 @@ _ROUNDS = 20
 _TOLERANCE = 1e-3  # a share of the objective
 _STEPS = 200
 _FINE, _ROUGH = 1e-9, 1e-3  # a last step, as a share of a radius. The cost is off by its square.
-_ROUNDING_UNITS = 1 << 12  # Sums of weights that are meant to be equal differ by less.
 
 
 class _Plan(NamedTuple):
@@ -57,20 +54,8 @@ class _Plan(NamedTuple):
 class _Assignment(NamedTuple):
     """The weight that each centre takes from each component, of all mixtures in turn."""
 
-    plan: sparse.coo_array
+    plan: sparse.csr_array
     objective: float
-
-
-class _Line(NamedTuple):
-    """A plan from the centres to one mixture, with its moves laid end to end, centre by centre.
-
-    The lines of all mixtures are equally long. A place on them meets one component of each mixture,
-    which make a tuple, and the tuple lasts until a move of any line ends.
-    """
-
-    components: Integers  # (n_moves,): where each move goes
-    lengths: Integers  # (n_moves,): its weight, in whole units
-    costs: Floats  # (n_moves, n_centres): from its component to each centre, times the share
 
 
 def mixture_barycenter(
@@ -233,7 +218,7 @@ class _Barycenter:
         return centres, by_owner @ ((nearest - centres[owners]) ** 2).sum(axis=(1, 2))
 
     def _k_means(self, centres: Gaussians) -> Gaussians:
-        """Improve the centres and their weights, in time proportional to the mixtures."""
+        """Improve the centres at their weights, in time proportional to the mixtures."""
 
         def converged(previous: _Assignment, last: _Assignment) -> bool:
             return last.objective >= (1 - _TOLERANCE) * previous.objective
@@ -243,25 +228,17 @@ class _Barycenter:
         return reduce(found, centres.count)
 
     def _assign(self, centres: Factorisation) -> _Assignment:
-        """Glue the optimal plans from the centres into tuples, and give each its nearest centre."""
-        lines = [_lay_out(centres, *each) for each in zip(self.mixtures, self.shares, strict=True)]
-        ends, costs = _glue(lines)
-        objective = math.ldexp(costs.min(axis=1) @ np.diff(ends, prepend=0), -BITS)
-        owners, lengths = _runs(ends, costs.argmin(axis=1))
-
-        # A centre takes from each component as much as its runs overlap that component's moves.
-        entries = []
-        for line, start, share in zip(lines, self.starts, self.shares, strict=True):
-            runs, moves, overlaps = north_west_corner(lengths, line.lengths)
-            weights = share * np.ldexp(overlaps, -BITS)
-            entries.append((weights, owners[runs], start + line.components[moves]))
-        weights, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        plan = sparse.coo_array((weights, (rows, columns)), (len(centres.means), len(self.means)))
-        return _Assignment(plan, objective)
+        """The optimal plan from the centres to each mixture."""
+        plans, objective = [], 0.0
+        for mixture, share in zip(self.mixtures, self.shares, strict=True):
+            result = match(centres, mixture, None)[0]
+            plans.append(share * result.sparse_plan)
+            objective += share * result.cost
+        return _Assignment(sparse.hstack(plans, format="csr"), objective)
 
     def _update(self, centres: Factorisation, assignment: _Assignment) -> Factorisation:
         """Move each centre to the barycentre of what it was given. One given nothing is dropped."""
-        plan = assignment.plan.tocsr()
+        plan = assignment.plan
         weights = plan.sum(axis=1)
         kept = np.flatnonzero(weights)
         averaging = (plan[kept] / weights[kept, None]).tocoo()
@@ -269,36 +246,6 @@ class _Barycenter:
         roots = self._average_roots(_roots_of(centres)[kept], averaging, tolerance)[0]
         means = averaging.tocsr() @ self.means
         return Factorisation.of(Gaussians.listed(weights[kept], means, roots @ roots.mT))
-
-
-def _lay_out(centres: Factorisation, mixture: Factorisation, share: float) -> _Line:
-    cost = cost_matrix(centres, mixture, "emd", None)
-    result = transport(centres.weights[:, 0], mixture.weights[:, 0], MatrixCosts(cost))
-    plan = result.sparse_plan.tocoo()
-    return _Line(plan.col, to_whole_units(plan.data), share * cost.T[plan.col])
-
-
-def _glue(lines: list[_Line]) -> tuple[Integers, Floats]:
-    """Where each tuple ends, and its cost to each centre.
-
-    A tuple differs from the one before it only where a move begins. So the costs are a running sum
-    of those changes, and the members are never listed.
-    """
-    ends = np.unique(np.concatenate([line.lengths.cumsum() for line in lines]))
-    changes = np.zeros((len(ends) + 1, lines[0].costs.shape[1]))
-    for line in lines:
-        beginnings = line.lengths.cumsum() - line.lengths
-        first_tuples = ends.searchsorted(beginnings, side="right")
-        np.add.at(changes, first_tuples, np.diff(line.costs, axis=0, prepend=0))
-    return ends, changes[:-1].cumsum(axis=0)
-
-
-def _runs(ends: Integers, nearest: Integers) -> tuple[Integers, Integers]:
-    """The centre and the length of each run of tuples that have one nearest centre."""
-    real = np.diff(ends, prepend=0) > _ROUNDING_UNITS  # A sliver joins the tuple beside it.
-    owners = nearest[real]
-    (lasts,) = np.diff(owners).nonzero()
-    return np.r_[owners[lasts], owners[-1]], np.diff(np.r_[0, ends[real][lasts], ends[-1]])
 
 
 def _roots_of(flat: Factorisation) -> Floats:
