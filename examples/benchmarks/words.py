@@ -21,7 +21,8 @@ from scipy.spatial.distance import cdist
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.metrics.pairwise import manhattan_distances
 
-from deepmix.transport import WMDNeighbors, _search
+from deepmix.transport import WMDNeighbors
+from deepmix.transport._words import search as _search
 
 N_TRAIN, LARGEST_K = 517, 19
 

@@ -16,7 +16,7 @@ from deepmix.transport._costs import METRICS, PointCosts
 from deepmix.transport._exact import small
 from deepmix.transport._exact.pricing import Shortlists, two_best
 from deepmix.transport._mixtures.large.pricing import SortedTargets
-from deepmix.transport._words.bounds import QueryCosts
+from deepmix.transport._words.bounds import fine_bound, rough_bounds
 
 pytestmark = pytest.mark.kernels
 
@@ -60,7 +60,7 @@ def test_shortlists_hold_the_arcs_of_least_slack(ties, both_ways):
         slacks = cost - (base + duals)[:30, None] - (base + duals)[30:]
         ranks = np.minimum(slacks.argsort(0).argsort(0), slacks.argsort(1).argsort(1))
         expected = np.argwhere((ranks < 3) & (slacks < 0)) + [0, 30]
-        assert sorted(compiled[:2].T.tolist()) == expected.tolist()
+        assert np.unique(compiled[:2].T, axis=0).tolist() == expected.tolist()
 
 
 def test_the_two_best_columns(both_ways):
@@ -113,9 +113,10 @@ def test_the_bounds_on_documents_rise_towards_the_distance(both_ways):
     documents = list(zip(slots, weights, strict=True))
 
     def bounds():
-        costs, rough = QueryCosts(table, query, 20), np.zeros(4)
-        costs.raise_all(np.arange(0, 81, 20), slots.ravel(), weights.ravel(), rough)
-        return [rough, *([costs.bound(*d, stages, 8.0) for d in documents] for stages in (0, 2, 7))]
+        rough, corpus = np.zeros(4), (np.arange(0, 81, 20), slots.ravel(), weights.ravel())
+        interpret.unless_compiled(rough_bounds, 1)(table, query, *corpus, rough)
+        fine = interpret.unless_compiled(fine_bound, 1)
+        return [rough, *([fine(table, query, *d, n, 8.0) for d in documents] for n in (0, 2, 7))]
 
     compiled, reference = both_ways(bounds)
     assert_allclose(compiled, reference, rtol=1e-3)

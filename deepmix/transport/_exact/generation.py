@@ -289,7 +289,8 @@ class _IntegerTransport:
         for rows, columns, block in self.costs.blocks(reach[:n] + threshold, reach[n:]):
             shortlists.offer(block, rows, columns + n)
         tails, heads, costs = shortlists.arcs()
-        return Arcs(tails + np.uint32(self.first), heads + np.uint32(self.first), costs)
+        tails, heads = np.array([tails, heads], np.uint32) + np.uint32(self.first)
+        return Arcs(tails, heads, costs)
 
 
 def _coarsen(weights: Integers, run: int, random: np.random.Generator) -> tuple[Integers, Integers]:

@@ -3,10 +3,7 @@
 As there, the reference of each kernel is its source run by Python.
 """
 
-import math
-
 import numpy as np
-from numpy.typing import NDArray
 
 from deepmix._kernels.compile import kernel
 from deepmix._kernels.interpret import unless_compiled
@@ -37,9 +34,11 @@ class Shortlists:
         shortlist = unless_compiled(_shortlist, block.size)
         shortlist(read_only(block), rows, columns, *slack_terms, *lists)
 
-    def arcs(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
-        """The tails, heads and costs of the listed arcs, best first and with no arc twice."""
-        return unless_compiled(_list_arcs, self._partners.size)(self._partners, self._costs)
+    def arcs(self) -> tuple[Integers, Integers, Floats]:
+        """The tails, heads and costs of the listed arcs, best first. Both ends may list one."""
+        ranks, nodes = (self._partners.T >= 0).nonzero()
+        partners = self._partners[nodes, ranks]
+        return np.minimum(nodes, partners), np.maximum(nodes, partners), self._costs[nodes, ranks]
 
 
 def two_best(block: Floats, dual: Floats) -> tuple[Integers, Floats]:
@@ -72,21 +71,15 @@ def _shortlist(
     words = np.empty(n_words, np.uint64)
     words[-1] = 0
     hits = words.view(np.uint8)  # a word is eight tests at a glance
-    # Costs often fall steadily towards a diagonal. Taken in order, each would displace the last.
-    row_step, word_step = _stride(len(rows)), _stride(n_words)
-    i = word = 0
-    for _ in range(len(rows)):
-        i = (i + row_step) % len(rows)
+    for i in range(len(rows)):
         row = rows[i]
         row_base, row_dual, row_worst = base[row], dual[row], slacks[row, worst]
         for j in range(width):
             slack = block[i, j] - row_base - column_base[j] - column_dual[j] - row_dual - threshold
             slack *= 1 + JITTER
             hits[j] = (slack < row_worst) | (slack < column_worst[j])
-        for _ in range(n_words):
-            word += word_step
-            word -= n_words if word >= n_words else 0
-            if not words[np.uint64(word)]:
+        for word in range(n_words):
+            if not words[word]:
                 continue
             for k in range(np.uint64(8 * word), np.uint64(min(8 * word + 8, width))):
                 cost = block[i, k] - row_base - column_base[k]
@@ -116,15 +109,6 @@ def _two_best(block: Floats, dual: Floats, partners: Integers, margins: Floats) 
 
 
 @kernel
-def _stride(count: int) -> int:
-    """A step that visits each of ``count`` places once, spread evenly."""
-    step = max(1, int(0.618 * count))
-    while math.gcd(step, count) > 1:
-        step += 1
-    return step
-
-
-@kernel
 def _insert(
     slacks: Floats,
     partners: Integers,
@@ -142,25 +126,3 @@ def _insert(
         place -= 1
     slacks[node, place], partners[node, place], costs[node, place] = slack, partner, cost
     return slacks[node, worst]
-
-
-@kernel
-def _list_arcs(
-    partners: Integers, costs: Floats
-) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
-    n_nodes, depth = partners.shape
-    tails, heads = np.empty(partners.size, np.uint32), np.empty(partners.size, np.uint32)
-    listed = np.empty(partners.size)
-    count = 0
-    for rank in range(depth):
-        for node in range(n_nodes):
-            partner = partners[node, rank]
-            new = partner >= 0
-            if new:
-                for earlier in range(rank + (partner < node)):
-                    new &= partners[partner, earlier] != node
-            if new:
-                tails[count], heads[count] = min(node, partner), max(node, partner)
-                listed[count] = costs[node, rank]
-                count += 1
-    return tails[:count], heads[:count], listed[:count]

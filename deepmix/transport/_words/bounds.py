@@ -3,77 +3,151 @@
 Any potentials with ``u[j] + v[i] <= cost[j, i]`` give a bound, so they may be found roughly: in
 float32, by a few Sinkhorn steps with a polynomial for the exponential. Two c-transforms then make
 them feasible. The first ones, from the nearest words, already give at least the relaxed distance.
+
+``table`` has a row of costs to the query's words for each slot, all in [0, 4]. A document is its
+words' slots and weights. The reference of each kernel is its source run by Python.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
-from deepmix._kernels.interpret import worth_compiling
+from deepmix._kernels.compile import kernel
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._words import kernels
-from deepmix.transport._words.kernels import (
-    FALL,
-    FIRST_EPSILON,
-    LARGE,
-    ROUNDING,
-    SMALL,
-    STEPS,
-    Singles,
-)
+
+Singles = NDArray[np.float32]
+
+V, SCALING, SUMS, N_NAMED_ROWS = range(4)  # rows of the workspace, before one for each word
+STEPS = 8  # in each stage
+FIRST_EPSILON, FALL = 0.3, 0.45  # the first is a share of the bound so far
+ROUNDING = 2e-7  # what a float32 subtraction may add
+SMALL, LARGE = np.float32(1e-6), np.float32(1e6)
 
 
-class QueryCosts:
-    """``table`` has a row of costs to the query's words for each slot, all in [0, 4].
+@kernel
+def rough_bounds(
+    table: Singles,
+    query: Floats,
+    starts: Integers,
+    slots: Integers,
+    weights: Floats,
+    bounds: Floats,
+) -> None:
+    """Raise all ``bounds`` in one sweep, with each word's cost to its ``nearest`` as its u."""
+    work, nearest = np.zeros((1, len(query)), np.float32), np.empty(len(table), np.float32)
+    for slot in range(len(table)):
+        nearest[slot] = _row_potential(table, slot, work)
+    for doc in range(len(bounds)):
+        bound = 0.0
+        for i in range(len(query)):
+            work[V, i] = LARGE
+        for place in range(starts[doc], starts[doc + 1]):
+            word = slots[place]
+            u = nearest[word]
+            bound += weights[place] * u
+            for i in range(len(query)):
+                work[V, i] = min(work[V, i], table[word, i] - u)
+        for i in range(len(query)):
+            bound += query[i] * work[V, i] * (1 - ROUNDING)
+        bounds[doc] = max(bounds[doc], bound)
 
-    A document is its words' ``slots`` and ``weights``, and has at most ``longest`` of them.
-    """
 
-    def __init__(self, table: Singles, query: Floats, longest: int) -> None:
-        self._table = table
-        self._query = query
-        self._work = np.empty((kernels.N_NAMED_ROWS + longest, len(query)), np.float32)
+@kernel
+def fine_bound(
+    table: Singles,
+    query: Floats,
+    words: Integers,
+    shares: Floats,
+    n_stages: int,
+    cutoff: float,
+) -> float:
+    """A bound for one document, raised in stages until it passes ``cutoff``."""
+    work = np.empty((N_NAMED_ROWS + len(words), len(query)), np.float32)
+    for i in range(len(query)):
+        work[V, i] = LARGE
+    for word in words:  # start from the query's nearest words
+        for i in range(len(query)):
+            work[V, i] = min(work[V, i], table[word, i])
+    bound = 0.0
+    for stage in range(n_stages + 1):
+        if stage:
+            epsilon = FIRST_EPSILON * FALL ** (stage - 1) * bound + 1e-9
+            _smooth(table, query, words, shares, epsilon, work)
+        bound = max(bound, _make_feasible(table, query, words, shares, work))
+        if bound > cutoff:
+            break
+    return bound
 
-    def raise_all(self, starts: Integers, slots: Integers, weights: Floats, bounds: Floats) -> None:
-        """Raise the documents' ``bounds``, with each word's cost to its nearest as its u."""
-        table, query = self._table, self._query
-        if worth_compiling(len(bounds) + len(slots) * len(query) // 1000):
-            nearest = np.empty(len(table), np.float32)
-            kernels.rough_bounds(table, query, starts, slots, weights, nearest, bounds, self._work)
-            return
-        zeros = np.zeros(len(query), np.float32)
-        for document, part in enumerate(map(slice, starts[:-1], starts[1:])):
-            bound = self._make_feasible(table[slots[part]], weights[part], zeros)[0]
-            bounds[document] = max(bounds[document], bound)
 
-    def bound(self, slots: Integers, weights: Floats, n_stages: int, cutoff: float) -> float:
-        """A bound for one document, raised in stages until it passes ``cutoff``."""
-        table, query = self._table, self._query
-        if worth_compiling(n_stages * STEPS):
-            return kernels.fine_bound(table, query, slots, weights, n_stages, cutoff, self._work)
-        costs = table[slots]
-        bound, v = self._make_feasible(costs, weights, costs.min(axis=0))
-        bound = max(bound, 0.0)
-        for stage in range(n_stages):
-            if bound > cutoff:
-                break
-            epsilon = FIRST_EPSILON * FALL**stage * bound + 1e-9
-            value, v = self._make_feasible(costs, weights, self._smooth(costs, weights, v, epsilon))
-            bound = max(bound, value)
-        return bound
+@kernel(inline="always")
+def _make_feasible(
+    table: Singles, query: Floats, words: Integers, shares: Floats, work: Singles
+) -> float:
+    """Take the largest u that v allows, then the largest v that u allows. Return their value."""
+    _lower_to_zero(work, len(query))
+    bound = 0.0
+    for i in range(len(query)):
+        work[SUMS, i] = LARGE
+    for j in range(len(words)):
+        word = words[j]
+        u = _row_potential(table, word, work)
+        bound += shares[j] * u
+        for i in range(len(query)):
+            work[SUMS, i] = min(work[SUMS, i], table[word, i] - u)
+    for i in range(len(query)):
+        v = work[V, i] = work[SUMS, i]
+        bound += query[i] * (v - ROUNDING * abs(v))
+    return bound
 
-    def _make_feasible(self, costs: Singles, weights: Floats, v: Singles) -> tuple[float, Singles]:
-        """The value of the largest u that v allows and the largest v that u allows, and that v."""
-        u = (costs - (v - v.max())).min(axis=1)
-        v = (costs - u[:, None]).min(axis=0)
-        return float(weights @ u + self._query @ (v - ROUNDING * np.abs(v, dtype=float))), v
 
-    def _smooth(self, costs: Singles, weights: Floats, v: Singles, epsilon: float) -> Singles:
-        """Move v by some Sinkhorn steps, with ``(1 - x / 16) ** 16`` for ``exp(-x)``."""
-        v = v - v.max()
-        slacks = costs - v
-        slacks -= slacks.min(axis=1, keepdims=True)
-        gibbs = np.clip(1 - slacks / (16 * epsilon), 0.15, 1) ** 16
-        scaling = self._query + SMALL
-        for _ in range(STEPS):
-            sums = ((weights + SMALL) / (gibbs @ scaling)) @ gibbs
-            scaling = np.minimum(self._query / sums + SMALL, LARGE)
-        return (v + epsilon * np.log(scaling / (self._query + SMALL))).astype(np.float32)
+@kernel(fastmath={"reassoc", "contract"})
+def _smooth(
+    table: Singles, query: Floats, words: Integers, shares: Floats, epsilon: float, work: Singles
+) -> None:
+    """Move v by some Sinkhorn steps, with ``(1 - x / 16) ** 16`` for ``exp(-x)``."""
+    width = len(query)
+    rate = np.float32(1 / (16 * epsilon))
+    _lower_to_zero(work, width)
+    for j in range(len(words)):
+        word = words[j]
+        u = _row_potential(table, word, work)
+        for i in range(width):
+            t = np.float32(1) - (table[word, i] - work[V, i] - u) * rate
+            t = min(max(t, np.float32(0.15)), np.float32(1))
+            t *= t
+            t *= t
+            t *= t
+            work[N_NAMED_ROWS + j, i] = t * t
+    for i in range(width):
+        work[SCALING, i] = query[i] + SMALL
+    for _ in range(STEPS):
+        for i in range(width):
+            work[SUMS, i] = 0
+        for j in range(len(words)):
+            total = np.float32(0)
+            for i in range(width):
+                total += work[N_NAMED_ROWS + j, i] * work[SCALING, i]
+            share = np.float32(shares[j] + SMALL) / total
+            for i in range(width):
+                work[SUMS, i] += work[N_NAMED_ROWS + j, i] * share
+        for i in range(width):
+            work[SCALING, i] = min(query[i] / work[SUMS, i] + SMALL, LARGE)
+    for i in range(width):
+        work[V, i] += epsilon * np.log(work[SCALING, i] / (query[i] + SMALL))
+
+
+@kernel
+def _lower_to_zero(work: Singles, width: int) -> None:
+    top = work[V, 0]
+    for i in range(width):
+        top = max(top, work[V, i])
+    for i in range(width):
+        work[V, i] -= top
+
+
+@kernel(inline="always")
+def _row_potential(table: Singles, slot: int, work: Singles) -> np.float32:
+    """The least cost less v. None is negative, so their bits sort as integers, which vectorises."""
+    least = np.int32(0x7F000000)
+    for i in range(table.shape[1]):
+        least = min(least, np.float32(table[slot, i] - work[V, i]).view(np.int32))
+    return np.int32(least).view(np.float32)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from deepmix._kernels.interpret import unless_compiled
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._words.bags import Bag, Bags
 from deepmix.transport._words.distances import move_words
@@ -89,7 +90,7 @@ class _Batch:
         bounds: Floats,
         power: int,
     ) -> None:
-        from deepmix.transport._words.bounds import QueryCosts  # imports numba
+        from deepmix.transport._words.bounds import rough_bounds  # imports numba
 
         self.bounds = bounds
         lengths = index.lengths[documents]
@@ -108,10 +109,15 @@ class _Batch:
         np.maximum(table, 0, out=table)
         if power == 1:
             np.sqrt(table, out=table)
-        self._costs = QueryCosts(table, query_weights, int(lengths.max()))
-        self._costs.raise_all(self._starts, self._slots, self._weights, bounds)
+        self._table, self._query = table, query_weights
+        raise_all = unless_compiled(rough_bounds, len(words) * len(query_weights) // 16)
+        raise_all(table, query_weights, self._starts, self._slots, self._weights, bounds)
 
     def tighten(self, place: int, n_stages: int, cutoff: float) -> None:
+        from deepmix.transport._words.bounds import fine_bound
+
         part = slice(self._starts[place], self._starts[place + 1])
-        bound = self._costs.bound(self._slots[part], self._weights[part], n_stages, cutoff)
+        slots, weights = self._slots[part], self._weights[part]
+        bound_of = unless_compiled(fine_bound, len(slots) * len(self._query))
+        bound = bound_of(self._table, self._query, slots, weights, n_stages, cutoff)
         self.bounds[place] = max(self.bounds[place], bound)
