@@ -163,6 +163,17 @@ def test_a_bayesian_mixture_counts_as_its_gaussians(package):
     assert kl_divergence(model, twin, n_samples=100).value == pytest.approx(0, abs=1e-12)
 
 
+def test_a_table_beside_a_plain_mixture_is_matched_by_name():
+    frame = pd.DataFrame(ROWS, columns=["a", "b", "c"])
+    table = deepmix.TableMixture(GaussianMixture(1), random_state=0).fit(frame)
+    plain = GaussianMixture(1).fit(frame[["c", "a", "b"]] + 1)
+    rows = table.sample(4000, 1)[0]
+    ratios = table.score_samples(rows) - plain.score_samples(rows[["c", "a", "b"]])
+    found = kl_divergence(table, plain, n_samples=4000, random_state=0)
+    assert 0 < abs(found.value - ratios.mean()) < 6 * found.standard_error
+    assert kl_divergence(plain, table, n_samples=500, random_state=0).value > 0
+
+
 def test_every_tool_reads_a_deep_model_as_its_flat_twin(layered):
     p, q = layered(0), layered(1)
     flat_p, flat_q = p.to_gaussian_mixture(), q.to_gaussian_mixture()

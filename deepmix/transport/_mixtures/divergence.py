@@ -76,7 +76,7 @@ def kl_divergence(
     """
     first, second = _densities(p, q, n_samples)
     random = check_random_state(random_state)
-    if isinstance(first, _Table) or isinstance(second, _Table):
+    if any(hasattr(mixture_in(model), "columns_") for model in (p, q)):  # Tables are warped.
         return _average(lambda ratios: ratios, first, second, n_samples, random)
     source, target = first.reader.gaussians, second.reader.gaussians
     if target.dof is None:
@@ -130,7 +130,7 @@ class _Density:
 
         self.reader = reader
         view = reader.gaussians
-        model = mixture_in(model)
+        self.n_features_in_ = view.n_features
         self.order = np.arange(view.n_features) if reader.order is None else np.array(reader.order)
         # A Bayesian mixture scores by an expected log-density, which does not integrate to 1.
         if hasattr(model, "__deepmix_gaussians__") and not hasattr(model, "weight_concentration_"):
@@ -147,10 +147,11 @@ class _Density:
                 f"{reader.name} has dof_ but is not a StudentMixture. Fit one of those."
             )
 
-    def sample(self, n: int, random: np.random.RandomState) -> Floats:
-        return self.model.sample(n, random_state=random)[0][:, self.order]
+    def sample(self, n: int, random_state: np.random.RandomState) -> tuple[Floats, Any]:
+        rows, labels = self.model.sample(n, random_state=random_state)
+        return np.asarray(rows, np.float64)[:, self.order], labels
 
-    def score(self, X: Floats) -> Floats:
+    def score_samples(self, X: Floats) -> Floats:
         return self.model.score_samples(X[:, self.order.argsort()])
 
     def low_rank(self) -> tuple[Floats, Floats] | None:
@@ -168,23 +169,6 @@ class _Density:
         return mean, np.linalg.cholesky(np.diag(covariance) if covariance.ndim == 1 else covariance)
 
 
-class _Table:
-    """A `TableMixture`, which samples and scores every column. Beside a plain mixture, its rows
-    are arrays with their columns in the shared ``order``."""
-
-    def __init__(self, model: Any, reader: ModelReader | None) -> None:
-        self.model, self.as_arrays = model, reader is not None
-        own = reader is None or reader.order is None
-        self.order = np.arange(model.n_features_in_) if own else np.array(reader.order)  # type: ignore[union-attr]
-
-    def sample(self, n: int, random: np.random.RandomState) -> Any:
-        rows = self.model.sample(n, random_state=random)[0]
-        return np.asarray(rows, np.float64)[:, self.order] if self.as_arrays else rows
-
-    def score(self, X: Any) -> Floats:
-        return self.model.score_samples(X[:, self.order.argsort()] if self.as_arrays else X)
-
-
 def _densities(p: Any, q: Any, n_samples: int) -> tuple[Any, Any]:
     check_integer("n_samples", n_samples, 2)
     if n_samples > MAX_SAMPLES:
@@ -192,33 +176,25 @@ def _densities(p: Any, q: Any, n_samples: int) -> tuple[Any, Any]:
     models = mixture_in(p), mixture_in(q)
     kinds = [getattr(model, "columns_", {}) for model in models]
     if kinds[0].keys() == kinds[1].keys() != set():
-        return _Table(models[0], None), _Table(models[1], None)
+        return models  # Two of `TableMixture` take each other's frames.
     if any({"categorical", "ignore"} & set(each.values()) for each in kinds):
         raise ValueError(
             "A divergence uses every column, and p and q do not have the same ones. Fit both as a "
             "TableMixture of the same columns."
         )
     readers, _ = readers_of({"p": p, "q": q})
-    first, second = (
-        (_Table if each else _Density)(model, reader)
-        for each, model, reader in zip(kinds, models, readers, strict=True)
-    )
-    return first, second
+    return _Density(models[0], readers[0]), _Density(models[1], readers[1])
 
 
 def _average(
-    function: Callable[[Floats], Floats],
-    p: _Density | _Table,
-    q: _Density | _Table,
-    n: int,
-    random: np.random.RandomState,
+    function: Callable[[Floats], Floats], p: Any, q: Any, n: int, random: np.random.RandomState
 ) -> Estimate:
     """The mean of a function of ``log p - log q``, over rows drawn from ``p`` a batch at a time."""
-    batch = max(1, _BATCH_VALUES // len(p.order))
+    batch = max(1, _BATCH_VALUES // p.n_features_in_)
     mean = squares = 0.0
     for start in range(0, n, batch):
-        X = p.sample(min(batch, n - start), random)
-        values = function(p.score(X) - q.score(X))
+        X = p.sample(min(batch, n - start), random_state=random)[0]
+        values = function(p.score_samples(X) - q.score_samples(X))
         step = values.mean() - mean
         share = len(X) / (start + len(X))
         squares += len(X) * values.var() + start * share * step**2

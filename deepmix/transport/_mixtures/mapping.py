@@ -5,7 +5,6 @@ component i to component j. In the coordinates ``z`` that make i standard, that 
 """
 
 from collections.abc import Callable
-from itertools import chain
 
 import numpy as np
 from scipy.special import gammaln
@@ -19,7 +18,6 @@ from deepmix.transport._result import Shipments
 
 _NEGLIGIBLE = -32.0  # nats under a row's likeliest component
 _BLOCK_VALUES = 1 << 23
-_SITES_IN_TASK = 2
 
 
 def move_rows(
@@ -51,30 +49,23 @@ class _MeanMap:
         self.sites = np.unique(self.sources[0])
 
     def move(self, X: Floats, n_jobs: int | None) -> Floats:
-        tasks = row_slices(len(self.sites), 1, _SITES_IN_TASK)
-        joints = np.empty((len(self.sites), len(X)))
+        def score(site: int) -> Floats:
+            standardise = self._standardiser(site)
+            parts = row_slices(len(X), X.shape[1], 1 << 15)
+            return np.concatenate([standardise(X[part])[1].max(axis=0) for part in parts])
 
-        def score(task: slice) -> None:
-            for place, site in enumerate(self.sites[task], task.start):
-                standardise = self._standardiser(site)
-                for part in row_slices(len(X), X.shape[1], 1 << 15):
-                    joints[place, part] = standardise(X[part])[1].max(axis=0)
-
-        list(thread_map(score, tasks, n_jobs))
+        joints = np.array(list(thread_map(score, self.sites, n_jobs)))
         tops = joints.max(axis=0)
         if not np.isfinite(tops).all():
             raise ValueError("X has a row too far from every component of p to be placed.")
 
-        def images(task: slice) -> list[tuple[Integers, Floats]]:
-            chosen = map(np.flatnonzero, joints[task] - tops > _NEGLIGIBLE)
-            return [
-                (rows, self._images(X[rows], tops[rows], site))
-                for site, rows in zip(self.sites[task], chosen, strict=True)
-                if len(rows)
-            ]
+        def images(place: int) -> tuple[Integers, Floats]:
+            rows = np.flatnonzero(near[place])
+            return rows, self._images(X[rows], tops[rows], self.sites[place])
 
+        near = joints - tops > _NEGLIGIBLE
         sums = np.zeros((len(X), X.shape[1] + 1))
-        for rows, values in chain.from_iterable(thread_map(images, tasks, n_jobs)):
+        for rows, values in thread_map(images, np.flatnonzero(near.any(axis=1)).tolist(), n_jobs):
             sums[rows] += values
         return sums[:, :-1] / sums[:, -1:]
 
