@@ -3,6 +3,8 @@ import sys
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
@@ -53,6 +55,19 @@ def test_columns_go_by_name(ax):
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("c", "a")
     assert_allclose(ax.patches[0].center, X.mean(axis=0)[[2, 0]])
     assert_array_equal(ax.collections[0].get_offsets(), X[:, [2, 0]])
+
+
+@pytest.mark.parametrize(
+    ("names", "library"),
+    [([2, 0, 1], pd.DataFrame), (["a", "b", "c"], pa.table), (["a", "b", "c"], pl.DataFrame)],
+)
+def test_the_rows_are_drawn_in_the_models_order_of_columns(names, library, ax):
+    columns = dict(zip(names, X.T, strict=True))
+    model, turned = GaussianMixture().fit(library(columns)), dict(reversed(columns.items()))
+    plot.ellipses(model, library(turned), ax=ax)
+    assert_array_equal(ax.collections[0].get_offsets(), X[:, :2])
+    grid = plot.pairs(model, library(turned if library is pd.DataFrame else columns), fig=Figure())
+    assert_array_equal(grid[1, 0].collections[0].get_offsets(), X[:, :2])
 
 
 def test_without_axes_a_new_figure_shows_every_component():

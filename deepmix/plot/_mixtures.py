@@ -11,7 +11,10 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
+from deepmix._frames import as_array, labels_of
+from deepmix._frames.reading import read
 from deepmix._gaussians import gaussians_of, mixture_in
+from deepmix.mixture.internal import labels_in
 from deepmix.plot._axes import axes_or_new
 from deepmix.tables import TableMixture
 from deepmix.tables.internal import numbers_of
@@ -57,10 +60,10 @@ def ellipses(
     matplotlib.axes.Axes
     """
     parts = marginal(model, columns)
-    points = np.empty((0, 2)) if X is None else _points(model, X)[:, parts.positions]
+    points = np.empty((0, 2)) if X is None else points_of(model, X)[:, parts.positions]
     ax = axes_or_new(ax)
     if len(points):
-        x, y = points.T
+        x, y = points[:: -(-len(points) // _MAX_POINTS)].T
         ax.scatter(x, y, s=5, color="0.35", alpha=0.5, linewidths=0, rasterized=True)
     draw_ellipses(ax, parts, [f"C{group % 10}" for group in parts.groups])
     if len(gaussians_of(model).scales) > 1:
@@ -180,16 +183,17 @@ def find_columns(columns: Any, names: list[str], d: int, counts: range = range(2
     return valid
 
 
-def _points(model: Any, X: Any) -> np.ndarray:
+def points_of(model: Any, X: Any) -> np.ndarray:
+    """The columns of ``X`` that the model's Gaussians are over, in their order."""
     model = mixture_in(model)
     if isinstance(model, TableMixture):
-        rows = numbers_of(model, X)
-        return rows[:: max(1, -(-len(rows) // _MAX_POINTS))]
-    if hasattr(X, "columns") and hasattr(model, "feature_names_in_"):
-        if missing := [name for name in model.feature_names_in_ if name not in X.columns]:
+        return numbers_of(model, X)
+    if labels_of(X) and (labels := labels_in(model)):
+        frame = read(X)
+        if missing := [label for label in labels if label not in frame.series]:
             raise ValueError(f"X lacks the columns {missing}, which the model was fitted to.")
-        X = X[list(model.feature_names_in_)]
-    rows = np.asarray(X)
+        X = np.column_stack([frame.column(label).values for label in labels])
+    rows = as_array(X, "X")
     if rows.ndim != 2 or rows.shape[1] != model.n_features_in_:
         raise ValueError(f"X must have shape (n, {model.n_features_in_}); got {rows.shape}.")
-    return rows[:: max(1, -(-len(rows) // _MAX_POINTS))].astype(np.float64)
+    return rows

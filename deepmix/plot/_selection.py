@@ -16,12 +16,10 @@ from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
-from deepmix._frames import as_array
 from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix.plot._axes import axes_or_new
-from deepmix.plot._mixtures import draw_ellipses, find_columns, marginal
+from deepmix.plot._mixtures import draw_ellipses, find_columns, marginal, points_of
 from deepmix.tables import TableMixture
-from deepmix.tables.internal import numbers_of
 
 _LABELS = {
     "bic": "BIC (lower is better)",
@@ -125,7 +123,7 @@ def pairs(
     X = X.iloc[::step] if hasattr(X, "iloc") else X[::step]
     mixture, grouped = mixture_in(model), hasattr(model, "component_labels_")
     posteriors = (model if grouped else mixture).predict_proba(X)
-    rows = numbers_of(mixture, X) if isinstance(mixture, TableMixture) else as_array(X, "X")
+    rows = points_of(mixture, X)
     labels, doubts = posteriors.argmax(axis=1), 1 - posteriors.max(axis=1)
     names = list(gaussians.names) or [f"column {i}" for i in range(rows.shape[1])]
     columns = _telling(rows, labels) if columns is None else columns
@@ -175,10 +173,9 @@ def pairs(
 def _curve(mixture: Any, column: int, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Places along a column, and the fitted share of the rows in a bin at each."""
     if isinstance(mixture, TableMixture):  # Its warps and its point masses show only in draws.
-        drawn = numbers_of(mixture, mixture.sample(100_000, 0)[0])[:, column]
-        return (edges[1:] + edges[:-1]) / 2, np.histogram(drawn, edges)[0] / np.isfinite(
-            drawn
-        ).sum()
+        drawn = points_of(mixture, mixture.sample(100_000, 0)[0])[:, column]
+        shares = np.histogram(drawn, edges)[0] / np.isfinite(drawn).sum()
+        return (edges[1:] + edges[:-1]) / 2, shares
     gaussians, places = gaussians_of(mixture), np.linspace(edges[0], edges[-1], 400)
     weights, means, variances = map(np.ravel, gaussians.flatten(np.array([column])))
     dof = np.inf if gaussians.dof is None else gaussians.dof
