@@ -1,5 +1,6 @@
 """The rows of two tables as one, in forms that do not know which row is whose."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +48,12 @@ class _Both(Frame):
 def join(X: Frame, Y: Frame) -> Frame:
     """Frames are matched by name, and arrays by position."""
     named = Y if X.library == "numpy" else X
-    by_position = "numpy" in (X.library, Y.library) and len(X.series) == len(Y.series)
+    by_position = "numpy" in (X.library, Y.library)
+    if by_position and len(X.series) != len(Y.series):
+        raise ValueError(
+            f"X has {len(X.series)} columns and Y has {len(Y.series)}. An array is matched by "
+            "position, so give both the same columns, in the same order."
+        )
     for title, lacking, other in [("Y", Y, X), ("X", X, Y)]:
         if not by_position and (absent := [n for n in other.series if n not in lacking.series]):
             raise ValueError(
@@ -84,7 +90,11 @@ def _is_single(column: Values) -> bool:
 
 
 def pool(frame: Frame, kinds: Any) -> Pooled:
-    schema = Schema.of(frame, kinds_in(frame, kinds), masses=False)
+    try:
+        schema = Schema.of(frame, kinds_in(frame, kinds), masses=False)
+    except ValueError as error:  # Its remedy may be a setting that `drift_test` takes indirectly.
+        remedy = r"estimator=TableMixture(\g<0>)"
+        raise ValueError(re.sub(r"columns=\{.+?'\}", remedy, str(error))) from None
     aligned = schema.align(frame)
     pairs = sorted(zip(schema.columns, aligned, strict=True), key=lambda pair: not pair[0].numeric)
     columns, numbers, scores, moments = [], [], [], []

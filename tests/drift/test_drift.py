@@ -234,6 +234,7 @@ def test_other_estimators_and_an_ignored_column(estimator):
         (Y.assign(more=1), {}, r"X lacks the columns \['more'\]"),
         (Y.assign(price="?"), {}, "'price' holds numbers in X and labels in Y"),
         (Y.assign(price=Y.price.mask(Y.index == 3, np.inf)), {}, "'price' contains infinity"),
+        (Y.to_numpy()[:, :4], {}, "X has 5 columns and Y has 4"),
         (Y[:1], {}, "need 2 rows each"),
         (Y, {"n_resamples": 10**7}, "limited to 9,999"),
         (Y, {"estimator": "full"}, "estimator must be"),
@@ -242,6 +243,17 @@ def test_other_estimators_and_an_ignored_column(estimator):
 def test_bad_input(second, options, cause):
     with pytest.raises(ValueError, match=cause):
         run(X, second, **options)
+
+
+@pytest.mark.parametrize(("form", "kind"), [("row {}", "ignore"), ("{}%", "categorical")])
+def test_the_remedy_for_a_column_is_one_that_drift_test_takes(form, kind):
+    first, second = (
+        table.assign(id=list(map(form.format, range(i, 600, 2)))) for i, table in enumerate([X, Y])
+    )
+    with pytest.raises(ValueError) as error:
+        run(first, second)
+    assert f"estimator=TableMixture(columns={{'id': '{kind}'}})" in str(error.value)
+    assert run(first, second, estimator=TableMixture(columns={"id": kind})).pvalue > 0.05
 
 
 def test_the_picture_leads_with_the_change(dearer):
