@@ -83,6 +83,13 @@ def test_integer_labels_are_names_and_a_name_out_of_place_is_an_error():
         emd_points(x, pd.DataFrame(Y, columns=[2020, 2021]))
 
 
+def test_counts_in_order_of_frequency_are_not_taken_for_bins_in_order():
+    a, b = (pd.Series(stars).value_counts() for stars in ([1, 1, 1, 2], [1, 2, 2, 2]))
+    with pytest.raises(ValueError, match="sort_index"):
+        emd_1d(a, b)
+    assert emd_1d(a.sort_index(), b.sort_index()) == 2
+
+
 def test_a_series_of_numbers_is_counts_and_one_of_words_is_tokens():
     words = pd.Series(["a", "a", "a", "b"])
     counts = words.value_counts()

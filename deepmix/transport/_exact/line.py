@@ -29,6 +29,9 @@ def emd_1d(a: ArrayLike | None, b: ArrayLike | None, positions: ArrayLike | None
     """
     if a is None and b is None and positions is None:
         raise ValueError("a, b and positions are all None, so the number of bins is unknown.")
+    left, right = (list(getattr(v, "index", ())) if hasattr(v, "iloc") else [] for v in (a, b))
+    if left != right and set(left) == set(right):
+        raise ValueError("a and b list their bins in different orders. Call sort_index on both.")
     known = next(values for values in (a, b, positions) if values is not None)
     size = max(1, math.prod(np.shape(known)))
     first, second = check_balanced(a, b, size, size)
