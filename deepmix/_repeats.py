@@ -22,7 +22,7 @@ class Draws(NamedTuple):
 
 def draws_of(X: np.ndarray, weights: np.ndarray | None, d: int | None = None) -> Draws | None:
     """None if the rows are such already. Columns after the first ``d`` are codes of categories."""
-    if weights is None and _n_distinct(X[:, 0]) == len(X):
+    if weights is None and _mostly_distinct(X, 1.0):
         return None
     given = np.ones(len(X)) if weights is None else weights
     firsts, groups, totals = _distinct(X, given)
@@ -46,7 +46,7 @@ def row_weight(X: np.ndarray, weights: np.ndarray | None, d: int | None = None) 
     """
     if weights is not None and weights.mean() < 1:
         return float(weights.mean())
-    if (weights is None or (weights == 1).all()) and _n_distinct(X[:, 0]) > 0.8 * len(X):
+    if (weights is None or (weights == 1).all()) and _mostly_distinct(X, 0.8):
         return 1.0
     firsts, _, totals = _distinct(X, np.ones(len(X)) if weights is None else weights)
     if (totals >= 2).mean() <= 0.25:
@@ -55,9 +55,15 @@ def row_weight(X: np.ndarray, weights: np.ndarray | None, d: int | None = None) 
     return float(max(1, np.floor(np.quantile(copies, 0.75, method="lower"))))
 
 
-def _n_distinct(values: np.ndarray) -> int:
-    ordered = np.sort(values)
-    return 1 + int(np.count_nonzero(ordered[1:] > ordered[:-1]))
+def _mostly_distinct(X: np.ndarray, share: float) -> bool:
+    """Whether a quick look shows this share of the rows to differ: at one column, or at a blend."""
+
+    def differ(values: np.ndarray) -> bool:
+        ordered = np.sort(values)
+        return 1 + int(np.count_nonzero(ordered[1:] > ordered[:-1])) >= share * len(X)
+
+    with np.errstate(invalid="ignore", over="ignore"):  # Infinities are refused later.
+        return differ(X[:, 0]) or differ((X * np.sqrt(np.arange(X.shape[1]) + np.pi)).sum(axis=1))
 
 
 def _distinct(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

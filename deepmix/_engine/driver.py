@@ -215,12 +215,16 @@ class Run(Generic[Model]):
 
     def _accelerate(self) -> None:
         """Once EM has slowed down, propose a point for each next E-step."""
-        slow = _SLOW * self._earlier_gain < self._gain < _NEAR
-        is_due = self._accelerator is None and slow and self.limits.tol > 0
-        if is_due and self._coordinates and self._n_values < _MAX_VALUES * self.steps.rows.n_rows:
+        if self._accelerator is None and self._is_slow() and self._coordinates:
             self._accelerator = QuasiNewton(self._coordinates)
         if self._accelerator is not None:
             self._proposal = self._accelerator.propose(self._earlier, self.model)
+
+    def _is_slow(self) -> bool:
+        gain, earlier_gain, tol = self._gain, self._earlier_gain, self.limits.tol
+        if tol == 0 or not _SLOW * earlier_gain < gain < _NEAR:
+            return False
+        return self._n_values < _MAX_VALUES * self.steps.rows.n_rows
 
     def _has_stalled(self, last: bool) -> bool:
         gain, earlier_gain, tol = self._gain, self._earlier_gain, self.limits.tol

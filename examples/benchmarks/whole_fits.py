@@ -4,7 +4,7 @@
 
 One thread is timed in CPU seconds, and more by the clock. With --cache FILE, scikit-learn's figures
 are kept there. Run an earlier release with --release to keep its figures too, and later runs are
-compared with them.
+compared with them. The reported half takes about two minutes, and so does --half patches.
 """
 
 import argparse
@@ -99,8 +99,7 @@ def measure(make, train, test, n_seeds, clock):
         function(*arguments)
         return clock() - began
 
-    for _ in range(1 + (n_seeds > 3)):  # Kernels are loaded here.
-        make(max_iter=3 if n_seeds < 9 else 100, random_state=99).fit(train[:30_000])
+    make(max_iter=4 if n_seeds < 9 else 100, random_state=99).fit(train[:30_000])  # Loads kernels.
     models = [make(random_state=seed) for seed in range(n_seeds)]
     figures = {"fit": np.mean([timed(model.fit, train) for model in models])}
     for method in ("score_samples", "predict"):
@@ -138,7 +137,13 @@ def run(options):
     kept = json.loads(path.read_text()) if path and path.exists() else {}
     table = Table(
         *["table", "shape", "model", "fit, ms", "times faster", "`score_samples`", "`predict`"],
-        *["iterations", "held-out nats", "over scikit-learn", "over the release", "its speed"],
+        *[
+            "iterations",
+            "held-out nats",
+            "over scikit-learn",
+            "over the release",
+            "its times faster",
+        ],
     )
     ratios = []
     for name, n, d, k, kind, estimator in HALVES[options.half]:
@@ -161,15 +166,16 @@ def run(options):
             known["release"] = ours
         if path:
             path.write_text(json.dumps(kept, indent=1))
-        release = known.get("release", dict.fromkeys(ours, np.nan))
+        release = known.get("release")
         ratios.append([theirs[job] / ours[job] for job in ("fit", "score_samples", "predict")])
         table.add(
             *[name.split("/")[-1], "{:,} x {}".format(*train.shape), model],
             *[f"{1e3 * ours['fit']:,.1f}", *(f"{ratio:.1f}" for ratio in ratios[-1])],
             f"{ours['iterations']:.0f} for {theirs['iterations']:.0f}",
             f"{ours['held out']:.3f} ± {ours['spread']:.3f}",
-            *(f"{ours['held out'] - other['held out']:+.3f}" for other in (theirs, release)),
-            f"{theirs['fit'] / release['fit']:.1f}",
+            f"{ours['held out'] - theirs['held out']:+,.3f}",
+            f"{ours['held out'] - release['held out']:+.3f}" if release else "",
+            f"{theirs['fit'] / release['fit']:.1f}" if release else "",
         )
     means = np.exp(np.log(ratios).mean(axis=0))
     for name, values in [("geometric mean", means), ("least", np.min(ratios, axis=0))]:

@@ -37,7 +37,9 @@ class Priors(NamedTuple):
         """Those of the weights' posterior: a Dirichlet's, or a pair for each break's beta law."""
         if not self.process:
             return self.concentration + counts
-        return 1 + counts, self.concentration + np.append(np.cumsum(counts[:0:-1])[::-1], 0)
+        later = np.zeros(len(counts))
+        later[:-1] = counts[:0:-1].cumsum()[::-1]
+        return 1 + counts, self.concentration + later
 
     def mean_weights(self, counts: np.ndarray) -> np.ndarray:
         weights = self.concentrations(counts)
@@ -57,7 +59,7 @@ class Posterior(FlatModel):
     priors: Priors
     counts: np.ndarray  # (k,): the rows that each component holds
 
-    @property
+    @cached_property
     def degrees(self) -> np.ndarray:
         return self.priors.degrees(self.counts, self.kind)
 
@@ -67,6 +69,10 @@ class Posterior(FlatModel):
 
     def offsets(self) -> np.ndarray:
         """With these, a Gaussian's E-step gives the expected log-densities."""
+        return self._offsets
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
         d, concentrations = self.means.shape[1], self.priors.concentrations(self.counts)
         if self.priors.process:
             taken, left = digamma(concentrations) - digamma(np.sum(concentrations, axis=0))
@@ -150,7 +156,7 @@ class VariationalSteps(MixtureSteps[Posterior]):
         scatter = np.empty((k, d) if self.starter.kind.diagonal else (k, d, d))
         scatter[...] = priors.scale
         diagonals(scatter)[...] *= 1 + 1e-12  # The default is singular where columns are collinear.
-        return Moments(np.full(k, priors.mean_precision), np.tile(priors.mean, (k, 1)), scatter)
+        return Moments(np.full(k, priors.mean_precision), priors.mean[None].repeat(k, 0), scatter)
 
     def _posterior(self, priors: Priors, moments: Moments) -> Posterior:
         return self._from_law(priors, self._prior_moments(priors) + moments, moments.weights)

@@ -27,15 +27,17 @@ class Refinement:
     rng: np.random.Generator
     seen: dict[tuple[int, bool], Cuts | None]  # Each set of rows is looked at once.
 
-    def sees_a_valley(self, labels: np.ndarray) -> bool:
+    def sees_a_valley(self, first: Partition) -> bool:
         """Whether a clear one runs through some part."""
-        n, pooled = len(labels), self._pooled(labels)
+        labels, n, pooled = first.labels, len(first.labels), self._pooled(first.labels)
         members = [np.flatnonzero(labels == part) for part in np.argsort(-np.bincount(labels))]
 
         def is_clear(cuts: Cuts | None) -> bool:
             return cuts is not None and cuts.margin > _DOUBT / np.sqrt(n)
 
-        whole, *own = self._find_cuts([np.arange(n), *members], pooled, 0)
+        # Clusters with no tilt show in the whole table, unless k-means has set many of them apart.
+        suspects = members if first.apart >= _SOME or not self.parts.diagonal else []
+        whole, *own = self._find_cuts([np.arange(n), *suspects], pooled, 0)
         if any(map(is_clear, own)):
             return True
         if whole and is_clear(whole):

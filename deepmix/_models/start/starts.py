@@ -54,7 +54,7 @@ class Starts:
         if first.solves(k):
             return first.labels
         refinement = Refinement(parts, k, self.rng, self._cuts)
-        if not refinement.sees_a_valley(first.labels):
+        if not refinement.sees_a_valley(first):
             return labels
         best = refinement.improve(first)
         if best.solves(k):
