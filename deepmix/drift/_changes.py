@@ -104,10 +104,11 @@ def components_of(pooled: Pooled, p: Any, q: Any) -> list[str]:
     for c in np.argsort(-np.abs(q.weights_ - p.weights_) - np.abs(steps).max(axis=1)):
         a, b = marks[c], np.abs(steps[c]).argmax()
         mark = f"{_title(pooled, a)} is {_value(pooled, a, means[c, a])}"
-        moved = " to ".join(_value(pooled, b, own.means_[c, b]) for own in (p, q))
+        before, after = (_value(pooled, b, own.means_[c, b]) for own in (p, q))
+        moved = "" if before == after else f", and its {_title(pooled, b)} from {before} to {after}"
         lines.append(
             f"Component {c}, where {mark}, went from {p.weights_[c]:.0%} to {q.weights_[c]:.0%} "
-            f"of the rows, and its {_title(pooled, b)} from {moved}."
+            f"of the rows{moved}."
         )
     return lines
 

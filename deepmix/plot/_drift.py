@@ -11,7 +11,7 @@ from deepmix.drift import DriftResult
 from deepmix.drift.internal import LEVEL, Change
 from deepmix.plot._axes import axes_or_new
 
-_MAX_COLUMNS, _MAX_PANELS = 12, 3
+_MAX_COLUMNS, _MAX_PANELS, _MAX_COMPONENTS = 12, 3, 12
 _STYLES: list[Any] = [{"color": "0.6", "label": "X, before"}, {"color": "C3", "label": "Y, after"}]
 
 
@@ -20,7 +20,7 @@ def drift(result: DriftResult, *, ax: Axes | None = None) -> Axes:
     """Draw how much each column changed, beside the largest changes before and after.
 
     A histogram gathers the farthest 1% of the values in its outer bars. Where no column changed,
-    the panel has the shares of the components.
+    the panel has the shares of the 12 heaviest components.
 
     Parameters
     ----------
@@ -49,7 +49,8 @@ def drift(result: DriftResult, *, ax: Axes | None = None) -> Axes:
     headline = f"{found[0].column}: {found[0].text}" if found else result._verdict().split(" (")[0]
     ax.set_title(textwrap.fill(headline, 70), loc="left", weight="bold", pad=14)
     weights = np.array([np.ravel(model.weights_) for model in result.models])
-    shares = Change("component", "", 0, 1, np.arange(weights.shape[1]).astype(str), weights)
+    shown = np.sort(np.argsort(-weights.sum(axis=0))[:_MAX_COMPONENTS])
+    shares = Change("component", "", 0, 1, shown.astype(str), weights[:, shown])
     height, tall = (1, 0.88) if len(found) < 2 else (1.05 / len(found), 0.62 / len(found))
     for i, change in enumerate(found or [shares]):
         panel = ax.inset_axes((0.4, 0.96 - height * i - tall, 0.6, tall))

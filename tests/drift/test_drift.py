@@ -266,3 +266,15 @@ def test_the_picture_leads_with_the_change(dearer):
     (panel,) = ax.child_axes
     means = [line.get_xdata()[0] for line in panel.lines]
     assert_allclose(means, [X.price.mean(), 1.3 * Y.price.mean()])
+
+
+def test_the_picture_of_many_components_has_the_heaviest():
+    result = run(numbers(0), numbers(0), estimator=GaussianMixture(20, tol=1), n_resamples=1)
+    (panel,) = plot.drift(result, ax=Figure().subplots()).child_axes
+    heights = sorted(bar.get_height() for bar in panel.containers[0])
+    assert_allclose(heights, np.sort(result.models[0].weights_)[-12:], rtol=1e-6)
+
+
+def test_a_component_of_one_table_alone_is_not_said_to_have_moved():
+    summary = run(numbers(0), numbers(1) + [0, 0, 50, 0], estimator=GaussianMixture(2)).summary()
+    assert "from 0% to 100% of the rows.\n" in summary + "\n"
