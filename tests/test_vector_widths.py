@@ -5,9 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from deepmix._kernels.vectors import BYTES
 
 
+@pytest.mark.slow
 def test_the_kernels_pass_at_the_other_width():
     files = Path(__file__).parent.rglob("test_*.py")
     marked = [path for path in files if "mark." + "vectors" in path.read_text("utf-8")]
