@@ -15,7 +15,7 @@ _DOUBT = 4  # over the root of the rows: the margin of a clear valley
 _LEAST_DIVIDED = 5  # rows that the valleys of the whole table must cut from their parts
 _MAX_ROUNDS = 5
 _LEAST_GAIN = 0.2  # nats a row, for another try
-_SOME, MOST, _NEARLY_ALL = 0.3, 0.5, 0.75  # shares of the parts that stand apart
+_SOME, MOST, _NEARLY_ALL = 0.2, 0.5, 0.75  # shares of the parts that stand apart
 _LEAST_ROWS = 12  # of a part that may be cut
 _PURSUED = 2  # The largest parts get projection pursuit.
 
@@ -65,8 +65,10 @@ class Refinement:
         return best
 
     def _patience(self, best: Partition) -> int:
-        """How many tries in a row may fail. Valleys hide best among tilts in many columns."""
+        """How many tries in a row may fail, or -1 for no try. Valleys hide best among tilts."""
         n, d = self.parts.sample.X.shape
+        if self.parts.diagonal and best.apart < _SOME:
+            return -1
         if self.parts.diagonal or d <= _FEW_COLUMNS:
             return 2 * (best.apart >= _NEARLY_ALL)
         return 2 if best.apart >= MOST else int(n > _FEW_ROWS)
@@ -123,10 +125,11 @@ class Refinement:
     def _find_cuts(
         self, members: list[np.ndarray], pooled: np.ndarray | None, n_pursued: int
     ) -> list[Cuts | None]:
-        """The first few sets of rows get projection pursuit, and so does the whole table."""
-        X = self.parts.sample.X
+        """Where parts may tilt, the whole table and the first few sets get projection pursuit."""
+        X, may_tilt = self.parts.sample.X, not self.parts.diagonal
         keys = [
-            (crc32(own.data), i < n_pursued or len(own) == len(X)) for i, own in enumerate(members)
+            (crc32(rows.data), may_tilt and (i < n_pursued or len(rows) == len(X)))
+            for i, rows in enumerate(members)
         ]
         new = {
             key: (X[thinned(rows, X.shape[1])], key[1])

@@ -95,8 +95,7 @@ def _least_gaussian(
     values = rows.T.copy()
     values -= centre[:, None]
     deviations = np.sqrt(np.vecdot(values, values) / n) + 1e-150
-    most = MAX_ROTATED if pursued or whiten is not None else MAX_ROTATED // 2
-    others = _directions(values, whiten, pursued) if 1 < d <= most else np.empty((0, d))
+    others = _directions(values, whiten, pursued) if 1 < d <= MAX_ROTATED else np.empty((0, d))
     values = np.concatenate([values, others @ values])
     values.sort()
     quantiles = values[:, :: max(2, min(n // 16, 8))]
