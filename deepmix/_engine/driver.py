@@ -224,7 +224,7 @@ class Run(Generic[Model]):
         gain, earlier_gain, tol = self._gain, self._earlier_gain, self.limits.tol
         if tol == 0 or not _SLOW * earlier_gain < gain < _NEAR:
             return False
-        return self._n_values < _MAX_VALUES * self.steps.rows.n_rows
+        return self._n_values < _MAX_VALUES * self.steps.rows.n_counted
 
     def _has_stalled(self, last: bool) -> bool:
         gain, earlier_gain, tol = self._gain, self._earlier_gain, self.limits.tol
