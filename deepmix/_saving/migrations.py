@@ -89,6 +89,7 @@ def _to_4(names: set[str], settings: Values, fields: Values) -> None:
     if "TableMixture" in names and fields:
         columns = [_typed_column(dict(column), fields["library"]) for column in fields["columns"]]
         fields.update(columns=columns, named=isinstance(columns[0]["name"], str), level_names=())
+        _join_warps(fields)
 
 
 def _add(values: Values, **defaults: Any) -> None:
@@ -106,6 +107,37 @@ def _typed_column(column: Values, library: str) -> Values:
         column["nature"] = "label"
         native = None if "categor" in repr(native).lower() else native
     return column | {"type": (native, datetime.date if days else None, None, "")}
+
+
+def _join_warps(fields: Values) -> None:
+    """Format 3 had two maps for each number, and no parents. It scored a row at four points of a
+    Latin hypercube in its cell, in the columns whose step was not small beside the spreads."""
+    maps = list(zip(fields.pop("heaps"), fields.pop("knots"), fields.pop("slopes"), strict=True))
+    latent, rng = fields["estimator"].__deepmix_gaussians__(), np.random.default_rng(0)
+    offsets = np.zeros((4, latent.n_features))
+    for column in fields["columns"]:
+        column["warp"] = np.array([[0.0, 1.0], [0.0, 1.0], [0.0, 0.0]])
+    for place, column in enumerate(c for c in fields["columns"] if c["has_number"]):
+        steepest = 1.0
+        if maps:
+            column["warp"] = _one_warp(*maps[place])
+            steepest = 1e100 if maps[place][0].size else maps[place][2].max()
+        variance = latent.covariances(slice(None), slice(place, place + 1)).min()
+        if column["step"] * steepest > 0.1 * np.sqrt(variance):
+            offsets[:, place] = column["step"] * ((rng.permutation(4) + 0.5) / 4 - 0.5)
+    fields.update(offsets=offsets if offsets.any() else offsets[:1], parents=())
+
+
+def _one_warp(heaps: np.ndarray, knots: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """The first map was straight between ``heaps``, and the second's slope between ``knots``."""
+    x, y = heaps if heaps.size else (knots, knots)
+    every = np.union1d(y, knots)
+    every = np.r_[every[0] - np.ptp(every), every, every[-1] + np.ptp(every)]
+    sources = np.interp(every, y, x) + (every - every.clip(y[0], y[-1])) * np.ptp(x) / np.ptp(y)
+    own = np.interp(every, knots, slopes)
+    heights = np.append(0, np.cumsum(np.diff(every) * (own[1:] + own[:-1]) / 2))
+    bends = np.append(-np.diff(own) / (own[1:] + own[:-1]), 0)
+    return np.array([sources, heights - heights[every == knots[0]], bends])
 
 
 def _type_of(described: Any, library: str) -> Any:

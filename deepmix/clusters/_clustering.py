@@ -26,7 +26,7 @@ from deepmix.selection.internal import (
     fit_to,
 )
 from deepmix.tables import TableMixture
-from deepmix.tables.internal import Input, model_in
+from deepmix.tables.internal import Input, model_in, settle
 
 _MAX_ROWS = 20_000  # of the sample that sets the overlaps, and any size past the search's
 _BATCH = 20_000
@@ -212,7 +212,10 @@ class MixtureClustering(ClusterMixin, Holder):
         settings = {"random_state": seed, "n_jobs": self.n_jobs}
         contest = Contest(whole, coded.schema, settings, verbose=bool(self.verbose))
         best = fit_components(contest, whole.part(_sampled(whole.n_rows, seed)), least)
-        return contest.estimator(best, self, given.weights), coded
+        mixture = contest.estimator(best, self, given.weights)
+        if coded.schema is not None:
+            settle(mixture, coded, own_seed)
+        return mixture, coded
 
     def _fit_copy(self, given: Input, X: Any, seed: int) -> tuple[Any, Any]:
         least, copy = int(self.n_clusters or 1), self._copy_for(given, self.estimator, seed)

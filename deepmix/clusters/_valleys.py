@@ -115,7 +115,7 @@ def _depths_in_categories(model: TableMixture, pairs: np.ndarray) -> np.ndarray:
     """Between two like Gaussians, a valley is as deep as their Bhattacharyya distance, less log 2.
     The same serves for categories."""
     categories, distances = model_in(model).mixture.categories, np.zeros(pairs.shape[1])
-    for variable in range(len(categories.n_levels)):
-        roots = np.sqrt(categories.of_variable(variable))
+    for variable in range(len(model_in(model).schema.variables)):
+        roots = np.sqrt(categories.chances(variable)[:, 0].T)
         distances -= np.log((roots[:, pairs[0]] * roots[:, pairs[1]]).sum(axis=0))
     return np.maximum(distances - np.log(2), 0)

@@ -91,7 +91,7 @@ def _is_single(column: Values) -> bool:
 
 def pool(frame: Frame, kinds: Any) -> Pooled:
     try:
-        schema = Schema.of(frame, kinds_in(frame, kinds), masses=False)
+        schema = Schema.of(frame, kinds_in(frame, kinds))
     except ValueError as error:  # Its remedy may be a setting that `drift_test` takes indirectly.
         remedy = r"estimator=TableMixture(\g<0>)"
         raise ValueError(re.sub(r"columns=\{.+?'\}", remedy, str(error))) from None

@@ -20,6 +20,7 @@ from deepmix._frames import labels_of, place_of
 from deepmix._frames.writing import with_null_column
 from deepmix._gaussians import Gaussians
 from deepmix._models.missing.conditioning import Known, read_known
+from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.model import job_of
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture._input import check_enough, labels_in, read_rows, with_imputed
@@ -223,7 +224,7 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         check_is_fitted(self)
         if not sample:
             return with_imputed(self, X, self._map(X, "imputed", (self._n_columns(),), np.float64))
-        from deepmix._models.mixed.prediction import ColumnDistribution, batches, conditionals
+        from deepmix._models.mixed.prediction import ColumnDistribution, conditionals
 
         X = X.compute() if hasattr(X, "__dask_graph__") else X
         values, gaussians = self._in_memory(X), self.__deepmix_gaussians__()

@@ -43,7 +43,7 @@ def run_whole(template: Any, table: Table, deadline: float = np.inf) -> Run:
     own = template._table(table.rows)
     if table.n_levels:
         seed = int(check_random_state(template.random_state).randint(2**31))
-        own = replace(own, seed=seed, n_levels=table.n_levels)
+        own = replace(own, seed=seed, n_levels=table.n_levels, prior=table.prior)
     steps = _with_categories(template._steps(own, None), own)
     getattr(steps, "inner", steps).deadline = deadline
     return driver.fit(steps, template._limits(deadline))

@@ -132,7 +132,7 @@ class MixtureClassifier(ClassifierMixin, Holder):
         return self
 
     def _search(self, given: Input, classes: np.ndarray, seed: int) -> list[Any]:
-        coded = given.coded(given.schema(masses=False, kinds=_constant_columns(given)), classes)
+        coded = given.coded(given.schema(kinds=_constant_columns(given)), classes)
         whole = coded.table(1, seed, self.n_jobs)
         weights = np.ones(len(coded.X)) if coded.weights is None else coded.weights
         weights = weights / max(whole.rows.row_weight, 1.0)
@@ -243,6 +243,6 @@ def _constant_columns(given: Input) -> dict[Any, str]:
 def _fit_tables(density: TableMixture, given: Input, classes: np.ndarray) -> list[Any]:
     assert given.frame is not None
     given = replace(given, kinds=kinds_in(given.frame, density.columns))
-    coded = given.coded(given.schema(masses=True, kinds=_constant_columns(given)), classes)
+    coded = given.coded(given.schema(_constant_columns(given)), classes).shaped(density.warp)
     members = classes[coded.origins] == np.arange(classes.max() + 1)[:, None]
     return [fit_coded(clone(density), coded.part(rows)) for rows in members]

@@ -174,7 +174,7 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         if len(given.kept) < 2:
             raise ValueError("X has 1 sample, and outliers need at least 2. Give more rows.")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        coded = given.coded(given.schema(masses=False))
+        coded = given.coded(given.schema())
         weights = np.ones(len(coded.X)) if coded.weights is None else coded.weights
         with single_threaded_blas():
             ensemble, validation = fit_ensemble(

@@ -33,7 +33,7 @@ from deepmix.selection._results import (
     tabulate,
 )
 from deepmix.selection._shared import Holder, check_held
-from deepmix.tables.internal import Schema
+from deepmix.tables.internal import Coded, settle
 
 MAX_SIZES = 1000
 
@@ -80,7 +80,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     Attributes
     ----------
     best_estimator_ : fitted mixture
-        A `TableMixture` with no warps, if the table has categories or point masses.
+        A `TableMixture` with no warps, if the table has categories or piles of equal values.
     n_components_ : int
         Its size. A warning says so if that is the largest of several that were tried.
     criterion_ : str
@@ -144,7 +144,7 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            NaN is a missing value. Categories and point masses are modelled as in `TableMixture`.
+            NaN is a missing value. Categories and piles are modelled as in `TableMixture`.
         y : array-like of shape (n_samples,), optional
             Only a splitter such as `StratifiedKFold` reads it.
         sample_weight : array-like of shape (n_samples,), optional
@@ -163,7 +163,8 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         own_seed = self.random_state if isinstance(self.random_state, Integral | None) else seed
         settings = {"random_state": own_seed, "n_jobs": self.n_jobs}
         with all_or_nothing(self), single_threaded_blas():
-            whole, schema, folds = self._read_table(X, y, sample_weight, groups, sizes[-1], seed)
+            whole, coded, folds = self._read_table(X, y, sample_weight, groups, sizes[-1], seed)
+            schema: Any = coded and coded.schema
             contest = Contest(
                 whole, schema, settings, self.criterion, folds, not self._auto, bool(self.verbose)
             )
@@ -180,14 +181,9 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
             )
             self.criterion_, self._left_out = self.criterion, left_out.tolist()
             self.results_ = tabulate(candidates, self.criterion)
-            if schema is not None:
-                rows = whole.rows
-                width = (
-                    np.average(schema.log_widths(rows.codes), weights=rows.weights)
-                    if schema.variables
-                    else 0.0
-                )
-                shift_scores(self.results_, -width, rows.n_counted)
+            if coded is not None and schema is not None:
+                gain = settle(self.best_estimator_, coded, seed)
+                shift_scores(self.results_, gain, whole.rows.n_counted)
                 self._left_out = [schema.columns.index(schema.numbers[i]) for i in self._left_out]
         room_for_more = whole.n_rows >= 2 * (best.k + 1)
         if room_for_more and (remark := at_the_edge(self.results_)):
@@ -284,8 +280,8 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
 
     def _read_table(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, k: int, seed: int
-    ) -> tuple[Table, Schema | None, Folds | None]:
-        """The rows, coded by a schema if they hold categories or point masses; and their folds."""
+    ) -> tuple[Table, Coded | None, Folds | None]:
+        """The rows, coded by a schema if they hold categories or piles; and their folds."""
         if hasattr(X, "__dask_graph__") and self.criterion != "cv" and self.columns is None:
             rows = read_rows(self, X, sample_weight, reset=True, resident=True)
             check_enough(rows, 1)
@@ -301,16 +297,16 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         if coded.schema is None:
             whole = replace(whole, names=labels_in(self))
         if self.criterion != "cv":
-            return whole, coded.schema, None
+            return whole, coded, None
         if isinstance(self.cv, Integral):
             splitter = KFold(int(self.cv), shuffle=True, random_state=seed)
-            return whole, coded.schema, list(splitter.split(coded.X))
+            return whole, coded, list(splitter.split(coded.X))
         # Copies of a row go where its first one does.
         origins, every = given.kept[coded.origins], np.zeros(len(X))
         splits = check_cv(self.cv).split(every, y, groups)
         return (
             whole,
-            coded.schema,
+            coded,
             [
                 (np.flatnonzero(np.isin(origins, kept)), np.flatnonzero(np.isin(origins, held)))
                 for kept, held in splits

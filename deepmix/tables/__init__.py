@@ -1,4 +1,4 @@
-"""Tables as people have them: categories, counts, dates, point masses and skew."""
+"""Tables as people have them: categories, counts, dates, piles and skew."""
 
 from deepmix.tables._distributions import CategoryDistribution
 from deepmix.tables._mixture import TableMixture

@@ -1,4 +1,4 @@
-"""What each column of a table is: its kind, its grid, its point masses and its bounds."""
+"""What each column of a table is: its kind, its grid, its bounds and its warp."""
 
 import datetime
 from contextlib import suppress
@@ -10,37 +10,42 @@ import numpy as np
 
 from deepmix._frames.reading import Type, Values, of_array
 from deepmix.tables._text import as_dates, as_numbers, as_written, refuse_misread
+from deepmix.tables._warps import IDENTITY, Warp
 
 KINDS = ("continuous", "integer", "categorical", "ignore")
 MAX_LEVELS = 10_000
-_FEW_VALUES = 7  # So few, as on a rating scale, say nothing of a density between them.
-_LEAST_COUNT = 5
-_LARGE_SHARE = 1 / 3  # A value that holds this much of the remaining rows is a point mass,
-_NOTABLE_SHARE, _SPIKE = 0.04, 8  # and so is one with this share, and so many times its neighbours.
-_HEAP_SHARE = 0.15
-_FAR = 10  # usual gaps, past which the next value is no neighbour
+FEW_VALUES = 7  # as on a rating scale, whose ends are bounds
+_WELL_FILLED = 5  # rows at an end of a range, which is then a bound
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Column:
     name: Any
     kind: str
     nature: str  # as in `Values`. But dates are on the clock of their zone, so that days are whole.
     type: Type
-    levels: tuple[Any, ...] = ()  # of a category; or the point masses of a number, in order
+    levels: tuple[Any, ...] = ()  # of a category; or the numbers that count as such, in order
     has_number: bool = False  # whether any values are left for the Gaussians
     step: float = 0.0  # of the grid that the values lie on, or 0
     anchor: float = 0.0  # a value on that grid
     low: float = -np.inf  # No value is drawn beyond these.
     high: float = np.inf
+    warp: Warp = IDENTITY
+    nullable: bool = False  # whether a variable tells which drawn cells are null
 
     @property
     def numeric(self) -> bool:
         return self.kind in ("continuous", "integer")
 
     @property
+    def null(self) -> float | None:
+        return None if self.nature == "label" else np.nan
+
+    @property
     def n_codes(self) -> int:
-        """Its levels; then "another number", if it has numbers; and last, an unseen level."""
+        """Those of its variable: its levels; "another number", if it has any; an unseen level."""
+        if self.has_number and not self.numeric:  # Its number is the code of its level.
+            return 0
         return len(self.levels) + self.has_number + 1 if self.levels else 0
 
     def codes(self, values: np.ndarray) -> np.ndarray:
@@ -51,8 +56,7 @@ class Column:
                 written = {as_written(level): code for code, level in enumerate(self.levels)}
                 places |= {value: written.get(as_written(value), other) for value in unseen}
             return np.array([places[value] for value in values])
-        levels = np.array(self.levels)
-        codes = np.searchsorted((levels[1:] + levels[:-1]) / 2, values)
+        levels, codes = np.array(self.levels), self._nearest(values)
         # A value may have been through float32.
         slack = np.minimum(1e-7 * np.abs(levels[codes]), self.step / 4 or np.inf)
         codes[~(np.abs(levels[codes] - values) <= slack)] = other
@@ -66,13 +70,19 @@ class Column:
 
     def possible(self, values: np.ndarray) -> np.ndarray:
         """The nearest values on the grid and within the bounds."""
+        if not self.has_number:
+            return np.array(self.levels)[self._nearest(values)]
         return self.rounded(values).clip(self.low, self.high)
+
+    def _nearest(self, values: np.ndarray) -> np.ndarray:
+        levels = np.array(self.levels)
+        return np.searchsorted((levels[1:] + levels[:-1]) / 2, values)
 
     def take(self, given: Values) -> np.ndarray:
         """Values from another table, in this column's own form."""
         known = given.known()
         if not known.any():
-            return np.full(len(known), None if self.nature == "label" else np.nan)
+            return np.full(len(known), self.null)
         if self.nature == "label":
             return given.values
         if given.nature == "label":
@@ -106,11 +116,8 @@ class Column:
         return new if same_library else new._replace(type=self.type._replace(native=None))
 
 
-def infer(name: Any, given: Values, kind: str | None, masses: bool, weights: np.ndarray) -> Column:
-    """``kind`` overrides what the values suggest. Without ``masses``, no number is a point mass.
-
-    The ``weights`` are in rows.
-    """
+def infer(name: Any, given: Values, kind: str | None, weights: np.ndarray) -> Column:
+    """``kind`` overrides what the values suggest. The ``weights`` are in rows."""
     known = given.known()
     if not known.any():
         return Column(name, "ignore", "label", Type())
@@ -119,7 +126,10 @@ def infer(name: Any, given: Values, kind: str | None, masses: bool, weights: np.
         given = as_dates(given) or (as_numbers(name, given) if kind else given)
     column = Column(name, kind or "categorical", given.nature, given.type)
     if given.nature == "label":
-        levels = sorted(set(given.values[known]), key=_order)
+        # Of those that differ by surrounding spaces alone, the shortest stands for all.
+        longest_first = sorted(set(given.values[known]), key=lambda c: (-len(str(c)), str(c)))
+        spellings = {c.strip() if isinstance(c, str) else c: c for c in longest_first}
+        levels = sorted(spellings.values(), key=_order)
         if kind is None and not declared:
             refuse_misread(name, levels)
         if kind is None and len(levels) > max(20, 0.9 * weights[known].sum()):
@@ -127,6 +137,8 @@ def infer(name: Any, given: Values, kind: str | None, masses: bool, weights: np.
                 f"The column {name!r} holds text that is nearly all different, like an identifier "
                 f"or a date that was not parsed. Drop it, convert it, or give "
                 f"columns={{{name!r}: 'ignore'}}."
+                + " If the file was not split, give sep=."
+                * bool({";", "\t"} & set(str(name)))
             )
         return _with_levels(column, levels)
     values, places = np.unique(column.take(given)[known], return_inverse=True)
@@ -137,23 +149,19 @@ def infer(name: Any, given: Values, kind: str | None, masses: bool, weights: np.
     if kind == "integer" and not whole:
         raise ValueError(f"The column {name!r} has fractions, so it cannot be 'integer'.")
     step, anchor = _grid(values, counts) if kind != "continuous" or not whole else (0.0, 0.0)
-    is_mass = _point_masses(values, counts, step) if masses else np.zeros(len(values), bool)
-    # Zero is a bound if nothing lies beyond it, and so is a point mass.
-    low = values[0] if is_mass[0] else 0.0 if values[0] >= 0 else -np.inf
-    high = values[-1] if is_mass[-1] else 0.0 if values[-1] <= 0 else np.inf
-    if values[0] >= 0 and 0 < values[-1] <= 1 and not is_mass[-1]:
-        high = 1.0  # a proportion
-    if step and not is_mass[0] and np.isfinite(low):
-        low = values[0] % step if anchor else 0.0
+    low = values[0] % step if anchor else 0.0  # Zero is a bound if nothing lies beyond it.
+    is_date, is_share = given.nature == "date", values[0] >= 0 and 0 < values[-1] <= 1
+    low = low if values[0] >= 0 and not is_date else -np.inf
+    high = 1.0 if is_share else 0.0 if values[-1] <= 0 and not is_date else np.inf
+    is_scale = len(values) <= min(FEW_VALUES, counts.sum() / _WELL_FILLED)
     return replace(
         column,
         kind=kind or ("integer" if whole else "continuous"),
-        levels=tuple(values[is_mass].tolist()),
-        has_number=not is_mass.all(),
+        has_number=True,
         step=step,
         anchor=anchor,
-        low=float(low if given.nature != "date" or is_mass[0] else -np.inf),
-        high=float(high if given.nature != "date" or is_mass[-1] else np.inf),
+        low=float(values[0] if is_scale or counts[0] >= _WELL_FILLED else low),
+        high=float(values[-1] if is_scale or counts[-1] >= _WELL_FILLED else high),
     )
 
 
@@ -208,22 +216,3 @@ def _grid(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
             step = int(np.gcd.reduce(np.diff(ticks))) if len(ticks) > 2 else 1
             return step / 10**decimals, int(ticks[0]) % step / 10**decimals
     return 0.0, 0.0
-
-
-def _point_masses(values: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:
-    """Which of a column's values, in order, get a probability of their own."""
-    n = counts.sum()
-    gaps = np.diff(values)
-    near = gaps <= _FAR * np.median(gaps) if len(gaps) else gaps
-    neighbours = np.maximum(np.append(0, near * counts[:-1]), np.append(near * counts[1:], 0))
-    is_mass = (counts >= max(_NOTABLE_SHARE * n, _LEAST_COUNT)) & (counts >= _SPIKE * neighbours)
-    if step:  # Within a grid, a lesser spike is a heap of rounded values, which keep their place.
-        is_mass &= np.isin(values, [values[0], 0, values[-1]]) | (counts >= _HEAP_SHARE * n)
-    for value in np.argsort(-counts, kind="stable"):
-        if not is_mass[value] and counts[value] < max(
-            _LARGE_SHARE * counts[~is_mass].sum(), _LEAST_COUNT
-        ):
-            break
-        is_mass[value] = True
-    few_left = (~is_mass).sum() <= _FEW_VALUES and n >= _LEAST_COUNT * len(counts)
-    return is_mass | few_left | ((~is_mass).sum() == 1)

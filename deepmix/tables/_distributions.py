@@ -4,18 +4,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import ndtr, stdtrit
+from scipy.special import logsumexp, softmax
 from sklearn.utils import check_random_state
 
 from deepmix._frames.reading import Values, of_values
 from deepmix._frames.writing import natural
-from deepmix._models.mixed.prediction import Conditionals, draw_places
+from deepmix._models.mixed.categories import batches
+from deepmix._models.mixed.intervals import within
+from deepmix._models.mixed.prediction import Conditionals, draw_places, log_standard
 from deepmix.mixture import ColumnDistribution
 from deepmix.tables._columns import Column
-from deepmix.tables._warps import Warp
 
-_NODES, _NODE_WEIGHTS = hermegauss(11)
+_NODES = np.sinh(np.linspace(-2.5, 2.5, 48))  # in deviations, closest near the mean
 
 
 class CategoryDistribution:
@@ -88,15 +88,13 @@ class CategoryDistribution:
 
 
 class NumberDistribution(ColumnDistribution):
-    """Point masses, beside a mixture that is unwarped, rounded and held within the bounds."""
+    """A latent mixture that is unwarped, rounded and held within the bounds, beside the ``chances``
+    of any numbers that are levels."""
 
-    def __init__(
-        self, column: Column, chances: np.ndarray, parts: Conditionals | None, warp: Warp | None
-    ) -> None:
-        self.n_rows, self._column, self._warp = len(chances), column, warp
-        self._masses, self._chances = np.array(column.levels, float), chances
-        self._latent = None if parts is None else ColumnDistribution(parts)
-        self._rest = (1 - chances.sum(axis=1)).clip(1e-300) * (parts is not None)
+    def __init__(self, column: Column, chances: np.ndarray, parts: Conditionals) -> None:
+        self.n_rows, self._column, self._latent = len(chances), column, ColumnDistribution(parts)
+        self._levels, self._chances = np.array(column.levels, float), chances
+        self._rest = ((1 - chances.sum(axis=1)) * column.has_number).clip(1e-200)
 
     def mean(self) -> np.ndarray:
         return self._natural(self._moments[0])
@@ -107,97 +105,67 @@ class NumberDistribution(ColumnDistribution):
 
     def cdf(self, x: Any) -> np.ndarray:
         x = self._numbers(x)
-        of_masses = (self._chances * (self._masses <= x[:, None])).sum(axis=1)
-        return np.where(np.isnan(x), np.nan, of_masses + self._rest * self._below(x)).clip(0, 1)
+        of_levels = (self._chances * (self._levels <= x[:, None])).sum(axis=1)
+        return (of_levels + self._rest * self._below(x)).clip(0, 1)
 
     def logpdf(self, x: Any) -> np.ndarray:
-        x, step = self._numbers(x), self._column.step
-        with np.errstate(divide="ignore"):
-            logs = np.log(self._rest)
-            if self._latent is not None:
-                y, slopes = self._forward(x)
-                density = self._latent.logpdf(y) + slopes
-                if step:  # Far out, a difference of probabilities would have no digits left.
-                    lower, upper = (
-                        self._latent.cdf(self._forward(x + s * step / 2)[0]) for s in (-1, 1)
-                    )
-                    density = np.where(
-                        upper - lower > 1e-6, np.log((upper - lower).clip(0) / step), density
-                    )
-                logs = logs + density
-            if len(self._masses):
-                codes = self._column.codes(x)
-                rows = np.flatnonzero((codes >= 0) & (codes < len(self._masses)))
-                logs[rows] = np.log(self._chances[rows, codes[rows]] / (step or 1.0))
-        return logs
+        x, column, (joint, means, scales, dof) = self._numbers(x), self._column, self._latent._parts
+        lower, upper = column.warp.ends(x, column.step)
+        logs = within(lower[:, None] - means, (upper - lower)[:, None], scales, dof)[0]
+        logs = logsumexp(joint + logs, axis=1) + np.log(self._rest)
+        logs += np.where(upper > lower, -np.log(column.step or 1.0), column.warp.log_slopes(x))
+        if column.levels:
+            rows = np.flatnonzero(np.isin(codes := column.codes(x), range(len(column.levels))))
+            logs[rows] = np.log(self._chances[rows, codes[rows]] / (column.step or 1.0))
+        return np.where(np.isnan(x), np.nan, logs)
 
     def ppf(self, q: Any) -> np.ndarray:
-        return self._natural(self._quantiles(self._probabilities(q)))
+        """The next level, unless what the levels below leave of ``q`` is reached before it."""
+        q, below = (
+            self._probabilities(q),
+            np.reshape(list(map(self._below, self._levels)), (-1, self.n_rows)),
+        )
+        passed = self._chances.cumsum(axis=1) + (self._rest * below).T < q[:, None]
+        left = (q - (self._chances * passed).sum(axis=1)) / self._rest
+        found = self._value(self._latent.ppf(left.clip(1e-12, 1 - 1e-12)))
+        return self._natural(np.minimum(found, np.append(self._levels, np.inf)[passed.sum(axis=1)]))
 
     def rvs(self, random_state: Any = None) -> np.ndarray:
         return self._natural(self._filling(check_random_state(random_state)))
 
     def _filling(self, rng: np.random.RandomState | None) -> np.ndarray:
         """A draw, or else the possible value that is nearest to the mean."""
-        if rng is None and self._latent is None:
-            return self._masses[np.abs(self._masses - self._moments[0][:, None]).argmin(axis=1)]
         if rng is None:
             return self._column.possible(self._moments[0])
         places = draw_places(np.column_stack([self._chances, self._rest]), rng)
-        drawn = np.append(self._masses, np.nan)[places]
-        if self._latent is None:
-            return drawn
-        return np.where(
-            np.isnan(drawn), self._column.possible(self._back(self._latent.rvs(rng))), drawn
-        )
-
-    def _quantiles(self, q: np.ndarray) -> np.ndarray:
-        """Step over the point masses in order, and solve for what is left of ``q``."""
-        found, passed = np.full(self.n_rows, np.nan), np.zeros(self.n_rows)
-        for mass, chances in zip(self._masses, self._chances.T, strict=True):
-            before = passed + self._rest * self._below(np.full(self.n_rows, mass))
-            reached = np.isnan(found) & (q >= before)
-            found[reached & (q <= before + chances)] = mass
-            passed += chances * reached
-        if self._latent is None:
-            return np.where(np.isnan(found), self._masses[-1], found)
-        left = np.where(np.isnan(found), (q - passed) / self._rest, 0.5).clip(1e-12, 1 - 1e-12)
-        return np.where(
-            np.isnan(found), self._column.possible(self._back(self._latent.ppf(left))), found
-        )
+        drawn = np.append(self._levels, np.nan)[places]
+        return np.where(np.isnan(drawn), self._value(self._latent.rvs(rng)), drawn)
 
     def _below(self, x: np.ndarray) -> np.ndarray:
         """The share of the mixture's values that come out at most ``x``."""
         column = self._column
-        if self._latent is None:
-            return np.zeros(self.n_rows)
         edges = column.rounded(x - 0.499999 * column.step) + column.step / 2
-        shares = self._latent.cdf(self._forward(edges.clip(-1e100, 1e100))[0])
+        shares = self._latent.cdf(column.warp(edges.clip(-1e100, 1e100)))
         return np.select([x < column.low, x >= column.high], [0.0, 1.0], shares)
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the deviation, by Gauss-Hermite quadrature within each component."""
-        column, mean, variance = self._column, np.zeros(self.n_rows), np.zeros(self.n_rows)
-        if (latent := self._latent) is not None:
-            _, means, scales, dof = latent._listed
-            z = _NODES[None]
-            if dof is not None:
-                distinct, places = np.unique(dof, return_inverse=True)
-                z = stdtrit(distinct[:, None], ndtr(_NODES))[places]
-            x = self._back(means[:, None] + scales[:, None] * z).clip(column.low, column.high)
-            weights = _NODE_WEIGHTS / _NODE_WEIGHTS.sum()
-            mean = latent._total(x @ weights)
-            variance = latent._total((x - mean[latent._rows, None]) ** 2 @ weights)
-        whole = self._chances @ self._masses + self._rest * mean
-        spread = (self._chances * (self._masses - whole[:, None]) ** 2).sum(axis=1)
-        return whole, np.sqrt(spread + self._rest * (variance + (mean - whole) ** 2))
+        """The mean and the deviation, by the trapezoid rule within each component."""
+        latent, (_, means, scales, dof) = self._latent, self._latent._listed
+        centres, variances = np.empty((2, len(means)))
+        for own in batches(np.arange(len(means)), 16 * len(_NODES)):
+            logs = log_standard(_NODES, None if dof is None else dof[own, None])
+            shares = softmax(logs + np.log1p(_NODES**2) / 2, axis=-1)
+            x = self._value(means[own, None] + scales[own, None] * _NODES)
+            centres[own] = (shares * x).sum(axis=1)
+            variances[own] = (shares * (x - centres[own, None]) ** 2).sum(axis=1)
+        mean = self._chances @ self._levels + self._rest * latent._total(centres)
+        variance = self._rest * latent._total(variances + (centres - mean[latent._rows]) ** 2)
+        variance += (self._chances * (self._levels - mean[:, None]) ** 2).sum(axis=1)
+        return mean, np.sqrt(variance)
 
-    def _forward(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return (x, np.zeros(len(x))) if self._warp is None else self._warp(x)
-
-    def _back(self, y: np.ndarray) -> np.ndarray:
-        return y if self._warp is None else self._warp.inverse(y)
+    def _value(self, latent: np.ndarray) -> np.ndarray:
+        return self._column.possible(self._column.warp.inverse(latent))
 
     def _numbers(self, x: Any) -> np.ndarray:
         values = (

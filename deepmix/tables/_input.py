@@ -1,43 +1,17 @@
 """The one reader of what `TableMixture` and the estimators that hold mixtures are fitted to."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from deepmix._frames import labels_of, read_weights, rows_of
 from deepmix._frames.reading import Frame, Values, as_frame, read
 from deepmix._frames.writing import is_numeric
-from deepmix._models.table import Table
 from deepmix._repeats import Draws, draws_of
 from deepmix.mixture.internal import read_numbers, refuse_text_on_dask
+from deepmix.tables._coded import Coded, share_in_piles
 from deepmix.tables._schema import Schema, comparable, kinds_in
-
-
-@dataclass(frozen=True)
-class Coded:
-    """Rows as a mixture takes them: one for each draw, from copies and from weights alike."""
-
-    X: np.ndarray
-    weights: np.ndarray | None
-    origins: np.ndarray  # the row of the input that each one is
-    schema: Schema | None  # None for plain numbers
-
-    @property
-    def n_levels(self) -> tuple[int, ...] | None:
-        return None if self.schema is None else self.schema.n_levels
-
-    def part(self, rows: np.ndarray) -> Self:
-        weights = None if self.weights is None else self.weights[rows]
-        return replace(self, X=self.X[rows], weights=weights, origins=self.origins[rows])
-
-    def dequantised(self, rng: np.random.Generator) -> Self:
-        return (
-            self if self.schema is None else replace(self, X=self.schema.dequantised(self.X, rng))
-        )
-
-    def table(self, k: int, seed: int, n_jobs: int | None) -> Table:
-        return Table.of(self.X, self.weights, k, seed, n_jobs, self.n_levels)
 
 
 @dataclass(frozen=True)
@@ -50,11 +24,11 @@ class Input:
     frame: Frame | None  # of a table that needs a schema
     kinds: dict[Any, str]  # of the columns that the user named
 
-    def schema(self, masses: bool, kinds: Any = None) -> Schema | None:
+    def schema(self, kinds: Any = None) -> Schema | None:
         """A table of numbers and booleans gives arrays back, as a plain mixture of it would."""
         if self.frame is None:
             return None
-        schema = Schema.of(self.frame, dict(kinds or {}) | self.kinds, masses, self.weights)
+        schema = Schema.of(self.frame, dict(kinds or {}) | self.kinds, self.weights)
         numeric = not self.kinds and all(
             is_numeric(Values(np.array(column.levels, object), column.nature))
             for column in schema.columns
@@ -73,15 +47,17 @@ class Input:
         return Coded(X[draws.origins], draws.weights, draws.origins, schema)
 
     def with_masses(self, given: Any, seed: int, least_share: float) -> Coded:
-        """Dequantised rows. Plain numbers get a schema too, with the names and types of what was
-        ``given``, if point masses hold over ``least_share`` of some column."""
-        coded = self.coded(self.schema(masses=True))
+        """Latent rows. Plain numbers get a schema too, with the names and types of what was
+        ``given``, if piles hold over ``least_share`` of some column."""
+        coded = self.coded(self.schema())
         if coded.schema is None and least_share < 1:
             sample = coded.table(1, seed, 1).block
-            if _largest_mass(sample.X, sample.weights) > least_share:
+            if max(map(share_in_piles, sample.X.T)) > least_share:
                 table = replace(self, frame=read(given).part(self.kept))
-                coded = table.coded(table.schema(masses=True))
-        return coded.dequantised(np.random.default_rng(seed))
+                coded = table.coded(table.schema())
+        if coded.schema is None:
+            return coded
+        return coded.shaped(warp=False).dequantised(np.random.default_rng(seed))
 
     def draws(self) -> Draws:
         """For an estimator that reads the table itself."""
@@ -132,11 +108,3 @@ def _has_labels(X: Any) -> bool:
         if array.ndim != 2 or array.dtype.kind in "biufc":
             return False
     return bool(read(X).not_numbers())
-
-
-def _largest_mass(X: np.ndarray, weights: np.ndarray | None) -> float:
-    """A constant column does not count."""
-    X = X[:, np.fmin.reduce(X) < np.fmax.reduce(X)]
-    variables = Schema.of(read(X), weights=weights).variables if X.size else []
-    shares = (np.average(np.isin(X[:, c.name], c.levels), weights=weights) for c in variables)
-    return float(max(shares, default=0.0))

@@ -1,27 +1,38 @@
-"""Choosing a mixture for coded rows: ever larger ones, until held-out rows stop gaining."""
+"""Choosing a mixture for coded rows: it doubles along one path, until held-out rows stop gaining.
+
+Each component starts as a part of one of the last size, its *ancestor*, which then lends it some
+rows' worth of its own shape and shares. So a component of few rows is still sound.
+"""
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp
 
 from deepmix._engine.driver import Limits, Run
+from deepmix._models.mixed.categories import CategoryPrior
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.sizes import best_size
 from deepmix._models.table import Table
-from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
+from deepmix.mixture import DeepGaussianMixture, StudentMixture
 from deepmix.mixture.internal import begin, estimator_of, resume, run_whole, without_numbers
+from deepmix.tables._coded import Coded
+from deepmix.tables._model import TableModel
 
+MOST_COMPONENTS = 512
 _MAX_ROWS = 30_000  # that the ladder is climbed on
 _HELD_OUT = 0.15
-_SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 _ROWS_EACH = 8  # the least for a component
-_CHUNK, _MAX_CHUNKS = 8, 5  # iterations between two looks at the held-out rows
-_LEAST_GAIN = 0.005  # nats a row, for more iterations
-_LAST_ITERATIONS = 6  # on all the rows
+_ITERATIONS, _LAST_ITERATIONS = 8, 4  # at each size; and at the best, on all the rows
+_LENT_SHAPE, _LENT_SHARES = 4, 1.5  # an ancestor's rows for each column; its multiple of the usual
+_OF_TABLE = 0.03  # the part of the lent shares that is the table's, so that none dwindles away
+_LEVEL_SCALE = 6  # deviations, which a difference of level counts for in a cut
+_FEW = 16  # components. One size that fails ends only a larger path, and diagonals may beat these.
 _DIAGONAL_COLUMNS = 10  # In fewer, diagonals have not been seen to pay.
-_CHEAP = 500_000  # rows times components
 _MAX_FULL = 200  # columns
 
 
@@ -29,97 +40,107 @@ class _Rung(NamedTuple):
     loss: float  # of the held-out rows, in nats a row
     template: Any
     run: Run
+    prior: CategoryPrior | None
+    shrink: Any  # what follows each M-step
 
 
 class Ladder:
     """``deadline`` is on the clock of ``time.perf_counter``. The first rung is always climbed."""
 
     def __init__(
-        self,
-        whole: Table,
-        has_numbers: bool,
-        settings: dict[str, Any],
-        deadline: float,
-        verbose: bool,
+        self, coded: Coded, settings: dict[str, Any], deadline: float, verbose: bool
     ) -> None:
-        self.whole, self.has_numbers = whole, has_numbers
         self.settings, self.deadline, self.verbose = settings, deadline, verbose
-        rows = np.random.default_rng(whole.seed).permutation(whole.n_rows)[:_MAX_ROWS]
+        self.rng = np.random.default_rng(settings["random_state"])
+        rows = self.rng.permutation(len(coded.X))[:_MAX_ROWS]
         held, kept = np.split(rows, [max(1, int(_HELD_OUT * len(rows)))])
-        self.held_out, self.table = whole.part(held), whole.part(kept if len(kept) > 1 else rows)
+        self.rows = kept if len(kept) > 1 else rows
+        weights = None if coded.weights is None else coded.weights / coded.weights.mean()
+        self.whole = replace(coded, weights=weights).with_parents()
+        even = replace(self.whole, weights=None if weights is None else coded.even_weights)
+        self.held_out, self.kept = even.part(held), even.part(self.rows)
 
     def climb(self) -> tuple[Any, Run]:
         """The best template, and its run on all the rows."""
-        rungs = [best_size(ladder, self._patience) for ladder in self._ladders()]
-        best = min(filter(None, rungs), key=_loss)
-        best = min([best, *self._near(best.template)], key=_loss)
-        limits = Limits(1 if self._late() else _LAST_ITERATIONS, tol=0.0)
-        fitted, categories = (
-            estimator_of(best.template, best.run),
-            MixedModel.of(best.run.model).categories,
+        n, d, whole = len(self.rows), self.kept.schema.d, self.whole
+        best: Any = best_size(self._flat(), self._patience)
+        suits_diagonals = (
+            _DIAGONAL_COLUMNS <= d <= min(_MAX_FULL, n / 50) and best.run.model.weights.size <= _FEW
         )
-        return best.template, resume(fitted, self.whole, limits, categories)
+        if suits_diagonals and not (whole.has_intervals or self._late()):
+            deep = DeepGaussianMixture(
+                (1,), n_diagonals=32, n_scales=4, max_iter=40, **self.settings
+            )
+            run = run_whole(deep, self._table(self.kept, 1), self.deadline)
+            best = min(best, self._rung(deep, run, whole.prior, None), key=lambda rung: rung.loss)
+        whole.latent[self.rows], model = self.kept.latent, MixedModel.of(best.run.model)
+        table = self._table(replace(whole, prior=best.prior), len(model.weights))
+        run = resume(estimator_of(best.template, best.run), table, Limits(0, 0), model.categories)
+        return best.template, whole.refined(
+            run, self.rng, _LAST_ITERATIONS, self.deadline, best.shrink
+        )
 
     def _patience(self, last: _Rung, best: _Rung) -> int:
-        return -1 if self._late() else int(last.run.model.weights.size < 16)
+        return -1 if self._late() else int(last.run.model.weights.size < _FEW)
 
-    def _near(self, best: Any) -> Iterator[_Rung]:
-        """Sizes between the rungs, and Gaussian tails, where those are cheap to try."""
-        if not isinstance(best, StudentMixture):
-            return
-        k, own = best.n_components, {"covariance_type": best.covariance_type, **self.settings}
-        larger = round(1.4 * k)
-        rivals = (
-            GaussianMixture(k, **own),
-            GaussianMixture(larger, **own),
-            StudentMixture(larger, **own),
-        )
-        cheap = larger * _ROWS_EACH <= self.table.n_rows <= _CHEAP / k
-        yield from (
-            self._flat(rival) for rival in rivals[: 3 if k > 1 else 1] if cheap and not self._late()
-        )
+    def _flat(self) -> Iterator[_Rung]:
+        kept, k, prior, shrink = self.kept, 1, self.kept.prior, None
+        kind = "full" if kept.schema.d <= _MAX_FULL else "diag"
+        table = self._table(kept, k)
+        labels = np.zeros(len(table.sample.X), np.intp)
+        while True:
+            template = StudentMixture(k, covariance_type=kind, prior_strength=2.0, **self.settings)
+            template = template if kept.schema.numbers else without_numbers(template)
+            run = begin(template, replace(table, prior=prior), table.start(labels, k))
+            run = kept.refined(run, self.rng, _ITERATIONS, self.deadline, shrink)
+            yield self._rung(template, run, prior, shrink)
+            if (k := 2 * k) > min(MOST_COMPONENTS, len(self.rows) / _ROWS_EACH):
+                return
+            table, model = self._table(kept, k), MixedModel.of(run.model)
+            labels, ancestors = _cut(table, model, k)
+            if kept.schema.numbers:
+                shrink = partial(_shrunk, model.numbers, ancestors, len(self.rows))
+            if kept.prior is not None:
+                shares = (1 - _OF_TABLE) * model.categories.probabilities[:, ancestors]
+                shares += _OF_TABLE * kept.prior.typical.probabilities
+                prior = CategoryPrior(replace(model.categories, probabilities=shares), _LENT_SHARES)
 
-    def _ladders(self) -> Iterator[Iterator[_Rung]]:
-        n, d = self.table.n_rows, self.table.rows.n_features
-        sizes = [k for k in _SIZES if k == 1 or k * _ROWS_EACH <= n]
-        if not self.has_numbers:
-            yield (self._flat(without_numbers(GaussianMixture(k, **self.settings))) for k in sizes)
-            return
-        own = {"covariance_type": "full" if d <= _MAX_FULL else "diag", **self.settings}
-        yield (self._flat(StudentMixture(k, **own)) for k in sizes)
-        suits_diagonals = _DIAGONAL_COLUMNS <= d <= _MAX_FULL and n >= 50 * d
-        if suits_diagonals and self.table.sample.complete and not self._late():
-            yield (self._with_diagonals(k) for k in sizes[:6])
+    def _table(self, coded: Coded, k: int) -> Table:
+        return coded.table(k, self.settings["random_state"], self.settings["n_jobs"])
 
-    def _flat(self, template: GaussianMixture | StudentMixture) -> _Rung:
-        """It stops early, once more iterations gain little on the held-out rows."""
-        k, table, loss = template.n_components, self.table, np.inf
-        run = begin(template, table, table.start(table.starts.k_means(k, most_runs=1), k))
-        for _ in range(_MAX_CHUNKS):
-            before, loss = loss, self._loss(run.advance(_CHUNK))
-            if run.finished or loss > before - _LEAST_GAIN or self._late():
-                break
-        return self._rung(loss, template, run)
-
-    def _with_diagonals(self, k: int) -> _Rung:
-        template = DeepGaussianMixture((k,), n_diagonals=32, n_scales=4, **self.settings)
-        run = run_whole(
-            template.set_params(max_iter=_CHUNK * _MAX_CHUNKS), self.table, self.deadline
-        )
-        return self._rung(self._loss(run), template, run)
-
-    def _rung(self, loss: float, template: Any, run: Run) -> _Rung:
+    def _rung(self, template: Any, run: Run, prior: CategoryPrior | None, shrink: Any) -> _Rung:
+        model = TableModel(self.kept.schema, MixedModel.of(run.model), template.n_jobs)
+        scores = logsumexp(model.joint(self.held_out.X), axis=1)
+        score = float(np.average(scores, weights=self.held_out.weights))
         if self.verbose:
-            print(f"{' '.join(repr(template).split())}: {-loss:.3f}")
-        return _Rung(loss, template, run)
-
-    def _loss(self, run: Run) -> float:
-        rows = self.held_out.rows
-        return -float(np.average(MixedModel.of(run.model).scores(rows), weights=rows.weights))
+            print(f"{' '.join(repr(template).split())}: {score:.3f}")
+        return _Rung(-score, template, run, prior, shrink)
 
     def _late(self) -> bool:
         return time.perf_counter() > self.deadline
 
 
-def _loss(rung: _Rung) -> float:
-    return rung.loss
+def _cut(table: Table, model: MixedModel, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Labels of ``k`` parts, and their ancestors. Each cut is across the largest part's longest
+    axis. Levels count for much in it, since only the components tie them to the numbers."""
+    labels, Z = model.posteriors(table.sample_rows).argmax(axis=1), table.starts.Z
+    Z = Z * np.where(np.arange(Z.shape[1]) < table.rows.n_features, 1, _LEVEL_SCALE)
+    ancestors = np.arange(k) % len(model.weights)
+    for new in np.flatnonzero(np.bincount(labels, minlength=k) == 0):
+        largest = np.bincount(labels).argmax()
+        rows = np.flatnonzero(labels == largest)
+        residuals = Z[rows] - Z[rows].mean(axis=0)
+        along = residuals @ residuals[0]
+        for _ in range(4):
+            along = residuals @ (np.sign(along) @ residuals)
+        labels[rows[along > 0]], ancestors[new] = new, ancestors[largest]
+    return labels, ancestors
+
+
+def _shrunk(earlier: Any, ancestors: np.ndarray, n_rows: int, model: Any) -> Any:
+    """Student-t components, with their shapes and tails drawn towards those of their ancestors."""
+    lent = _LENT_SHAPE * model.means.shape[1]
+    shares = lent / (lent + n_rows * model.weights)
+    changes = (earlier.covariances[ancestors] - model.covariances).T * shares
+    dof = model.dof * (earlier.dof[ancestors] / model.dof) ** shares
+    return replace(model.with_covariances(model.covariances + changes.T), dof=dof)

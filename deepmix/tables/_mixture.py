@@ -1,7 +1,6 @@
 """The estimator of a table's density."""
 
 import time
-from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -18,12 +17,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_integer, check_jobs
+from deepmix._engine.driver import Limits
 from deepmix._frames import read_weights
 from deepmix._frames.reading import Values, of_values, read
 from deepmix._frames.writing import filled
 from deepmix._gaussians import Gaussians
+from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.model import MixedModel
-from deepmix._models.mixed.prediction import batches
+from deepmix._models.mixed.parents import DETERMINED
 from deepmix._models.start.sample import one_hot
 from deepmix._state import Fields, Saveable
 from deepmix._summary import summarise
@@ -42,17 +43,18 @@ from deepmix.mixture.internal import (
     n_components_of,
     n_parameters_of,
     of_numbers,
+    resume,
     run_whole,
     warn_of_trouble,
     without_numbers,
 )
+from deepmix.tables._coded import Coded
 from deepmix.tables._distributions import CategoryDistribution
-from deepmix.tables._input import Coded, note_columns, read_input
-from deepmix.tables._ladder import Ladder
+from deepmix.tables._input import note_columns, read_input
+from deepmix.tables._ladder import MOST_COMPONENTS, Ladder
 from deepmix.tables._model import TableModel
 from deepmix.tables._saved import FIELDS, fields_of, table_model_of
 from deepmix.tables._schema import Schema
-from deepmix.tables._warps import learn_warps, warped
 
 
 def _as_in(source: Any) -> Any:
@@ -70,9 +72,9 @@ class TableMixture(
 ):
     """A mixture for a table as it comes: with categories, counts, dates, zeros, skew and nulls.
 
-    It takes arrays, and the frames of pandas, polars and pyarrow. Categories are independent given
-    the component. A value that many rows share is a point mass, with a probability of its own. The
-    other numbers are warped, and follow the ``estimator``.
+    It takes arrays, and the frames of pandas, polars and pyarrow. An ordered value is an interval
+    of a latent number, and those follow the ``estimator``. A category depends on the component, and
+    on the one other category that tells most about it.
 
     Parameters
     ----------
@@ -82,7 +84,7 @@ class TableMixture(
         Overrides the kind of some columns: "continuous", "integer", "categorical" or "ignore".
     warp : bool, default=True
         Whether each numeric column gets a learned monotone map. That suits a density, and may close
-        the space between two clusters.
+        the space between two clusters. A column with a pile of equal values is mapped in any case.
     max_time : float, optional
         Seconds, after which no more training is begun. By default the clock is not read.
     n_jobs : int, optional
@@ -90,12 +92,12 @@ class TableMixture(
     random_state : int, RandomState or None
         Seeds the fit and `sample`.
     verbose : int, default=0
-        Above 0, it prints each model that it tries, with its held-out score in warped units.
+        Above 0, it prints each model that it tries, with its held-out score.
 
     Attributes
     ----------
     estimator_ : fitted mixture
-        That of the warped numbers alone.
+        That of the latent numbers alone.
     columns_ : dict
         The kind of each column, by its name, or else by its position.
     weights_ : ndarray of shape (n_components,)
@@ -108,6 +110,8 @@ class TableMixture(
     References
     ----------
     Hunt and Jorgensen, "Mixture model clustering using the MULTIMIX program", 1999.
+
+    McParland and Gormley, "Model based clustering for mixed data: clustMD", 2016.
 
     Examples
     --------
@@ -164,7 +168,9 @@ class TableMixture(
             if len(given.kept) < 2:
                 raise ValueError("X has 1 sample, and a model needs at least 2. Give more rows.")
             assert given.frame is not None
-            return self._fit(given.coded(Schema.of(given.frame, given.kinds, True, given.weights)))
+            self._check_settings()
+            coded = given.coded(Schema.of(given.frame, given.kinds, given.weights))
+            return self._fit(coded.shaped(self.warp, self.warp and self.estimator is None))
 
     fit_predict = GaussianMixture.fit_predict
 
@@ -221,7 +227,9 @@ class TableMixture(
         scores = self._by_rows(X, lambda joint: joint.max(axis=1))
         return float(self._n_parameters() * np.log(len(scores)) - 2 * scores.sum())
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, np.ndarray]:
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, nulls: bool = True
+    ) -> tuple[Any, np.ndarray]:
         """Draw rows, all of whose values are possible ones. They carry no promise of privacy.
 
         Parameters
@@ -229,6 +237,8 @@ class TableMixture(
         n_samples : int, default=1
         random_state : int, RandomState or None
             None uses the estimator's own.
+        nulls : bool, default=True
+            Whether cells are null as they were in training. Otherwise each has a value.
 
         Returns
         -------
@@ -241,7 +251,7 @@ class TableMixture(
         if n_samples > (limit := MAX_SAMPLE_VALUES // self.n_features_in_):
             raise ValueError(f"n_samples is limited to {limit:,}; got {n_samples:,}. Draw batches.")
         rng = check_random_state(self.random_state if random_state is None else random_state)
-        values, components = self._model.sample(int(n_samples), rng)
+        values, components = self._model.sample(int(n_samples), rng, nulls)
         return self._model.schema.table(values), self._labels()[components]
 
     def impute(self, X: Any, *, sample: bool = False, random_state: Any = None) -> Any:
@@ -271,7 +281,7 @@ class TableMixture(
             column, own = model.schema.columns[place], values[place].copy()
             if column.kind == "ignore" or not (null := ~Values(own, column.nature).known()).any():
                 continue
-            for rows in batches(np.flatnonzero(null), max(model.n_gaussians, column.n_codes)):
+            for rows in batches(np.flatnonzero(null), model.row_width):
                 own[rows] = model.predict([each[rows] for each in values], place)._filling(rng)
             if sample:  # The later columns are drawn given this one.
                 values[place] = own
@@ -382,7 +392,14 @@ class TableMixture(
         return int(self._labels().max()) + 1
 
     def _n_parameters(self) -> int:
-        return self._model.n_parameters(n_parameters_of(self.estimator_))
+        model, numbers = self._model, self._model.schema.numbers
+        of_numbers = n_parameters_of(self.estimator_) if numbers else len(self.weights_) - 1
+        of_warps = sum(len(column.warp.knots[2:-2]) for column in numbers) * self.warp
+        return (
+            of_numbers
+            + of_warps
+            + model.mixture.categories.n_parameters(len(model.schema.variables))
+        )
 
     def _check_settings(self) -> None:
         check_jobs(self.n_jobs)
@@ -400,32 +417,25 @@ class TableMixture(
 
     @single_threaded_blas()
     def _fit(self, coded: Coded) -> Self:
-        self._check_settings()
         deadline = time.perf_counter() + (self.max_time or np.inf)
         seed = int(check_random_state(self.random_state).randint(2**31))
-        rng, schema = np.random.default_rng(seed), coded.schema
-        assert schema is not None
-        coded, warps = coded.dequantised(rng), []
-        most = 512 if self.estimator is None else n_components_of(self.estimator)
-        if self.warp and schema.numbers:
-            warps = learn_warps(coded.X[:, : schema.d], schema.numbers, coded.weights, most, rng)
-            coded = replace(coded, X=warped(warps, coded.X)[0])
-        table, settings = (
-            coded.table(most, seed, self.n_jobs),
-            {"random_state": seed, "n_jobs": self.n_jobs},
-        )
+        most = MOST_COMPONENTS if self.estimator is None else n_components_of(self.estimator)
+        rng, settings = np.random.default_rng(seed), {"random_state": seed, "n_jobs": self.n_jobs}
+        coded = (coded.warped(most, rng) if self.warp else coded).dequantised(rng)
+        schema: Any = coded.schema
         if self.estimator is None:
-            ladder = Ladder(table, bool(schema.numbers), settings, deadline, bool(self.verbose))
-            template, run = ladder.climb()
+            template, run = Ladder(coded, settings, deadline, bool(self.verbose)).climb()
         else:
             template = clone(self.estimator)
             template.set_params(
                 **{n: v for n, v in settings.items() if getattr(template, n) is None}
             )
             template = template if schema.numbers else without_numbers(template)
-            run = run_whole(template, table, deadline)
+            run = run_whole(template, coded.with_parents().table(most, seed, self.n_jobs), deadline)
             warn_of_trouble(of_numbers(run), [column.name for column in schema.numbers])
-        model = TableModel(schema, warps, MixedModel.of(run.model), template.n_jobs)
+            if coded.has_intervals:
+                run = coded.refined(run, rng, deadline=deadline)
+        model = TableModel(*coded.with_nulls(MixedModel.of(run.model)), template.n_jobs)
         return self._become(model, estimator_of(template, run))
 
     def _become(self, model: TableModel, estimator: Any) -> Self:
@@ -449,8 +459,9 @@ class TableMixture(
         """Some ``result`` of the joint log-densities of rows and labels, a batch at a time."""
         check_is_fitted(self)
         model, labels, parts = self._model, self._labels(), []
-        for batch in model.batches(model.schema.align(read(X))):
-            joint = model.joint(batch)
+        coded = model.schema.encode(model.schema.align(read(X)))
+        for batch in batches(np.arange(len(coded)), len(labels)):
+            joint = model.joint(coded[batch])
             if labels.max() + 1 < len(labels):
                 members = one_hot(labels, labels.max() + 1) > 0
                 joint = np.column_stack([logsumexp(joint[:, each], axis=1) for each in members])
@@ -463,8 +474,25 @@ def table_mixture_of(
 ) -> TableMixture:
     """One with no warps, whose settings describe it. ``estimator`` is that of the numbers."""
     settings = {"columns": columns, "n_jobs": estimator.n_jobs, "random_state": random_state}
-    table_model = TableModel(schema, [], model, estimator.n_jobs)
+    table_model = TableModel(schema, model, estimator.n_jobs)
     return TableMixture(clone(estimator), warp=False, **settings)._become(table_model, estimator)
+
+
+def settle(model: TableMixture, coded: Coded, seed: int) -> float:
+    """Finish one that a search chose on latent rows, which it drew once, and tell how much higher
+    their mean score is in the table's units. A parent must determine its child here, since a weaker
+    one would explain the clusters away."""
+    fitted, mixture = model.estimator_, model._model.mixture
+    some = coded.part(np.arange(0, len(coded.X), 1 + len(coded.X) // 2000))
+    before = mixture.scores(mixture.rows(some.latent, model.n_jobs))
+    if coded.has_intervals:
+        table = coded.table(len(mixture.weights), seed, model.n_jobs)
+        run = resume(fitted, table, Limits(0, 0.0), mixture.categories)
+        run = coded.refined(run, np.random.default_rng(seed))
+        fitted, mixture = estimator_of(fitted, run), MixedModel.of(run.model)
+    model._become(TableModel(*coded.with_nulls(mixture, DETERMINED), model.n_jobs), fitted)
+    after = logsumexp(model._model.joint(some.X), axis=1)
+    return float(np.average(after - before, weights=some.weights))
 
 
 def numbers_of(model: TableMixture, X: Any) -> np.ndarray:
@@ -476,6 +504,7 @@ def numbers_of(model: TableMixture, X: Any) -> np.ndarray:
 
 def fit_coded(model: TableMixture, coded: Coded) -> TableMixture:
     """Models of parts of one table compare only if they share its schema."""
+    model._check_settings()
     return model._fit(coded)
 
 

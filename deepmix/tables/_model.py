@@ -1,77 +1,81 @@
-"""A fitted model of a table: its schema, its warps, and the mixture of its coded rows."""
+"""A fitted model of a table: its schema, and the mixture of its latent numbers and its levels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
+from deepmix._engine.moments import diagonals
+from deepmix._engine.rows import Rows
 from deepmix._gaussians import Gaussians
 from deepmix._models.flat.student import free_model
-from deepmix._models.missing.conditioning import Known, condition
-from deepmix._models.mixed.categories import Categories
+from deepmix._models.mixed.categories import batches
+from deepmix._models.mixed.intervals import given_intervals
 from deepmix._models.mixed.model import MixedModel
-from deepmix._models.mixed.prediction import conditionals
+from deepmix._models.mixed.prediction import Conditionals
 from deepmix._models.start.sample import one_hot
 from deepmix._summary import Profile, pooled, profiles_of
+from deepmix._threads import thread_map
 from deepmix.tables._columns import Column
 from deepmix.tables._distributions import CategoryDistribution, NumberDistribution
 from deepmix.tables._schema import Schema
-from deepmix.tables._warps import N_KNOTS, Warp, warped
 
-_POINTS = 4  # within a rounded row's cell, whose densities are averaged
-_BATCH_VALUES = 2**21
+_FINE = 0.3  # deviations. Over an interval so narrow, the density at its middle is near its mean.
 _MAX_REDRAWS = 20
+_NOTABLE = 0.2  # the share of the rows at a bound, for a summary to show it
 
 
 @dataclass(frozen=True)
 class TableModel:
-    """Its methods take and give a list of arrays: the values of each column of the schema."""
+    """The mixture's variables are the schema's, and then a flag for each nullable column.
+
+    ``values`` are a list of arrays, one for each column of the schema.
+    """
 
     schema: Schema
-    warps: list[Warp]  # one for each number, or none
     mixture: MixedModel
     n_jobs: int | None = None
+    offsets: np.ndarray | None = None  # (_, d): if any, a score is a mean over rows so displaced
 
     @property
     def weights(self) -> np.ndarray:
         return self.mixture.weights
 
     @property
-    def n_gaussians(self) -> int:
-        return self._latent.count
+    def row_width(self) -> int:
+        """About how many values it takes to predict one row."""
+        k, categories = len(self._flat.weights), self.mixture.categories
+        return k * (self.schema.d**2 // 4 + sum(categories.n_levels) + 1)
 
-    def n_parameters(self, of_numbers: int) -> int:
-        """Beside those of the numbers' mixture. A warp's scale is that mixture's to set."""
-        of_warps = sum(N_KNOTS - 1 + len(warp.heaps.knots) for warp in self.warps)
-        of_numbers = of_numbers if self.schema.numbers else len(self.weights) - 1
-        return of_numbers + self.mixture.categories.n_parameters() + of_warps
-
-    def batches(self, values: list[np.ndarray]) -> list[list[np.ndarray]]:
-        size = max(64, _BATCH_VALUES // len(self.weights))
-        return [[own[i : i + size] for own in values] for i in range(0, len(values[0]), size)]
-
-    def joint(self, values: list[np.ndarray]) -> np.ndarray:
+    def joint(self, coded: np.ndarray) -> np.ndarray:
         """``log p(row, component)``, as a density in the table's units.
 
-        A rounded row has the mean density of its cell, and so does a point mass on a grid.
+        A rounded row has the mean density of its cell, and a pile off a grid its probability.
         """
-        coded, schema = self.schema.encode(values), self.schema
-        total = np.array(-np.inf)
-        for offset in self._offsets:
-            rows, jacobians = warped(self.warps, coded + offset)
-            total = np.logaddexp(total, self._joint(rows) + jacobians[:, None])
-        return total - schema.log_widths(coded[:, schema.d :])[:, None] - np.log(len(self._offsets))
+        X, codes = np.split(coded, [self.schema.d], axis=1)
+        offsets = [0.0] if self.offsets is None else self.offsets
+        joint = np.logaddexp.reduce([self._of_numbers(X + each) for each in offsets])
+        joint += self.mixture.categories.log_likelihoods(self._with_flags(codes)).T
+        return joint - self.schema.log_widths(codes)[:, None] - np.log(len(offsets))
 
-    def sample(self, n: int, rng: np.random.RandomState) -> tuple[list[np.ndarray], np.ndarray]:
+    def sample(
+        self, n: int, rng: np.random.RandomState, nulls: bool = False
+    ) -> tuple[list[np.ndarray], np.ndarray]:
         """Rows, and their components. One with an impossible value is drawn again."""
-        values, possible, components = self._draw(n, rng)
+        latent, components = self.mixture.sample(n, rng)
+        again = np.arange(n)
         for _ in range(_MAX_REDRAWS):
-            if not len(again := np.flatnonzero(~possible)):
+            if not len(again := again[~self.schema.decode(latent[again])[1]]):
                 break
-            fresh, possible[again], components[again] = self._draw(len(again), rng)
-            for own, new in zip(values, fresh, strict=True):
-                own[again] = new
+            latent[again], components[again] = self.mixture.sample(len(again), rng)
+        values = self.schema.decode(latent)[0]
+        flags = iter(latent[:, self.schema.d + len(self.schema.variables) :].T)
+        for column, own in zip(self.schema.columns, values, strict=True):
+            if column.nullable and nulls:
+                own[next(flags) == 1] = column.null
         return values, components
 
     def predict(
@@ -83,145 +87,181 @@ class TableModel:
                 f"The column {column.name!r} was empty or ignored, so it has no model."
             )
         values = [*values]
-        values[place] = np.full(len(values[0]), None if column.nature == "label" else np.nan)
-        rows, _ = warped(self.warps, schema.encode(values))
-        shares = np.ones((1, len(self.weights)))
-        if column.levels:
-            shares = self.mixture.categories.of_variable(schema.variables.index(column))[:-1]
-        if not column.has_number:
-            joint = self._joint(rows)
-            chances = np.exp(joint - joint.max(axis=1, keepdims=True)) @ shares.T
-            chances /= chances.sum(axis=1, keepdims=True)
-            if column.numeric:
-                return NumberDistribution(column, chances, None, None)
+        values[place] = np.full(len(values[0]), column.null)
+        coded = schema.encode(values)
+        if not column.numeric and column.has_number:
+            is_own = np.arange(coded.shape[1]) == schema.numbers.index(column)
+            joints = [self.joint(np.where(is_own, code, coded)) for code in range(2)]
+            return CategoryDistribution(column, softmax(logsumexp(joints, axis=2).T, axis=1))
+        parts = [
+            self._predict(coded[rows], column)
+            for rows in batches(np.arange(len(coded)), self.row_width)
+        ]
+        joined: Any = [
+            None if each[0] is None else np.vstack(each) for each in zip(*parts, strict=True)
+        ]
+        chances, *rest = joined
+        if not column.numeric:
             return CategoryDistribution(column, chances)
-        number = schema.numbers.index(column)
-        parts = conditionals(self._latent, rows[:, : schema.d], number)
-        evidence = self.mixture.categories.log_likelihoods(rows[:, schema.d :]).T
-        joint = parts.joint + self._each_gaussian(evidence)
-        joint -= logsumexp(joint, axis=1, keepdims=True)
-        shares = self._each_gaussian(shares / shares.sum(axis=0))
-        parts = parts._replace(joint=joint + np.log(shares[-1]))
-        warp = self.warps[number] if self.warps else None
-        return NumberDistribution(column, np.exp(joint) @ shares[:-1].T, parts, warp)
+        return NumberDistribution(column, chances, Conditionals(*rest))
 
     def given(self, values: list[np.ndarray], known: set[int]) -> "TableModel":
         """The model of the other columns, given one row's values in the ``known`` places."""
-        schema = self.schema
-        rest = replace(
-            schema, columns=tuple(c for i, c in enumerate(schema.columns) if i not in known)
+        schema, coded = self.schema, self.schema.encode(values)
+        columns = tuple(c for i, c in enumerate(schema.columns) if i not in known)
+        free = [i for i, column in enumerate(schema.numbers) if column in columns]
+        joint, means, covariances, dof = self._given(coded, free)
+        means, covariances = means[..., 0].T, covariances[..., 0].T
+        covariances = covariances[..., 0] if self._flat.numbers.kind.diagonal else covariances
+        if not free:  # A column of zeros, whose density is 1.
+            means, covariances, dof = 0 * joint, 0 * joint + 0.5 / np.pi, None
+        numbers = free_model(
+            softmax(joint[:, 0]), means, covariances, dof if dof is None else dof[:, 0]
         )
-        (row,), _ = warped(self.warps, schema.encode(values))
-        free = np.array([schema.numbers.index(column) for column in rest.numbers], np.intp)
-        seen = np.flatnonzero(~np.isnan(row[: schema.d]))
-        weights, means, covariances, dof = condition(self._latent, Known(seen, row[seen], free))
-        evidence = self.mixture.categories.log_likelihoods(row[None, schema.d :]).T
-        weights = weights * np.exp(self._each_gaussian(evidence - evidence.max())[0])
-        weights /= weights.sum()
-        if not len(free):  # A column of zeros, whose density is 1.
-            means, covariances, dof = (
-                np.zeros((len(weights), 1)),
-                np.full((len(weights), 1), 0.5 / np.pi),
-                None,
-            )
-        kept = [
-            self.mixture.categories.of_variable(schema.variables.index(c)) for c in rest.variables
-        ]
-        probabilities = self._each_gaussian(np.vstack([np.empty((0, len(self.weights))), *kept]))
-        mixture = MixedModel(
-            free_model(weights, means, covariances, dof), Categories(rest.n_levels, probabilities)
-        )
+        owners = schema.variables + [column for column in schema.columns if column.nullable]
+        kept = [i for i, column in enumerate(owners) if column in columns]
+        categories = self._flat.categories.given(self._with_flags(coded[:, schema.d :]), kept)
         if not schema.named:
-            rest = replace(
-                rest, columns=tuple(replace(c, name=i) for i, c in enumerate(rest.columns))
-            )
+            columns = tuple(replace(column, name=i) for i, column in enumerate(columns))
         return TableModel(
-            rest, [self.warps[i] for i in free] if self.warps else [], mixture, self.n_jobs
+            replace(schema, columns=columns), MixedModel(numbers, categories), self.n_jobs
         )
 
     @cached_property
     def moments(self) -> Gaussians:
         """Those of each component over the numeric columns, from seeded draws."""
         places = [i for i, column in enumerate(self.schema.columns) if column.numeric]
-        k, d = len(self.weights), len(places)
-        n = int(np.clip(2**23 // (d + 1), 100 * k, max(100_000, 1000 * k)))
+        k = len(self.weights)
+        n = int(np.clip(2**23 // (len(places) + 1), 100 * k, max(100_000, 1000 * k)))
         values, components = self.sample(n, np.random.RandomState(0))
         X = np.column_stack([np.empty((n, 0)), *(values[place] for place in places)])
-        means, covariances = np.empty((k, d)), np.empty((k, d, d))
-        for j in range(k):
-            rows = X[components == j] if (components == j).any() else X
-            means[j] = rows.mean(axis=0)
-            covariances[j] = (rows - means[j]).T @ (rows - means[j]) / len(rows)
-        covariances += 1e-9 * np.diag(X.var(axis=0) + 1e-100)  # A point mass has no spread.
-        names = [self.schema.names[place] for place in places]
+        members = [X[components == j] if j in components else X for j in range(k)]
+        means = np.array([rows.mean(axis=0) for rows in members])
+        residuals = map(np.subtract, members, means)
+        covariances = np.array([rows.T @ rows / len(rows) for rows in residuals])
+        covariances += 1e-9 * np.diag(X.var(axis=0) + 1e-100)  # A pile has no spread.
+        names = tuple(column.name for column in self.schema.columns if column.numeric)
         named = all(isinstance(name, str) for name in names)
-        return Gaussians.listed(self.weights, means, covariances, names=tuple(names) * named)
+        return Gaussians.listed(self.weights, means, covariances, names=names * named)
 
     def profiles(self, groups: np.ndarray) -> list[Profile]:
         """For a summary, where each component has one of these labels."""
         numeric = [column for column in self.schema.columns if column.numeric]
-        profiles = [
-            profile._replace(column=self._title(column) + _UNITS[column.nature])
-            for column, profile in zip(
-                numeric, profiles_of(self.moments) if numeric else [], strict=True
-            )
-        ]
-        profiles = [_in_years_or_days(p, c) for p, c in zip(profiles, numeric, strict=True)]
-        for variable, column in enumerate(self.schema.variables):
-            if column.numeric and (len(column.levels) > 2 or not column.has_number):
-                continue  # Its mean tells more than its many shares would.
-            rows = self.mixture.categories.of_variable(variable)
-            for level, shares in zip(column.levels, rows, strict=False):
-                shown = f"{level:g}" if isinstance(level, float) else level
-                profiles.append(Profile(self._title(column), shown, shares, shares * (1 - shares)))
-        members = one_hot(groups, groups.max() + 1) * (self.weights + 1e-300)
-        return [pooled(p, members / members.sum(axis=1, keepdims=True)) for p in profiles]
+        profiles = []
+        for column, own in zip(numeric, profiles_of(self.moments) if numeric else [], strict=True):
+            unit, seconds, origin = _UNITS[column.nature]
+            means, variances = origin + own.means / seconds, own.variances / seconds**2
+            profiles.append(Profile(self._title(column) + unit, None, means, variances))
+        profiles += [each for column in self.schema.columns for each in self._shares(column)]
+        weights = one_hot(groups, groups.max() + 1) * (self.weights + 1e-300)
+        return [pooled(p, weights / weights.sum(axis=1, keepdims=True)) for p in profiles]
 
     @cached_property
-    def _latent(self) -> Gaussians:
-        return self.mixture.numbers.gaussians()
+    def _flat(self) -> MixedModel:
+        return self.mixture.flattened()
 
-    def _joint(self, coded: np.ndarray) -> np.ndarray:
-        return self.mixture.joint(self.mixture.rows(coded, self.n_jobs))
+    @cached_property
+    def _coarseness(self) -> np.ndarray:
+        """Each number's widest interval, in the least deviation that the others leave it. It is 0
+        where a point serves as well."""
+        numbers, widths = self._flat.numbers, np.zeros(self.schema.d)
+        for place, column in enumerate(self.schema.numbers if self.offsets is None else ()):
+            inside = column.warp.knots + column.step / 2
+            widths[place] = np.diff(column.warp.ends(inside, column.step), axis=0).max()
+        widths *= np.sqrt(diagonals(numbers.kind.square(numbers.factors)).max(axis=0))
+        return widths * (widths > _FINE)
+
+    def _latent(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the intervals, and the logs of what takes each row to the table's units."""
+        ends, logs = np.zeros((2, len(X), self.schema.d)), np.zeros(len(X))
+        for place, (column, x) in enumerate(zip(self.schema.numbers, X.T, strict=False)):
+            step = column.step if self._coarseness[place] else 0.0
+            lower, upper = ends[:, :, place] = column.warp.ends(x, step)
+            slopes = np.nan_to_num(column.warp.log_slopes(x))
+            logs += np.where(upper > lower, -np.log(step or 1.0), slopes)
+        return ends, logs
+
+    def _of_numbers(self, X: np.ndarray) -> np.ndarray:
+        (ends, logs), k = self._latent(X), len(self.weights)
+        if np.array_equal(ends[0], ends[1], equal_nan=True):
+            rows = Rows(ends[0], allow_nan=True, n_jobs=self.n_jobs)
+            return MixedModel.of(self.mixture.numbers).joint(rows) + logs[:, None]
+        numbers, order = self._flat.numbers, np.argsort(self._coarseness, kind="stable")
+
+        def score(rows: np.ndarray) -> np.ndarray:
+            joint = given_intervals(numbers, ends[:, rows], order).joint
+            return np.logaddexp.reduce(joint.reshape(k, -1, len(rows)), axis=1)
+
+        width = len(numbers.weights) * max(64, numbers.covariances[0].size // 4)
+        parts = thread_map(score, batches(np.arange(len(X)), width), self.n_jobs)
+        return np.hstack(list(parts)).T + logs[:, None]
+
+    def _given(self, coded: np.ndarray, free: list[int]) -> Any:
+        """The ``free`` numbers under each Gaussian, whose ``joint`` heeds the levels too."""
+        order = [i for i in np.argsort(self._coarseness, kind="stable") if i not in free]
+        left = given_intervals(
+            self._flat.numbers, self._latent(coded)[0], np.array(order, int), free
+        )
+        codes = self._with_flags(coded[:, self.schema.d :])
+        return left._replace(joint=left.joint + self._flat.categories.log_likelihoods(codes))
+
+    def _predict(self, coded: np.ndarray, column: Column) -> tuple[Any, ...]:
+        """The chances of the column's levels, and then the `Conditionals` of its number."""
+        schema, shares = self.schema, np.ones((1, 1, 1))
+        free = [schema.numbers.index(column)] if column.has_number else []
+        joint, means, covariances, dof = self._given(coded, free)
+        if column.levels:
+            codes = self._with_flags(coded[:, schema.d :])
+            shares = self._flat.categories.chances(schema.variables.index(column), codes)[..., :-1]
+        shares = softmax(joint, axis=0)[:, :, None] * shares
+        chances = (shares.sum(axis=0) / shares.sum(axis=(0, 2))[:, None])[:, : len(column.levels)]
+        if not free:  # What no level takes of a number is at the last one.
+            ones = np.ones((len(coded), 1))
+            return (
+                chances,
+                ones,
+                ones * (column.levels[-1] if column.numeric else 0),
+                1e-99 * ones,
+                None,
+            )
+        joint = joint + np.log(shares[:, :, -1].clip(1e-300) / shares.sum(axis=2).clip(1e-300))
+        return (
+            chances,
+            joint.T,
+            means[0].T,
+            np.sqrt(covariances[0, 0].T),
+            dof if dof is None else dof.T,
+        )
+
+    def _with_flags(self, codes: np.ndarray) -> np.ndarray:
+        """Only draws heed them: elsewhere a null is a value that is unknown."""
+        n_flags = len(self.mixture.categories.n_levels) - codes.shape[1]
+        return np.pad(codes, [(0, 0), (0, n_flags)], constant_values=-1)
+
+    def _shares(self, column: Column) -> Iterator[Profile]:
+        """Of each level of a category, and of a bound at which a number has many rows."""
+        shown: Any = column.levels
+        if column.numeric:
+            bounds = np.unique([column.low, column.high]).clip(-1e100, 1e100)
+            wide = np.ptp(column.warp.ends(bounds, column.step), axis=0) > 0
+            shown = bounds[(wide | np.isin(bounds, shown)) & (column.nature == "number")].tolist()
+        if not shown:
+            return
+        values = [np.full(len(shown), each.null) for each in self.schema.columns]
+        values[self.schema.columns.index(column)][:] = np.fromiter(shown, object)
+        chances = np.exp(self.joint(self.schema.encode(values))) * (column.step or 1.0)
+        for level, own in zip(shown, (chances / self.weights.clip(1e-300)).clip(0, 1), strict=True):
+            if not column.numeric or _NOTABLE < self.weights @ own < 0.99:
+                level = f"{level:g}" if isinstance(level, float) else level
+                yield Profile(self._title(column), level, own, own * (1 - own))
 
     def _title(self, column: Column) -> str:
         return str(column.name) if self.schema.named else f"x{column.name}"
 
-    def _each_gaussian(self, by_component: np.ndarray) -> np.ndarray:
-        """A path's value, for each of its diagonals, scales and symmetries."""
-        return by_component.repeat(self._latent.count // len(self.weights), axis=1)
 
-    @cached_property
-    def _offsets(self) -> np.ndarray:
-        """A Latin hypercube in the cell. A step that is small beside the spreads needs none."""
-        schema, latent = self.schema, self._latent
-        deviations = np.sqrt([np.min(profile.variances) for profile in profiles_of(latent)])
-        slopes = np.array(
-            [1e100 if len(w.heaps.knots) else w.slopes.max() for w in self.warps] or 1.0
-        )
-        steps = np.where(schema.steps * slopes > 0.1 * deviations, schema.steps, 0.0)
-        offsets = np.zeros((_POINTS if steps.any() else 1, schema.d + len(schema.variables)))
-        rng = np.random.default_rng(0)
-        for place in np.flatnonzero(steps):
-            offsets[:, place] = steps[place] * ((rng.permutation(_POINTS) + 0.5) / _POINTS - 0.5)
-        return offsets
-
-    def _draw(
-        self, n: int, rng: np.random.RandomState
-    ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-        coded, components = self.mixture.sample(n, rng)
-        for place, warp in enumerate(self.warps):
-            coded[:, place] = warp.inverse(coded[:, place])
-        return *self.schema.decode(coded), components
-
-
-_UNITS = {"number": "", "date": " (year)", "duration": " (days)"}
-
-
-def _in_years_or_days(profile: Profile, column: Column) -> Profile:
-    seconds, origin = {"number": (1, 0), "date": (31_556_952, 1970), "duration": (86_400, 0)}[
-        column.nature
-    ]
-    return profile._replace(
-        means=origin + profile.means / seconds, variances=profile.variances / seconds**2
-    )
+# What a summary shows: the name of its unit, that in the column's own, and its origin.
+_UNITS = {
+    "number": ("", 1, 0),
+    "date": (" (year)", 31_556_952, 1970),
+    "duration": (" (days)", 86_400, 0),
+}

@@ -17,7 +17,7 @@ from deepmix.tables._columns import KINDS, Column, infer
 @dataclass(frozen=True)
 class Schema:
     """A coded row has a number for each column that `has_number`, and then a code for each that
-    has levels. A point mass is a level, beside a number that is missing."""
+    is a variable. In a column with both, a level stands beside a number that is missing."""
 
     library: str  # of the tables that it builds
     columns: tuple[Column, ...]
@@ -25,9 +25,7 @@ class Schema:
     level_names: tuple[Any, ...] = ()  # of pandas' labels
 
     @classmethod
-    def of(
-        cls, frame: Frame, kinds: Any = None, masses: bool = True, weights: Any = None
-    ) -> "Schema":
+    def of(cls, frame: Frame, kinds: Any = None, weights: Any = None) -> "Schema":
         """``kinds`` is by the frame's own names, as `kinds_in` gives it."""
         kinds, given = kinds or {}, {}
         for name in (name for name in frame.series if kinds.get(name) != "ignore"):
@@ -39,7 +37,7 @@ class Schema:
             X, d = comparable(list(given.values()))
             weights = weights / row_weight(X, weights, d)
         columns = [
-            infer(name, given[name], kinds.get(name), masses, weights)
+            infer(name, given[name], kinds.get(name), weights)
             if name in given
             else Column(name, "ignore", "label", Type())
             for name in frame.series
@@ -64,7 +62,7 @@ class Schema:
 
     @cached_property
     def variables(self) -> list[Column]:
-        return [column for column in self.columns if column.levels]
+        return [column for column in self.columns if column.n_codes]
 
     @property
     def n_levels(self) -> tuple[int, ...]:
@@ -75,9 +73,9 @@ class Schema:
         """The width of the numbers."""
         return max(len(self.numbers), 1)
 
-    @property
-    def steps(self) -> np.ndarray:
-        return np.array([column.step for column in self.numbers] or [0.0])
+    def having(self, changes: dict[Column, Any]) -> "Schema":
+        """With other values for some fields of some columns."""
+        return replace(self, columns=tuple(replace(c, **changes.get(c, {})) for c in self.columns))
 
     def names_in(self, frame: Frame) -> list[Any]:
         """Each column's name in another table: its own if both have names, else by its position."""
@@ -97,7 +95,7 @@ class Schema:
             zip(self.columns, self.names_in(frame), strict=True)
         ):
             if column.kind == "ignore" or place == unread:
-                values.append(np.full(frame.n_rows, None if column.nature == "label" else np.nan))
+                values.append(np.full(frame.n_rows, column.null))
             elif name in frame.series:
                 values.append(column.take(frame.column(name, as_labels=column.nature == "label")))
             else:
@@ -110,45 +108,52 @@ class Schema:
         coded = np.zeros((len(values[0]), self.d + len(self.variables)))
         numbers, codes = iter(coded.T), iter(coded[:, self.d :].T)
         for column, own in zip(self.columns, values, strict=True):
-            is_mass = np.False_
             if column.levels:
-                code = next(codes)
-                code[:] = column.codes(own)
-                is_mass = code < len(column.levels)
+                code = column.codes(own)
+                own = (
+                    np.where(code < len(column.levels), np.nan, own)
+                    if column.numeric
+                    else np.where(code < 0, np.nan, code)
+                )
+            if column.n_codes:
+                next(codes)[:] = code
             if column.has_number:
-                next(numbers)[:] = np.where(is_mass, np.nan, own)
+                next(numbers)[:] = own
         return coded
 
     def log_widths(self, codes: np.ndarray) -> np.ndarray:
-        """For each row, what turns the probabilities of its point masses into densities."""
+        """For each row, what turns the probabilities of numbers that are levels into densities."""
         widths = np.zeros(len(codes))
         for column, own in zip(self.variables, codes.T, strict=True):
             is_mass = (own >= 0) & ((own < len(column.levels)) | (not column.has_number))
             widths += is_mass * np.log(column.step or 1.0)
         return widths
 
-    def dequantised(self, coded: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Each rounded number spread over its step, so that no component gains by sitting on it."""
-        for place in np.flatnonzero(self.steps):
-            coded[:, place] += self.steps[place] * rng.uniform(-0.5, 0.5, len(coded))
-        return coded
+    def ends(self, coded: np.ndarray) -> np.ndarray:
+        """Those ``(2, n, d)`` of the latent interval of each number."""
+        ends = np.zeros((2, len(coded), self.d))
+        for place, column in enumerate(self.numbers):
+            ends[:, :, place] = column.warp.ends(coded[:, place], column.step)
+        return ends
 
-    def decode(self, coded: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def decode(self, latent: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
         """The values of drawn rows, and whether each row was a possible one as it was drawn."""
-        numbers, codes = iter(coded.T), iter(coded[:, self.d :].T.astype(np.intp))
-        values, possible = [], np.ones(len(coded), bool)
+        numbers, codes = iter(latent.T), iter(latent[:, self.d :].T.astype(np.intp))
+        values, possible = [], np.ones(len(latent), bool)
         for column in self.columns:
-            blank = None if column.nature == "label" else np.nan
-            own = np.full(len(coded), blank)
-            if column.levels:
-                own = np.fromiter([*column.levels, blank], own.dtype)[next(codes)]
+            own = np.full(len(latent), column.null)
+            levels = np.fromiter([*column.levels, column.null], own.dtype)
+            if column.n_codes:
+                own = levels[next(codes)]
             if column.has_number:
-                drawn, wanted = column.rounded(next(numbers)), np.isnan(own)
-                fits = (
-                    (column.low <= drawn) & (drawn <= column.high) & ~np.isin(drawn, column.levels)
-                )
-                possible &= fits | ~wanted
-                own = np.where(wanted, column.possible(drawn), own)
+                drawn = column.warp.inverse(next(numbers))
+                allowed = column.possible(drawn)
+                if column.numeric:
+                    fits = np.abs(allowed - drawn) <= 0.501 * column.step
+                    possible &= (fits & ~np.isin(allowed, column.levels)) | ~np.isnan(own)
+                    own = np.where(np.isnan(own), allowed, own)
+                else:
+                    own = levels[allowed.astype(np.intp)]
             values.append(own)
         return values, possible
 

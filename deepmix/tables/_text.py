@@ -10,6 +10,12 @@ from deepmix._frames.reading import Values, of_values
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d)?(\.\d+)?(Z|[+-][\d:]+)?)?")
 _NUMBER = re.compile(r"\s*[-+(]?[$€£¥]?\s*\.?\d[\d,.'\s]*(?:[eE][-+]?\d+)?[%$€£¥]?\)?\s*")
+_MONTH = r"(?:\d\d?|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?)"
+_OTHER_DATE = re.compile(
+    rf"\s*(?:\d{{4}}([-/. ]){_MONTH}\1\d\d?|{_MONTH}([-/. ]){_MONTH}(?:\2|, )(?:\d\d){{1,2}})"
+    r"(?:[ T,]+\d\d?:.*)?\s*",
+    re.IGNORECASE,
+)
 _FEW_VALUES = 7  # So few lose nothing as categories.
 
 
@@ -40,6 +46,13 @@ def as_numbers(name: Any, given: Values) -> Values:
 def refuse_misread(name: Any, levels: list[Any]) -> None:
     """Numbers or dates that were read as text would make a category of many unrelated levels."""
     texts = [str(level) for level in levels]
+    dated = [text for text in texts if _OTHER_DATE.fullmatch(text) and not _ISO.fullmatch(text)]
+    if len(dated) > max(_FEW_VALUES, len(texts) / 2):
+        raise ValueError(
+            f"The column {name!r} holds dates as text, such as {dated[:3]}. Outside ISO 8601, the "
+            "order of day and month is ambiguous: convert it with parse_dates= or to_datetime. If "
+            f"it is a category, give columns={{{name!r}: 'categorical'}}."
+        )
     for what, form in [("numbers", _NUMBER), ("dates", _ISO)]:
         odd = [text for text in texts if not form.fullmatch(text)]
         if odd and 4 * len(odd) <= len(texts) - len(odd):
@@ -62,4 +75,4 @@ def as_written(level: Any) -> Any:
     try:
         return float(level) if abs(float(level)) < 2**53 else str(level)
     except (TypeError, ValueError):
-        return str(level).removesuffix(" 00:00:00")
+        return str(level).strip().removesuffix(" 00:00:00")

@@ -16,7 +16,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, TableMixture, load, save
 from deepmix.tables import _warps
-from deepmix.tables._heaps import Heaps
 from deepmix.transport import compare_mixtures, js_divergence, kl_divergence
 
 STRUCTURES = {
@@ -134,6 +133,15 @@ def test_files_and_pickles_keep_the_model(model, customers, tmp_path):
     assert "home = own" in model.summary() and "debt = 0" in model.summary()
 
 
+def test_a_divergence_is_that_of_complete_rows():
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    X[:1500, 0] = np.nan
+    p, q = (
+        TableMixture(GaussianMixture(), warp=False).fit(X + shift) for shift in ([0, 0], [2, 0])
+    )
+    assert kl_divergence(p, q, n_samples=2000, random_state=0).value == pytest.approx(2, abs=0.4)
+
+
 def test_divergences_use_every_column_and_transport_the_numbers(customers):
     frame = customers(600)[0]
     swapped = frame.assign(home=frame["home"].map({"own": "rent", "rent": "own"}))
@@ -159,27 +167,22 @@ def test_a_warp_finds_a_skewed_law_with_its_jacobian():
 @given(st.integers(0, 2**16))
 def test_a_warp_is_monotone_with_the_slope_and_the_inverse_that_it_gives(seed):
     rng = np.random.default_rng(seed)
-    heaps = Heaps(*np.cumsum(rng.uniform(0.1, 1, (2, 5)), axis=1))
-    warp = _warps.Warp(np.cumsum(rng.uniform(0.1, 1, 6)), rng.lognormal(size=6), heaps)
+    warp = _warps.Warp(
+        *np.cumsum(rng.uniform(0.1, 1, (2, 6)), axis=1), np.r_[0, rng.uniform(-1, 1, 3), 0, 0]
+    )
     x = rng.uniform(-3, 9, 30)
-    y, logs = warp(x)
+    y, logs = warp(x), warp.log_slopes(x)
     assert_allclose(warp.inverse(y), x, atol=1e-9)
-    assert_allclose((warp(x + 1e-7)[0] - y) / 1e-7, np.exp(logs), rtol=1e-3)
+    assert_allclose((warp(x + 1e-7) - y) / 1e-7, np.exp(logs), rtol=1e-3)
 
 
-def test_the_gradient_of_the_warps_is_that_of_finite_differences(monkeypatch):
+def test_the_gradient_of_the_warps_is_that_of_finite_differences():
     rng = np.random.default_rng(0)
-    X = np.where(rng.random((400, 2)) < 0.1, np.nan, rng.gamma(2, size=(400, 2)))
-    steps, real = _warps._WarpSteps(X, rng.uniform(0.5, 1.5, 400), 2, rng), _warps.minimize
-    errors = []
-
-    def checked(loss, start, **options):
-        errors.append(loss(start)[1] - approx_fprime(start, lambda x: loss(x)[0], 1e-6))
-        return real(loss, start, **options)
-
-    monkeypatch.setattr(_warps, "minimize", checked)
-    steps.maximise(first := steps.start(), steps.expect(first).statistics, 1.0)
-    assert np.abs(errors).max() < 1e-2
+    grids = [np.linspace(-3, 3, count) for count in (5, 8)]
+    X, weights, labels = rng.normal(size=(400, 2)), rng.uniform(0.5, 1.5, 400), np.arange(400) % 2
+    loss = _warps._Loss(X, weights / weights.mean(), labels, grids, np.r_[0, 0, 1, -1, np.zeros(9)])
+    start = rng.normal(size=13)
+    assert_allclose(loss(start)[1], approx_fprime(start, lambda x: loss(x)[0], 1e-6), atol=1e-3)
 
 
 def test_heaped_values_are_drawn_as_often_as_they_occur_and_keep_their_place():

@@ -13,6 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from deepmix import GaussianMixture, StudentMixture, TableMixture, load, save
 from deepmix._frames.reading import read
+from deepmix.tables._coded import share_in_piles
 from deepmix.tables.internal import Schema
 
 N = 120
@@ -143,15 +144,16 @@ def test_bad_settings_are_named(settings, message):
         TableMixture(**settings).fit(PANDAS)
 
 
-def test_point_masses_and_grids():
+def test_bounds_and_grids():
     rng = np.random.default_rng(0)
     rating = np.clip(np.round(rng.normal(3, 1, 400)), 1, 5)
     capped = np.minimum(rng.normal(0, 1, 400), 1.5)
     columns = Schema.of(read(np.c_[rating, capped, 0.25 * rng.integers(200, size=400)])).columns
-    assert [column.levels for column in columns] == [(1, 2, 3, 4, 5), (1.5,), ()]
+    assert (columns[0].low, columns[0].high) == (1, 5)
     assert_allclose([column.step for column in columns], [1, 0, 0.25])
     assert (columns[1].high, columns[2].low) == (1.5, 0)
-    assert not Schema.of(read(load_iris().data)).variables
+    assert share_in_piles(capped) == np.mean(capped == 1.5) and share_in_piles(rating) == 1
+    assert not any(map(share_in_piles, load_iris().data.T))
 
 
 def test_plain_mixtures_name_the_column_and_point_here():

@@ -240,9 +240,9 @@ def test_local_midnights_stay_midnights(zone, tmp_path):
     frame = pd.DataFrame({"day": days.mask(np.isnan(HOLED)), "x": NOISE})
     model = fit(frame)
     for found in (
-        model.sample(500)[0],
+        model.sample(500, nulls=False)[0],
         model.impute(frame),
-        reloaded(model, tmp_path).sample(9)[0],
+        reloaded(model, tmp_path).sample(9, nulls=False)[0],
     ):
         assert (found["day"].dt.hour == 0).all()
     assert model.impute(frame).dtypes.equals(frame.dtypes)
@@ -331,6 +331,10 @@ AGES = np.random.default_rng(0).integers(18, 80, 300)
         (["n/a", *AGES[1:].tolist()], r"numbers but for the cells \['n/a'\]"),
         (["-", *map(str, AGES[1:] % 5)], r"numbers but for the cells \['-'\]"),
         (["soon", *map(CELLS["iso"], range(299))], r"dates but for the cells \['soon'\]"),
+        *(
+            ((START + pd.to_timedelta(AGES, "D")).strftime(form), "dates as text.*to_datetime")
+            for form in ["%d/%m/%Y", "%Y/%m/%d %H:%M", "%d %b %Y", "%B %d, %Y", "%d.%m.%y"]
+        ),
         ([f"{100 * age:,}" for age in AGES], "numbers as text.*thousands"),
         ([f"{age}%" for age in AGES], "numbers as text"),
         ([f"{age // 10},{age % 10}" for age in AGES], "numbers as text.*decimal"),
@@ -341,6 +345,21 @@ def test_numbers_that_were_read_as_text_are_named(cells, message):
     with pytest.raises(ValueError, match=f"'age' holds {message}"):
         MixtureSearch(1).fit(frame)
     assert fit(frame, columns={"age": "categorical"}).columns_["age"] == "categorical"
+
+
+def test_spaces_around_a_level_make_no_other_level():
+    frame = pd.DataFrame({"city": [" Köln", "Köln", "Köln ", "Bonn", None] * 60, "x": NOISE})
+    model = fit(frame)
+    given = model.predict_column(frame[:1], "city")
+    assert given.levels.tolist() == ["Bonn", "Köln"]
+    assert_allclose(given.pmf(), [[0.25, 0.75]], atol=0.01)
+    assert len(set(model.score_samples(frame[:3].assign(x=0.0)))) == 1
+    assert model.impute(frame)["city"][:4].equals(frame["city"][:4])
+
+
+def test_a_file_that_was_not_split_is_named():
+    with pytest.raises(ValueError, match="nearly all different.*sep="):
+        fit(pd.DataFrame({"name;age": [f"n{i};{i}" for i in range(99)]}))
 
 
 def test_digits_stay_categories_and_are_known_when_read_as_numbers():

@@ -1,6 +1,6 @@
 """A fitted mixture of any kind, with categories beside its numbers or with none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from deepmix._engine.scoring import Scorer
 from deepmix._models.flat.e_step import GaussianJob
 from deepmix._models.flat.factors import FactorJob, Factors
 from deepmix._models.flat.model import FlatModel
-from deepmix._models.flat.student import StudentJob, StudentModel
+from deepmix._models.flat.student import StudentJob, StudentModel, free_model
 from deepmix._models.mixed.categories import Categories
 from deepmix._threads import single_threaded_blas
 
@@ -47,6 +47,14 @@ class MixedModel:
     @property
     def weights(self) -> np.ndarray:
         return self.numbers.weights.ravel()
+
+    def flattened(self) -> "MixedModel":
+        """The same density, with a component for each diagonal, scale and symmetry of a path."""
+        gaussians = self.numbers.gaussians()
+        each = self.categories.probabilities.repeat(gaussians.count // len(self.weights), axis=1)
+        weights, means, covariances = gaussians.flatten()
+        numbers = free_model(weights, means, covariances, gaussians.dof)
+        return MixedModel(numbers, replace(self.categories, probabilities=each))
 
     def rows(self, coded: np.ndarray, n_jobs: int | None) -> Rows:
         d = coded.shape[1] - len(self.categories.n_levels)

@@ -7,7 +7,7 @@ import numpy as np
 
 from deepmix._engine.acceleration import Coordinates
 from deepmix._engine.driver import Expected, Limits, Run, Sizes, Steps
-from deepmix._models.mixed.categories import Categories, Sums, normalised
+from deepmix._models.mixed.categories import Sums
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.start.sample import Start, one_hot
 from deepmix._models.table import Table
@@ -39,7 +39,8 @@ class MixedSteps(Steps[MixedModel]):
         return max(runs, key=lambda run: run.objective).model
 
     def from_start(self, start: Start) -> MixedModel:
-        counts = self.table.levels.T @ (start.posteriors * start.sample.weights).T
+        levels = self.prior.typical.indicators(self.table.block.codes)
+        counts = levels.T @ (start.posteriors * start.sample.weights).T
         return MixedModel(self.inner.from_start(start), self.prior.most_probable(counts))
 
     def expect(self, model: MixedModel, carried: Any = None) -> Expected:
@@ -95,9 +96,9 @@ class _MixedCoordinates(Coordinates):
         return np.append(self.inner.gradient(model.numbers, moved.numbers), moved.weights * change)
 
     def model(self, vector: np.ndarray, near: MixedModel) -> MixedModel | None:
-        n_levels, before = near.categories.n_levels, near.categories.probabilities
+        before = near.categories.probabilities
         rest, logs = np.split(vector, [-before.size])
         if (numbers := self.inner.model(rest, near.numbers)) is None:
             return None
         logs = logs.reshape(before.shape).clip(np.log(before / 2), np.log(2 * before))
-        return MixedModel(numbers, Categories(n_levels, normalised(np.exp(logs), n_levels)))
+        return MixedModel(numbers, near.categories.from_counts(np.exp(logs)))

@@ -148,7 +148,7 @@ class _Density:
             )
 
     def sample(self, n: int, random_state: np.random.RandomState) -> tuple[Floats, Any]:
-        rows, labels = self.model.sample(n, random_state=random_state)
+        rows, labels = _complete_rows(self.model, n, random_state)
         return np.asarray(rows, np.float64)[:, self.order], labels
 
     def score_samples(self, X: Floats) -> Floats:
@@ -186,6 +186,13 @@ def _densities(p: Any, q: Any, n_samples: int) -> tuple[Any, Any]:
     return _Density(models[0], readers[0]), _Density(models[1], readers[1])
 
 
+def _complete_rows(model: Any, n: int, random: np.random.RandomState) -> Any:
+    """A `TableMixture` would draw nulls, which are no part of its density."""
+    return model.sample(
+        n, random_state=random, **{"nulls": False} if hasattr(model, "columns_") else {}
+    )
+
+
 def _average(
     function: Callable[[Floats], Floats], p: Any, q: Any, n: int, random: np.random.RandomState
 ) -> Estimate:
@@ -193,7 +200,7 @@ def _average(
     batch = max(1, _BATCH_VALUES // p.n_features_in_)
     mean = squares = 0.0
     for start in range(0, n, batch):
-        X = p.sample(min(batch, n - start), random_state=random)[0]
+        X = _complete_rows(p, min(batch, n - start), random)[0]
         values = function(p.score_samples(X) - q.score_samples(X))
         step = values.mean() - mean
         share = len(X) / (start + len(X))

@@ -22,7 +22,7 @@ def move_table(X: Any, names: tuple[str, ...], move: Callable[[Floats], Floats])
     frame, fills = read(X), {}
     if absent := [name for name in names if name not in frame.series]:
         raise ValueError(f"X lacks the columns {absent} of the models. Add them, if only as nulls.")
-    schema = Schema.of(replace(frame, series={n: frame.series[n] for n in names}), masses=False)
+    schema = Schema.of(replace(frame, series={n: frame.series[n] for n in names}))
     moved = move(as_floats(np.column_stack(schema.align(frame)), "X"))
     for column, values in zip(schema.columns, moved.T, strict=True):
         new = Values(values, "number")
