@@ -56,24 +56,13 @@ def test_energies(lines, both_ways):
         assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.kernels
-@given(st.integers(1, 9), st.integers(1, 9))
-def test_blur(both_ways, height, width):
-    values = IMAGE[:height, :width].astype(np.float32)
-    expected = ndimage.gaussian_filter(values, 1, mode="constant", radius=3, axes=(0, 1))
-    for found in both_ways(lambda: filters.blur(values)):
-        assert_allclose(found, expected, rtol=1e-3)
-
-
-@pytest.mark.kernels
 @pytest.mark.parametrize(("name", "top", "left"), [("patches_1", 11, 19), ("colour_4", 3, 5)])
-def test_patch_rows_are_the_geometrys(name, top, left, both_ways):
+def test_patch_rows_are_the_geometrys(name, top, left):
     view, surface = VIEWS[name], Surface(Picture.of(IMAGE))
     windows = view.geometry.windows(surface.colours if view.color else surface.grey[0])
     features = view.features(surface)
     expected = view.geometry.to_rows(windows[[top, 0, -1], [left, 0, -1]])
-    for found in both_ways(lambda: features.rows(np.array([3, 0, -1]), np.array([5, 0, -1]))):
-        assert_allclose(found, expected, atol=1e-6)
+    assert_allclose(features.rows(np.array([3, 0, -1]), np.array([5, 0, -1])), expected, atol=1e-6)
 
 
 def test_grain_has_the_change_of_its_energies_across_each_place():

@@ -1,30 +1,12 @@
-"""The filters that touch every pixel or every place, each as a kernel and in plain numpy."""
+"""The energy of the filters that touch every pixel, as a kernel and in plain numpy."""
 
 import numpy as np
-from scipy import ndimage
 
 from deepmix._kernels.switch import use_kernels
-from deepmix.patches._geometry import Geometry
 
 # About that of one megapixel. A picture takes dozens of calls, so the switch is asked for them all.
-WORK = 2**30
+_WORK = 2**30
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
-_TAPS = np.exp(-0.5 * np.arange(-3, 4) ** 2).astype(np.float32) / np.float32(2.506)
-
-
-def patch_rows(
-    image: np.ndarray, geometry: Geometry, tops: np.ndarray, lefts: np.ndarray
-) -> np.ndarray:
-    """The rows of the patches with these corners."""
-    if not use_kernels(WORK):
-        return geometry.to_rows(geometry.windows(image)[tops, lefts])
-    from deepmix.patches._defects import kernels
-
-    pitch = image[0].size
-    corners = (pitch * tops + geometry.channels * lefts).astype(np.uintp)
-    rows = np.empty((len(corners), geometry.width), np.float32)
-    kernels.patch_rows(image.ravel(), corners, geometry.offsets(pitch).astype(np.uintp), rows)
-    return rows
 
 
 def energy_sums(image: np.ndarray, seen: np.ndarray | None, lines: bool, factor: int) -> np.ndarray:
@@ -35,7 +17,7 @@ def energy_sums(image: np.ndarray, seen: np.ndarray | None, lines: bool, factor:
     negative parts of the second differences in four directions.
     """
     height, width = (side // factor for side in image.shape)
-    if use_kernels(WORK):
+    if use_kernels(_WORK):
         from deepmix.patches._defects import kernels
 
         sums = np.zeros((height, width, 9 if lines else 4), np.float32)
@@ -56,12 +38,3 @@ def energy_sums(image: np.ndarray, seen: np.ndarray | None, lines: bool, factor:
     energies = np.dstack([counted, *(counted * each**2 for each in responses)])
     squares = energies[: height * factor, : width * factor]
     return squares.reshape(height, factor, width, factor, -1).sum(axis=(1, 3))
-
-
-def blur(values: np.ndarray) -> np.ndarray:
-    """A Gaussian of deviation 1 along the first two of three axes, with zeros beyond the edges."""
-    if not use_kernels(WORK):
-        return ndimage.correlate(values, np.outer(_TAPS, _TAPS)[:, :, None], mode="constant")
-    from deepmix.patches._defects import kernels
-
-    return kernels.blur(values, _TAPS)

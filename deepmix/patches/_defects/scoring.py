@@ -1,17 +1,17 @@
 """From the densities of a surface's views to one score a cell."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from deepmix._kernels.switch import use_kernels
+from deepmix._engine.differences import Differences
+from deepmix._engine.posteriors import softmax
 from deepmix.mixture import GaussianMixture
-from deepmix.patches._defects import filters
+from deepmix.mixture.internal import model_of
 from deepmix.patches._defects.surface import CELL, Surface
-from deepmix.patches._defects.views import View
+from deepmix.patches._defects.views import View, blur
 
 # A place's zone is its band of distance, in places, from the top or bottom and from either side.
 _BANDS = (1, 2, 3, 4, 6, 8, 12)
@@ -32,33 +32,16 @@ def loss_map(view: View, density: GaussianMixture, surface: Surface) -> np.ndarr
         places = i[start : start + _BLOCK], j[start : start + _BLOCK]
         losses[places] = -log_densities(density, features.rows(*places))
     if view.pooled and len(i):
-        sums = filters.blur(np.dstack([losses, features.valid]))
+        sums = blur(np.dstack([losses, features.valid]))
         np.divide(sums[:, :, 0], sums[:, :, 1], out=losses, where=features.valid)
     return np.where(features.valid, losses, np.nan)
 
 
 def log_densities(density: GaussianMixture, rows: np.ndarray) -> np.ndarray:
     """`GaussianMixture.score_samples` of float32 rows, without its term in ``2 pi``."""
-    d = rows.shape[1]
-    if not use_kernels(filters.WORK):
-        return density.score_samples(rows) + d / 2 * np.log(2 * np.pi)
-    # With the engine's kernels, which are made for more components, a map takes 23% longer.
-    from deepmix.patches._defects import kernels
-
-    triangles = density.precisions_cholesky_.mT
-    padded = math.ceil(d / kernels.TILE) * kernels.TILE
-    whiteners = np.zeros((len(triangles), padded, padded), np.float32)
-    whiteners[:, :d, :d] = triangles
-    shifts = (whiteners[:, :, :d] @ density.means_[:, :, None])[:, :, 0].astype(np.float32)
-    joint = np.empty((len(triangles), len(rows)), np.float32)
-    kernels.squared_distances(rows, whiteners, shifts, joint)
-    log_determinants = np.log(np.einsum("kii->ki", triangles)).sum(axis=1)
-    joint *= -0.5
-    joint += (log_determinants + np.log(density.weights_ + 1e-30))[:, None].astype(np.float32)
-    best = joint.max(axis=0)
-    joint -= best
-    np.maximum(joint, -30, out=joint)  # Subnormal results would be slow.
-    return best + np.log(np.exp(joint, out=joint).sum(axis=0))
+    model = model_of(density)
+    distances = Differences(model.means, model.whiten(), model.variances())(rows)
+    return softmax(distances, -0.5, model.offsets(), normalise=False, may_round=True)[1]
 
 
 def baseline(losses: Sequence[np.ndarray]) -> np.ndarray:

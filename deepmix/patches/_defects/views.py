@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from scipy import ndimage
 
 from deepmix.patches._defects import filters
 from deepmix.patches._defects.surface import CELL, Surface, block_means
@@ -63,9 +64,8 @@ class Patches:
             valid = eroded[np.ix_(tops + size // 2, lefts + size // 2)]
         if self.color:
             image = block_means(surface.colours, self.step // CELL)
-        return FeatureMap(
-            valid, lambda i, j: filters.patch_rows(image, self.geometry, tops[i], lefts[j])
-        )
+        windows = self.geometry.windows(image)
+        return FeatureMap(valid, lambda i, j: self.geometry.to_rows(windows[tops[i], lefts[j]]))
 
     def _corners(self, side: int) -> np.ndarray:
         """Along one axis. Patches stay inside the picture, and the last is flush with its edge."""
@@ -99,7 +99,7 @@ class Texture:
         for level in range(self.level, last + 1):
             sums = _energy_sums(surface, level, last, lines=isinstance(self, Ridges))
             count, *totals = np.ones(valid.size, np.float32) @ sums.reshape(valid.size, -1)
-            pooled = filters.blur(sums)
+            pooled = blur(sums)
             valid = valid & (pooled[:, :, 0] > 0.1 * 4 ** (last - level))
             means = pooled[:, :, 1:] / np.maximum(pooled[:, :, :1], 1e-9)
             means += _POOL_FLOOR / max(count, 1) * np.array(totals) + 1e-14
@@ -175,6 +175,11 @@ class Roughness:
             logs.append(np.log(energy * usual / (energy + usual) + self.floor * usual))
         table = np.dstack(logs).reshape(-1, self.width)
         return FeatureMap(valid, lambda i, j: table.take(i * valid.shape[1] + j, axis=0))
+
+
+def blur(values: np.ndarray) -> np.ndarray:
+    """A Gaussian of deviation 1 along the first two of three axes, with zeros beyond the edges."""
+    return ndimage.gaussian_filter(values, 1, mode="constant", radius=3, axes=(0, 1))
 
 
 def _energy_sums(surface: Surface, level: int, grid: int, lines: bool) -> np.ndarray:
