@@ -4,7 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from deepmix._cli._restoring import add_files, restore_files, tell
+from deepmix._cli._restoring import add_files, restore_files
+from deepmix._cli._shell import say
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def main(options: Namespace) -> int:
 
     missing = read_mask(options.mask, of_missing=True)
     if not missing.any():
-        tell(f"warning: {options.mask} marks no pixel, so nothing is filled in.")
+        say(f"warning: {options.mask} marks no pixel, so nothing is filled in.")
 
     def restore(path: Path, stack: Any, **settings: Any) -> Any:
         return inpaint(stack, missing, **settings)

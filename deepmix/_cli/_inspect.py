@@ -82,8 +82,7 @@ def main(options: Namespace) -> int:
     bar = tqdm(paths, unit="image", delay=1.0, disable=options.quiet)
     for path, seen in zip(bar, thread_map(look, paths, None), strict=True):
         if isinstance(seen, Exception):
-            with tqdm.external_write_mode(sys.stderr):
-                errors.append(report(seen))
+            errors.append(report(seen))
             continue
         picture, values = seen
         odd_sizes.append(notes.odd_size(picture))

@@ -54,17 +54,12 @@ def sigma_for(options: Namespace, path: Path, stack: Any, kernel: Any = None) ->
     noises = plane_noises(Original.of(stack), None, blur)
     least, *_, most = sorted(2 * noises, key=lambda noise: noise.sigma)
     if not most.sigma:
-        tell(f"{path}: no noise was found, so none is removed")
+        say(f"{path}: no noise was found, so none is removed")
     elif least == most:
-        tell(f"{path}: noise of {most}")
+        say(f"{path}: noise of {most}")
     else:
-        tell(f"{path}: in the quietest plane, noise of {least}. In the noisiest, {most}")
+        say(f"{path}: in the quietest plane, noise of {least}. In the noisiest, {most}")
     return noises
-
-
-def tell(message: str) -> None:
-    with tqdm.external_write_mode(sys.stderr):
-        say(message)
 
 
 def restore_files(
@@ -86,8 +81,7 @@ def restore_files(
             file.write(restore(path, stack, prior=prior, verbose=int(not options.quiet)))
         except (ValueError, OSError) as error:
             failed = True
-            with tqdm.external_write_mode(sys.stderr):
-                report(error)
+            report(error)
         else:
             tqdm.write(printable(target), sys.stdout)
     return int(failed)

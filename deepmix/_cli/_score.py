@@ -66,8 +66,7 @@ def main(options: Namespace) -> int:
         try:
             picture = Picture.of(path).check_size(model.patch_size)
         except (ValueError, OSError) as error:
-            with tqdm.external_write_mode(sys.stderr):
-                report(error)
+            report(error)
             continue
         result = {"image": str(path), "nats": model.score(picture)}
         if options.novelty:

@@ -17,6 +17,8 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tqdm import tqdm
+
 from deepmix._targets import check_target
 
 INTERRUPTED = 130
@@ -95,7 +97,7 @@ def printable(text: object) -> str:
 
 
 def say(message: str) -> None:
-    print("deepmix:", printable(" ".join(message.splitlines())), file=sys.stderr)
+    tqdm.write("deepmix: " + printable(" ".join(message.splitlines())), sys.stderr)
 
 
 def report(error: BaseException) -> str:
