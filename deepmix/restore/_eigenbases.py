@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import helmert
@@ -82,6 +83,10 @@ class Eigenbases:
     @property
     def n_components(self) -> int:
         return len(self.axes) * len(self.orders)
+
+    @cached_property
+    def squared_axes(self) -> np.ndarray:
+        return self.axes**2
 
     @property
     def contrast(self) -> float:

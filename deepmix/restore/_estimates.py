@@ -7,7 +7,10 @@ import numpy as np
 
 from deepmix._threads import single_threaded_blas
 from deepmix.restore._inputs import Original, check_sigma
-from deepmix.restore._noise import SIDE, Noise, compression_noise, is_noise_of, noise_of
+from deepmix.restore._noise.blocks import SIDE
+from deepmix.restore._noise.compression import compression_noise
+from deepmix.restore._noise.estimate import is_noise_of, noise_of
+from deepmix.restore._noise.model import Noise
 
 
 class PlaneNoises(list[Noise]):

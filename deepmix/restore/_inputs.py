@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from deepmix._pictures import Stack, read_mask
-from deepmix.restore._noise import SIDE, Blocks, Noise
-from deepmix.restore._problems import fill_smoothly
+from deepmix.restore._noise.blocks import SIDE, Blocks
+from deepmix.restore._noise.model import Noise
+from deepmix.restore._problems.masked import fill_smoothly
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,11 @@ from deepmix._threads import single_threaded_blas
 from deepmix.patches import PatchDensity
 from deepmix.restore._estimates import noise_in
 from deepmix.restore._inputs import Original, check_kernel, check_mask
-from deepmix.restore._noise import Noise, Spectrum
-from deepmix.restore._problems import Blurred, Masked, Noisy, Smeared
+from deepmix.restore._noise.model import Noise
+from deepmix.restore._noise.spectrum import Spectrum
+from deepmix.restore._problems.blurred import Blurred
+from deepmix.restore._problems.masked import Masked
+from deepmix.restore._problems.noisy import Noisy, Smeared
 from deepmix.restore._run import run
 from deepmix.restore._tiles import Place
 

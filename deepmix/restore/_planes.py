@@ -4,7 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from deepmix.restore._noise import Blocks, Growth, Noise, Spectrum, principal_axes, unclip
+from deepmix.restore._noise.blocks import Blocks
+from deepmix.restore._noise.clipping import unclip
+from deepmix.restore._noise.estimate import principal_axes
+from deepmix.restore._noise.growth import Growth
+from deepmix.restore._noise.model import Noise
+from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._prior import FAINTEST, PatchPrior
 
 _LEAST_GAIN = 4.0  # A picture with so many times less contrast than the prior is amplified.

@@ -1,16 +1,16 @@
 """What the three jobs share: a stack is split into tiles and planes, and each is solved."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from deepmix._checks import check_jobs
 from deepmix._threads import single_threaded_blas, thread_map
 from deepmix.patches import PatchDensity
 from deepmix.restore._estimates import plane_noises
 from deepmix.restore._inputs import Original
-from deepmix.restore._noise import Spectrum
+from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._planes import Planes
 from deepmix.restore._prior import prepare
 from deepmix.restore._problems.solver import InverseProblem, solve
@@ -33,8 +33,7 @@ def run(
     blur: np.ndarray | None = None,
 ) -> np.ndarray:
     """The restored channels. A ``title`` shows a progress bar."""
-    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
-        raise ValueError(f"n_jobs must be None or an integer other than 0; got {n_jobs!r}.")
+    check_jobs(n_jobs)
     prior = prepare(density, color=original.pixels.shape[3] == 3)
     original.check(prior.geometry.size)
     noises, contrast = plane_noises(original, sigma, blur), prior.bases.contrast

@@ -71,10 +71,10 @@ class Sweeper:
         pitch = image[0].size
         offsets = geometry.offsets(pitch)
         coefficients = tree.coefficients(_SELECTION_NOISE * step.noise)
-        prior_filter = WienerFilter.of(self.prior.bases, step.noise, offsets)
+        prior_filter = WienerFilter(self.prior.bases, step.noise, offsets)
         if adapted is not None:
             adapted_coefficients = adapted.coefficients(_SELECTION_NOISE * step.noise)
-            adapted_filter = WienerFilter.of(adapted.bases, step.noise, offsets)
+            adapted_filter = WienerFilter(adapted.bases, step.noise, offsets)
 
         def filter_band(chunk: np.ndarray) -> tuple[int, np.ndarray]:
             """Where the lines under these patches start, and the sums for their pixels."""

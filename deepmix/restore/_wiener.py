@@ -1,29 +1,18 @@
 """The Wiener filter of each patch, given its component."""
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.special import softmax
 
-from deepmix._kernels.switch import use_kernels
+from deepmix._engine.moments import group_by
 from deepmix.restore._eigenbases import Eigenbases
 
 
-class WienerFilter(NamedTuple):
+class WienerFilter:
     """Some components under one level of noise, for the patches of one flattened picture."""
 
-    offsets: np.ndarray  # (n_orders, n): from a corner to its patch's values, in each order
-    axes: np.ndarray
-    means: np.ndarray
-    precisions: np.ndarray
-    constants: np.ndarray
-    noise_variance: np.float32
-
-    @classmethod
-    def of(cls, bases: Eigenbases, noise: float, offsets: np.ndarray) -> "WienerFilter":
-        offsets = np.ascontiguousarray(offsets[bases.orders])
-        precisions, constants = bases.under_noise(noise)
-        return cls(offsets, bases.axes, bases.means, precisions, constants, np.float32(noise**2))
+    def __init__(self, bases: Eigenbases, noise: float, offsets: np.ndarray) -> None:
+        self.bases, self.noise_variance = bases, np.float32(noise**2)
+        self.offsets = offsets[bases.orders]  # from a corner to its patch's values, in each order
+        self.precisions, self.constants = bases.under_noise(noise)
 
     def add_estimates(
         self, values: np.ndarray, corners: np.ndarray, components: np.ndarray, sums: np.ndarray
@@ -33,21 +22,28 @@ class WienerFilter(NamedTuple):
         Each pixel is weighted by the inverse of its posterior variance, which goes to
         ``sums[:, 1]``. So a patch counts for little on its own busy side.
         """
-        n_orders, n = self.offsets.shape
-        if use_kernels(3 * n * n * len(corners)):
-            from deepmix.restore._kernels import add_estimates
+        (n_orders, n), axes = self.offsets.shape, self.bases.axes
+        order, starts = group_by(components // n_orders, len(axes))
+        paths, orders = np.divmod(components[order], n_orders)
+        runs = {path: slice(*starts[path : path + 2]) for path in np.unique(paths)}
 
-            order = np.argsort(components, kind="stable")  # A path's axes then stay in the cache.
-            add_estimates(values, corners[order], components[order], *self, sums)
-            return
-        paths, orders = np.divmod(components, n_orders)
-        for path in np.unique(paths):
-            axes, precisions = self.axes[path], self.precisions[path]
-            pixels = corners[paths == path, None] + self.offsets[orders[paths == path]]
-            means = values[pixels].mean(axis=1, keepdims=True) + self.means[path]
-            coordinates = (values[pixels] - means) @ axes.T
-            posteriors = softmax(self.constants[path] - coordinates**2 @ precisions.T / 2, axis=1)
-            gains = np.maximum(1 - self.noise_variance * posteriors @ precisions, 0)
-            estimates = means + (gains * coordinates) @ axes
-            variances = 1 / n + gains @ axes**2  # in units of the noise's
-            np.add.at(sums, pixels, np.dstack([estimates / variances, 1 / variances]))
+        def times(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+            """Each row times the matrix of its path."""
+            out = np.empty((len(rows), matrices.shape[2]), np.float32)
+            for path, run in runs.items():
+                np.dot(rows[run], matrices[path], out=out[run])
+            return out
+
+        pixels = corners[order, None] + self.offsets.take(orders, axis=0)
+        patches = values.take(pixels)
+        means = self.bases.means[paths] + patches.mean(axis=1, keepdims=True)
+        coordinates = times(patches - means, axes.mT)
+        joint = self.constants[paths] - times(coordinates**2, self.precisions.mT) / 2
+        joint -= joint.max(axis=1, keepdims=True)
+        odds = np.exp(np.maximum(joint, -30))  # Subnormal results would be slow.
+        posteriors = odds / odds.sum(axis=1, keepdims=True)
+        gains = np.maximum(1 - self.noise_variance * times(posteriors, self.precisions), 0)
+        estimates = means + times(gains * coordinates, axes)
+        variances = 1 / n + times(gains, self.bases.squared_axes)  # in units of the noise's
+        np.add.at(sums[:, 0], pixels.ravel(), (estimates / variances).ravel())
+        np.add.at(sums[:, 1], pixels.ravel(), 1 / variances.ravel())

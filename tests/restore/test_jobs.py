@@ -17,7 +17,7 @@ from sklearn.mixture import GaussianMixture as SklearnMixture
 from deepmix import GaussianMixture
 from deepmix.patches import PatchDensity
 from deepmix.restore import _sweep, _tiles, deblur, denoise, estimate_noise, inpaint, natural_prior
-from deepmix.restore._problems import fill_smoothly
+from deepmix.restore._problems.masked import fill_smoothly
 
 STREAK = np.array([[3, 0, 0, 0], [2, 2, 0, 0], [0, 1, 1, 0], [0, 0, 1, 1], [0, 0, 0, 1]]) / 12
 

@@ -16,7 +16,9 @@ from sklearn.datasets import load_sample_image
 
 from deepmix._pictures import read_mask
 from deepmix.restore import deblur, denoise, estimate_noise, inpaint
-from deepmix.restore._noise import Growth, Spectrum, compression_noise
+from deepmix.restore._noise.compression import compression_noise
+from deepmix.restore._noise.growth import Growth
+from deepmix.restore._noise.spectrum import Spectrum
 
 
 @pytest.fixture(scope="module")

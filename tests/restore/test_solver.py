@@ -16,9 +16,10 @@ from deepmix.patches.internal import Geometry
 from deepmix.restore import _eigenbases, _tiles
 from deepmix.restore._adapt import adapted_components, signal_variances
 from deepmix.restore._eigenbases import Eigenbases
-from deepmix.restore._noise import Spectrum
+from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._prior import PatchPrior, prepare
-from deepmix.restore._problems import Blurred, Noisy
+from deepmix.restore._problems.blurred import Blurred
+from deepmix.restore._problems.noisy import Noisy
 from deepmix.restore._search import FlatTail, Tree, augmented
 from deepmix.restore._sweep import Step, Sweeper, jittered_corners, rows_at
 from deepmix.restore._wiener import WienerFilter
@@ -122,30 +123,32 @@ def test_one_patch_gets_its_posterior_mean(geometry):
     np.testing.assert_allclose(found.ravel(), expected, atol=1e-5)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("geometry", [GREY, COLOUR], ids=["grey", "colour"])
-def test_the_kernel_of_the_wiener_filter_matches_its_reference(geometry, both_ways):
-    bases = Eigenbases.of(mixture(geometry, geometry.symmetries()), geometry)
-    prior = PatchPrior(geometry, bases, Tree.of(bases))
-    image = np.random.default_rng(3).normal(0.5, 0.2, (11, 14, geometry.channels))
-    results = both_ways(lambda: Sweeper(prior, np.random.default_rng(0), 1)(image, Step(0.1, 1)))
-    np.testing.assert_allclose(*results, atol=1e-5)
+def test_overlapping_patches_are_each_filtered_by_their_own_component(geometry):
+    bases, n = Eigenbases.of(mixture(geometry, geometry.symmetries()), geometry), geometry.n_values
+    rng, noise = np.random.default_rng(3), 0.1**2 * np.eye(n)
+    values = rng.normal(0.5, 0.2, 60).astype(np.float32)
+    corners, components = rng.integers(60 - n, size=40), rng.integers(24, size=40)
+    found, expected = np.zeros((2, 60, 2), np.float32)
+    WienerFilter(bases, 0.1, np.arange(n)).add_estimates(values, corners, components, found)
+    for corner, k in zip(corners, components, strict=True):
+        patch = values[corner : corner + n]
+        weights, means, covariances = (part[2 * k : 2 * k + 2] for part in expanded(bases))
+        shares = softmax(log_terms(patch - patch.mean(), weights, means, covariances, 0.1))
+        gain = np.tensordot(shares, covariances @ np.linalg.inv(covariances + noise), 1)
+        estimate = patch.mean() + means[0] + gain @ (patch - patch.mean() - means[0])
+        expected[corner : corner + n] += (np.array([estimate, [1] * n]) / (1 / n + np.diag(gain))).T
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.kernels
-def test_a_pixel_is_weighted_by_the_inverse_of_its_posterior_variance(both_ways):
+def test_a_pixel_is_weighted_by_the_inverse_of_its_posterior_variance():
     bases = Eigenbases.of(mixture(GREY, k=1), GREY)
     bases = replace(bases, scales=bases.scales[:, :1], weights=np.ones((1, 1)))
-    wiener, zero = WienerFilter.of(bases, 0.1, np.arange(9)), np.zeros(1, np.intp)
-
-    def weights():
-        wiener.add_estimates(np.ones(9, np.float32), zero, zero, sums := np.zeros((9, 2), "f4"))
-        return sums[:, 1]
-
+    wiener, zero = WienerFilter(bases, 0.1, np.arange(9)), np.zeros(1, np.intp)
+    wiener.add_estimates(np.ones(9, np.float32), zero, zero, sums := np.zeros((9, 2), "f4"))
     covariance = expanded(bases)[2][0] + 1e6  # Nothing is known of a patch's brightness.
     posterior = np.linalg.inv(np.linalg.inv(covariance) + np.eye(9) / 0.1**2)
-    for found in both_ways(weights):
-        np.testing.assert_allclose(found, 0.1**2 / posterior.diagonal(), rtol=1e-3)
+    np.testing.assert_allclose(sums[:, 1], 0.1**2 / posterior.diagonal(), rtol=1e-3)
 
 
 def test_the_step_of_denoising_is_the_product_of_two_gaussians():

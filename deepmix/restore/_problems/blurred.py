@@ -2,8 +2,9 @@
 
 import numpy as np
 from scipy.fft import fftfreq, irfft2, next_fast_len, rfft2, rfftfreq
+from scipy.sparse.linalg import LinearOperator, cg
 
-from deepmix.restore._noise import Spectrum
+from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._sweep import Step, Sweeper
 
 _FIRST_NOISE = 1.0  # times the contrast of the prior
@@ -57,28 +58,18 @@ class Blurred:
         """
         power = np.abs(self.response) ** 2 + self.noise_power / np.float32(slack**2)
         blurred = self._filter(estimate, self.response)[self.seen]
-        height, width, _ = self.observed.shape
+        height, width, _ = shape = self.observed.shape
 
-        def apply(values: np.ndarray, response: np.ndarray) -> np.ndarray:
-            return self._filter(values, response)[:height, :width]
+        def operator(response: np.ndarray) -> LinearOperator:
+            def apply(values: np.ndarray) -> np.ndarray:
+                return self._filter(values.reshape(shape), response)[:height, :width]
 
-        duals = np.zeros_like(self.observed)
-        direction = np.zeros_like(self.observed)
-        residual = self.observed - blurred
-        previous_norm = np.inf
-        for _ in range(_GRADIENT_STEPS):
-            preconditioned = apply(residual, 1 / power)
-            norm = float(np.vdot(residual, preconditioned))
-            if norm < 1e-20:
-                break
-            direction = preconditioned + norm / previous_norm * direction
-            previous_norm = norm
-            change = apply(direction, power)
-            length = norm / float(np.vdot(direction, change))
-            duals += length * direction
-            residual -= length * change
+            return LinearOperator((self.observed.size,) * 2, apply, dtype=self.observed.dtype)
+
+        residual = (self.observed - blurred).ravel()
+        duals, _ = cg(operator(power), residual, maxiter=_GRADIENT_STEPS, M=operator(1 / power))
         placed = np.zeros_like(estimate)
-        placed[self.seen] = duals
+        placed[self.seen] = duals.reshape(shape)
         correction = self._filter(placed, self.response.conj())
         return estimate + correction[: estimate.shape[0], : estimate.shape[1]]
 

@@ -7,7 +7,7 @@ from scipy.fft import dctn, idctn
 from scipy.ndimage import morphological_gradient, uniform_filter
 
 from deepmix.restore._adapt import adapted_components
-from deepmix.restore._noise import Spectrum
+from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._problems.masked import fill_smoothly
 from deepmix.restore._problems.solver import solve
 from deepmix.restore._sweep import Step, Sweeper
