@@ -2,32 +2,28 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache, partial
-from numbers import Integral
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, DensityMixin, TransformerMixin, clone
+from sklearn.base import BaseEstimator, DensityMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from deepmix._checks import check_amount, check_integer
+from deepmix._checks import check_amount, check_integer, check_jobs
 from deepmix._pictures import Picture, list_images
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix._threads import thread_map
-from deepmix.mixture import DeepGaussianMixture
-from deepmix.mixture.internal import Budget, batch_scorer, train_on_stream
+from deepmix.mixture.internal import batch_scorer
 from deepmix.patches._calibration import N_QUANTILES, anomaly_scores, calibrate
-from deepmix.patches._default_model import check_time, default_estimator, patch_model
+from deepmix.patches._default_model import check_time
 from deepmix.patches._geometry import Geometry
 from deepmix.patches._levels import Levels
-from deepmix.patches._maps import beam_of, map_scores, quick_scorer
+from deepmix.patches._maps import beam_of, map_scores, quick_scorer, sample_scores
 from deepmix.patches._novelty import WINDOW, Mapper, Novelty, calibrate_novelty, split
 from deepmix.patches._sampling import generator
+from deepmix.patches._training import train
 from deepmix.patches._usage import Describer, spread_patches
-
-_SAMPLE = 100_000  # Patches for an estimator that fits a fixed sample.
-_SCORED = 20_000  # Patches for the calibration, and for `score`.
 
 
 class PatchDensity(Saveable, TransformerMixin, DensityMixin, BaseEstimator):
@@ -155,7 +151,7 @@ class PatchDensity(Saveable, TransformerMixin, DensityMixin, BaseEstimator):
         """
         levels = Levels.of(images, self._fitted_geometry(), self._bits)
         n_jobs = _threads(self, self.estimator_)
-        return float(_sample_scores(self.estimator_, levels, self._seed, n_jobs).mean())
+        return float(sample_scores(self.estimator_, levels, self._seed, n_jobs).mean())
 
     def score_map(
         self, image: Any, stride: int = 1, shortlist: int | str | None = "auto"
@@ -322,8 +318,7 @@ class PatchDensity(Saveable, TransformerMixin, DensityMixin, BaseEstimator):
                 "estimator must be a scikit-learn estimator with fit and score_samples, such as "
                 f"GaussianMixture(16); got {self.estimator!r}."
             )
-        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
-            raise ValueError(f"n_jobs must be None or an integer but 0; got {self.n_jobs!r}.")
+        check_jobs(self.n_jobs)
         if self.n_patches is not None:
             check_integer("n_patches", self.n_patches, 2)
         if self.max_time is not None:
@@ -334,32 +329,16 @@ class PatchDensity(Saveable, TransformerMixin, DensityMixin, BaseEstimator):
 
 def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> None:
     """`PatchDensity.fit`, whose stream ends, with its last complete model, once ``stop()``."""
-    geometry, given = Geometry.of(density.patch_size, density.color), density.estimator is not None
+    geometry = Geometry.of(density.patch_size, density.color)
     density._check_settings()
     if density.max_time is not None and density.n_patches is None:
         check_time(density.estimator, geometry, density.max_time, density.n_jobs)
     levels = Levels.of(images, geometry, verbose=density.verbose)
     rng = generator(density.random_state)
     parts = split(levels, rng)
-    if density.max_time and (not given or isinstance(density.estimator, DeepGaussianMixture)):
-        _compile_kernels()
-    budget = Budget.of(density.n_patches, density.max_time)
-    if given:
-        model = clone(density.estimator)
-    else:
-        model = default_estimator(geometry, budget, density.n_jobs)
-    for name in _unset(model, "random_state"):
-        model.set_params(**{name: int(rng.integers(2**31))})
-    for name in _unset(model, "n_jobs"):
-        model.set_params(**{name: density.n_jobs})
-    if given and density.max_time is None:
-        budget = Budget.of(int(density.n_patches or _SAMPLE), None)
-        model.fit(parts.training.draw(int(budget.n_rows), rng, np.float64))
-    else:
-        draw = partial(parts.training.draw, rng=rng, dtype=np.float32)
-        train_on_stream(model, draw, budget, stop, bool(density.verbose))
+    model, budget = train(density, parts.training, rng, stop)
     seed, n_jobs = int(rng.integers(2**31)), _threads(density, model)
-    quantiles = calibrate(_sample_scores(model, levels, rng, n_jobs))
+    quantiles = calibrate(sample_scores(model, levels, rng, n_jobs))
     describer = Describer(model, beam_of(model), geometry, levels.bits)
     n_tiles = int(np.clip(min(budget.n_rows / 5000, 10 * budget.seconds), 40, 200))
     novelty = calibrate_novelty(describer, parts, n_tiles, seed, _mapper(density, describer))
@@ -386,30 +365,3 @@ def _mapper(density: PatchDensity, describer: Describer) -> Mapper:
     n_jobs = 1 if describer.beam is None else _threads(density, describer.estimator)
     bar = partial(tqdm, desc="novelty", delay=1.0, disable=not density.verbose)
     return lambda job, items: bar(thread_map(job, items, n_jobs), total=len(items))
-
-
-def _sample_scores(estimator: Any, levels: Levels, seed: Any, n_jobs: int | None) -> np.ndarray:
-    scorer, rng = quick_scorer(estimator), np.random.default_rng(seed)
-    n = max(_SCORED, len(levels.images))
-    if scorer is None:
-        return estimator.score_samples(levels.draw(n, rng, np.float64))
-    patches = levels.geometry.windows(levels.images[0])
-    small = len(levels.images) == 1 and patches.size < n * levels.geometry.n_values
-    rows = levels.rows(patches, rng, np.float64) if small else levels.draw(n, rng, np.float64)
-    tiles = np.array_split(rows, 1 + len(rows) // (scorer.n_rows or n))
-    return np.concatenate(list(thread_map(scorer.score, tiles, n_jobs)))
-
-
-def _unset(model: Any, setting: str) -> list[str]:
-    """Where a setting is None, in an estimator or in those that it holds."""
-    settings = model.get_params().items()
-    return [name for name, value in settings if name.split("__")[-1] == setting and value is None]
-
-
-@cache
-def _compile_kernels() -> None:
-    """Train a toy, so that compiling on first use does not eat a time budget."""
-    rows = np.random.default_rng(0).standard_normal((2000, 15), dtype=np.float32)
-    for n_diagonals in (1, 4):
-        model = patch_model((8, 2), Geometry(4))
-        model.set_params(n_diagonals=n_diagonals, random_state=0).partial_fit(rows)

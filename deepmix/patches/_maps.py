@@ -1,4 +1,4 @@
-"""The scores of all patches of a picture, tile by tile."""
+"""The scores of all patches of a picture, tile by tile, or of a sample of them."""
 
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,6 +13,7 @@ from deepmix.mixture.internal import BatchScorer, model_of
 from deepmix.patches._levels import Levels
 
 _TILE_VALUES = 2**23
+_SCORED = 20_000  # Patches for the calibration, and for `score`.
 # Each model's search, beside a digest of the parameters that it was built from.
 _BEAMS: WeakKeyDictionary[Any, tuple[str, Any]] = WeakKeyDictionary()
 
@@ -58,3 +59,15 @@ def map_scores(
     for _ in tqdm(tiles, "map", len(starts), unit="tile", delay=1.0, disable=not verbose):
         pass
     return scores
+
+
+def sample_scores(estimator: Any, levels: Levels, seed: Any, n_jobs: int | None) -> np.ndarray:
+    scorer, rng = quick_scorer(estimator), np.random.default_rng(seed)
+    n = max(_SCORED, len(levels.images))
+    if scorer is None:
+        return estimator.score_samples(levels.draw(n, rng, np.float64))
+    patches = levels.geometry.windows(levels.images[0])
+    small = len(levels.images) == 1 and patches.size < n * levels.geometry.n_values
+    rows = levels.rows(patches, rng, np.float64) if small else levels.draw(n, rng, np.float64)
+    tiles = np.array_split(rows, 1 + len(rows) // (scorer.n_rows or n))
+    return np.concatenate(list(thread_map(scorer.score, tiles, n_jobs)))
