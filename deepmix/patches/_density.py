@@ -6,7 +6,12 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, DensityMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    DensityMixin,
+    TransformerMixin,
+)
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
@@ -26,7 +31,9 @@ from deepmix.patches._training import train
 from deepmix.patches._usage import Describer, spread_patches
 
 
-class PatchDensity(Saveable, TransformerMixin, DensityMixin, BaseEstimator):
+class PatchDensity(
+    Saveable, ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, BaseEstimator
+):
     """Fit a density to the patches of images, and score and map other images.
 
     Parameters
@@ -270,6 +277,12 @@ class PatchDensity(Saveable, TransformerMixin, DensityMixin, BaseEstimator):
         check_integer("window", window, describer.geometry.size)
         (levels,) = Levels.of(Picture.of(image), describer.geometry, self._bits).images
         return novelty.map(describer, levels, int(window), self._seed, _mapper(self, describer))
+
+    @property
+    def _n_features_out(self) -> int:
+        """With this, scikit-learn names the columns of `transform`, and offers ``set_output``."""
+        describer = self._describer()
+        return describer.describe(np.zeros(describer.geometry.shape), 0, misfits=False).shape[1]
 
     def _describer(self) -> Describer:
         geometry = self._fitted_geometry()

@@ -193,3 +193,11 @@ def test_the_command(model, tmp_path, monkeypatch, capsys):
     save(old, "a.npz")
     assert main(["score", "a.npz", "b.png", "--novelty", "--maps", "other"]) == 1
     assert "fitted again" in capsys.readouterr().err and not (tmp_path / "other").exists()
+
+
+def test_a_pipeline_can_give_usage_as_a_frame():
+    pictures = list(np.random.default_rng(0).random((3, 12, 12)))
+    density = PatchDensity(GaussianMixture(2), patch_size=2, n_patches=500, random_state=0)
+    frame = make_pipeline(density).set_output(transform="pandas").fit_transform(pictures)
+    assert list(frame.columns) == [f"patchdensity{i}" for i in range(2 + 8)]
+    np.testing.assert_allclose(np.square(frame).sum(axis=1), 2, rtol=1e-5)
