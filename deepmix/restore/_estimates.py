@@ -39,7 +39,8 @@ def noise_in(original: Original, planes: slice, blur: np.ndarray | None) -> Nois
     least = 0.0 if blur is None else compression_noise(original.pixels[planes][0], original.white)
     step = 1 / stack.white
     if stack.values.dtype.kind == "f":
-        step = float(np.finfo(np.float32).eps * np.abs(blocks.values).max())
+        size = np.ptp(blocks.values) if stack.values.itemsize > 4 else np.abs(blocks.values).max()
+        step = float(np.finfo(np.float32).eps * size)  # Wider floats lose nothing to an offset.
     if noise.sigma <= 0.35 * step:  # Rounding itself leaves 0.29.
         noise = Noise(0.0)
     if noise.sigma <= 2 * least:

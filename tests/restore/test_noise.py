@@ -234,3 +234,10 @@ def test_every_form_of_a_mask_marks_the_same_pixels(form, tmp_path):
     Image.fromarray(pixels).save(path := tmp_path / ("a.jpg" if form == "JPEG" else "a.png"))
     for of_missing in (False, True):
         np.testing.assert_array_equal(read_mask(path, of_missing), strokes)
+
+
+def test_faint_noise_is_found_on_a_large_offset():
+    clean = 980_000 + np.tile(np.repeat([0.0, 0.3], 24), (48, 1))  # as gravity, in milligals
+    noisy = clean + np.random.default_rng(0).normal(0, 0.02, clean.shape)
+    assert estimate_noise(noisy).sigma == pytest.approx(0.02, rel=0.1)
+    assert np.std(denoise(noisy) - clean) < 0.007

@@ -279,3 +279,9 @@ def test_a_tag_that_is_not_kept_is_named(copy):
     tifffile.imwrite("a.tif", random(SIZE, "u1"), extratags=tags)
     assert copy("a.tif", "b.tif") == "TIFF's 65000.\n"
     assert "ModelPixelScale" in copy("a.tif", "b.png")
+
+
+def test_a_plane_with_no_data_is_not_filled_from_nothing(tmp_path):
+    planes = np.float32([np.full((16, 16), 0.5), np.full((16, 16), np.nan)])
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="minisblack")
+    np.testing.assert_allclose(inpaint(tmp_path / "a.tif", np.eye(16)), planes, atol=1e-3)
