@@ -134,9 +134,13 @@ class NumberDistribution(ColumnDistribution):
         return self._natural(self._filling(check_random_state(random_state)))
 
     def _filling(self, rng: np.random.RandomState | None) -> np.ndarray:
-        """A draw, or else the possible value that is nearest to the mean."""
+        """A draw, or else the possible value that is nearest to the mean. A warp is only a guess
+        past the values that it was learned from, so one wild cell must not drive a mean there."""
         if rng is None:
-            return self._column.possible(self._moments[0])
+            seen = self._column.warp.knots[1:-1]
+            low, high = seen[[0, -1]] if len(seen) else (-np.inf, np.inf)
+            slack = self._column.step / 2
+            return self._column.possible(self._moments[0].clip(low + slack, high - slack))
         places = draw_places(np.column_stack([self._chances, self._rest]), rng)
         drawn = np.append(self._levels, np.nan)[places]
         return np.where(np.isnan(drawn), self._value(self._latent.rvs(rng)), drawn)

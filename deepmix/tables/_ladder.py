@@ -28,7 +28,7 @@ _MAX_ROWS = 30_000  # that the ladder is climbed on
 _HELD_OUT = 0.15
 _ROWS_EACH = 8  # the least for a component
 _ITERATIONS, _LAST_ITERATIONS = 8, 4  # at each size; and at the best, on all the rows
-_LENT_SHAPE, _LENT_SHARES = 4, 1.5  # an ancestor's rows for each column; its multiple of the usual
+_LENT_SHAPE, _LENT_SHARES = 3, 1.5  # an ancestor's rows for each column; its multiple of the usual
 _OF_TABLE = 0.03  # the part of the lent shares that is the table's, so that none dwindles away
 _LEVEL_SCALE = 6  # deviations, which a difference of level counts for in a cut
 _FEW = 16  # components. One size that fails ends only a larger path, and diagonals may beat these.
@@ -89,7 +89,10 @@ class Ladder:
         table = self._table(kept, k)
         labels = np.zeros(len(table.sample.X), np.intp)
         while True:
-            template = StudentMixture(k, covariance_type=kind, prior_strength=2.0, **self.settings)
+            strength = "auto" if k == 1 else 0.5  # An ancestor does the prior's work.
+            template = StudentMixture(
+                k, covariance_type=kind, prior_strength=strength, **self.settings
+            )
             template = template if kept.schema.numbers else without_numbers(template)
             run = begin(template, replace(table, prior=prior), table.start(labels, k))
             run = kept.refined(run, self.rng, _ITERATIONS, self.deadline, shrink)

@@ -166,6 +166,12 @@ def test_a_cap_off_any_grid_keeps_its_share():
     assert_allclose((drawn == 1).mean(axis=0), (X == 1).mean(axis=0), atol=0.03)
 
 
+def test_a_wild_cell_drives_no_filled_value_out_of_range():
+    X = draws(None, 300)
+    filled = TableMixture(GaussianMixture(), random_state=0).fit(X).impute([[np.nan, 900, 0]])
+    assert filled[0, 0] == pytest.approx(X[:, 0].max())
+
+
 def test_a_few_repeated_rows_get_no_component():
     X = draws(None, 300)
     model = TableMixture(random_state=0).fit(np.vstack([X, X[:3].repeat(60, axis=0)]))

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
-from scipy.optimize.elementwise import find_root
-from scipy.special import logsumexp, ndtr, stdtr
+from scipy.special import logsumexp, ndtr, ndtri, stdtr, stdtrit
 from sklearn.utils import check_random_state
 
 from deepmix._engine.rows import Block, Rows
@@ -212,29 +211,29 @@ class ColumnDistribution:
         return np.bincount(self._rows, self._listed.joint * values, self.n_rows)
 
     def _solve(self, q: np.ndarray) -> np.ndarray:
-        """Tails are at most so heavy that ``reach`` scales from every mean bracket the root."""
+        """Newton's method, within the bracket of the components' own quantiles. scipy's
+        ``find_root`` has no use for the density, and took four times as long."""
         rows, (weights, means, scales, dof) = self._rows, self._listed
-        tail = np.minimum(q, 1 - q)[rows]
-        reach = (
-            np.sqrt(-2 * np.log(tail)) if dof is None else np.sqrt(dof * (tail ** (-2 / dof) - 1))
-        )
+        own = means + scales * (ndtri(q)[rows] if dof is None else _student_quantiles(dof, q[rows]))
         starts = np.searchsorted(rows, np.arange(self.n_rows))
-        low = np.minimum.reduceat(means - reach * scales, starts)
-        high = np.maximum.reduceat(means + reach * scales, starts)
-
-        def excess(shares: np.ndarray, open_: np.ndarray) -> np.ndarray:
-            x = np.full(self.n_rows, np.nan)
-            x[open_] = low[open_] + shares * (high - low)[open_]
-            at = np.flatnonzero(~np.isnan(x)[rows])
-            z = (x[rows[at]] - means[at]) / scales[at]
-            below = weights[at] * (ndtr(z) if dof is None else stdtr(dof[at], z))
-            return (np.bincount(rows[at], below, self.n_rows) / totals / q - 1)[open_]
-
-        totals = self._total(np.ones(len(rows)))
-        found = find_root(
-            excess, (0.0, 1.0), args=(np.arange(self.n_rows),), tolerances={"fatol": 1e-9}
-        )
-        return low + found.x * (high - low)  # type: ignore[no-any-return]
+        low, high = np.minimum.reduceat(own, starts), np.maximum.reduceat(own, starts)
+        x, open_ = self._total(own).clip(low, high), np.ones(self.n_rows, bool)
+        for _ in range(200):
+            at = np.flatnonzero(open_[rows])
+            z, own_dof = (x[rows[at]] - means[at]) / scales[at], None if dof is None else dof[at]
+            below = ndtr(z) if own_dof is None else stdtr(own_dof, z)
+            errors = np.bincount(rows[at], weights[at] * below, self.n_rows) - q
+            densities = weights[at] * np.exp(log_standard(z, own_dof)) / scales[at]
+            slopes = np.bincount(rows[at], densities, self.n_rows)
+            open_ &= (np.abs(errors) > 1e-8 * np.minimum(q, 1 - q) + 1e-15) & (low < high)
+            if not open_.any():
+                break
+            low, high = np.where(errors < 0, x, low), np.where(errors > 0, x, high)
+            newton = x - errors / np.maximum(slopes, 1e-200)
+            moved = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
+            open_ &= moved != x
+            x = np.where(open_, moved, x)
+        return x
 
 
 def draw_places(weights: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
@@ -245,3 +244,9 @@ def draw_places(weights: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
 
 def log_standard(z: np.ndarray, dof: np.ndarray | None) -> np.ndarray:
     return -(z**2 + np.log(2 * np.pi)) / 2 if dof is None else stats.t.logpdf(z, dof)
+
+
+def _student_quantiles(dof: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """They are slow, and few pairs differ."""
+    pairs, places = np.unique(dof + 1j * q, return_inverse=True)
+    return stdtrit(pairs.real, pairs.imag)[places]
