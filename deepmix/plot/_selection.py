@@ -172,7 +172,7 @@ def pairs(
 
 def _curve(mixture: Any, column: int, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Places along a column, and the fitted share of the rows in a bin at each."""
-    if isinstance(mixture, TableMixture):  # Its warps and its point masses show only in draws.
+    if isinstance(mixture, TableMixture):  # Its warps and its piles show only in draws.
         drawn = points_of(mixture, mixture.sample(100_000, 0)[0])[:, column]
         shares = np.histogram(drawn, edges)[0] / np.isfinite(drawn).sum()
         return (edges[1:] + edges[:-1]) / 2, shares

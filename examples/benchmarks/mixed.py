@@ -196,7 +196,7 @@ def growth(data):
     table = Table("rows", "fit, seconds", "peak MB")
     source = TableMixture(GaussianMixture(8), random_state=0)
     source.fit(halves(paths(data, "mixed")[1])[0])
-    for n in (100_000, 1_000_000):
+    for n in (30_000, 300_000):
         frame = source.sample(n)[0]
         model = TableMixture(GaussianMixture(8, max_iter=10, tol=0), random_state=0)
         tracemalloc.start()
