@@ -238,7 +238,7 @@ class Run(Generic[Model]):
             falls_fast = gain < tol / 100 or gain <= _SLOW * earlier_gain < np.inf
             return small_and_falling and (falls_fast or not self._is_precise)
         if not self._is_precise:
-            return max(gain, earlier_gain) < tol
+            return gain + earlier_gain < tol
         to_gain = self._gain_over(_WINDOW) + self._accelerator.predicted_gain
         long_enough = len(self.iterations) > _LONG_WINDOW
         crossed = long_enough and max(to_gain, self._gain_over(_LONG_WINDOW)) < tol

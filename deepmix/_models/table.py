@@ -82,7 +82,7 @@ class Table:
 
     @cached_property
     def sample(self) -> Sample:
-        """That of coded rows keeps those with NaN, since a point mass is one."""
+        """That of coded rows keeps those with NaN, so that it matches their codes."""
         if self.n_levels is None:
             return Sample.of(self.block, self.k)
         X, weights = self.block.X.copy(), self.block.weights
