@@ -181,7 +181,8 @@ class Coded:
 
 def _ties(columns: dict[Column, np.ndarray]) -> tuple[set[Column], set[Column]]:
     """The columns of few values that determine another or that another determines; and those that
-    are linked to one of these, to a category of over two levels, or to the nulls of a column."""
+    are linked to one of these, to a category of over two levels, or to the nulls of a column, or
+    that exclude a level of another."""
     few = {
         c: x
         for c, x in columns.items()
@@ -196,11 +197,13 @@ def _ties(columns: dict[Column, np.ndarray]) -> tuple[set[Column], set[Column]]:
             for x in [*few.values(), *flags]
         ]
     )
-    explained = links_of(codes, tuple(codes.max(axis=0) + 1)).explained
-    explained = np.maximum(explained, explained.T)[: len(few)]
+    links = links_of(codes, tuple(codes.max(axis=0) + 1))
+    explained = np.maximum(links.explained, links.explained.T)[: len(few)]
     tied = (explained > DETERMINED).any(axis=1)
     stay = np.append(tied | [len(column.levels) > 2 for column in few], np.ones(len(flags), bool))
-    return set(compress(few, tied)), set(compress(few, (explained[:, stay] > _LINKED).any(axis=1)))
+    excluding = links.smoothings[: len(few)] < 0.1  # So little means that some pair never occurs.
+    linked = (explained > _LINKED) & stay | (explained > 0) & excluding
+    return set(compress(few, tied)), set(compress(few, linked.any(axis=1)))
 
 
 def share_in_piles(x: np.ndarray) -> float:

@@ -103,6 +103,12 @@ def test_two_levels_follow_a_number():
     assert_allclose(np.exp(model.score_samples(both)), [0.69, 0.31], atol=0.03)
 
 
+def test_dummies_exclude_each_other():
+    frame = pd.get_dummies(np.arange(900) % 4).assign(x=draws(None, 900)[:, 0])
+    drawn = TableMixture(random_state=0).fit(frame).sample(2000)[0]
+    assert (drawn[[0, 1, 2, 3]].sum(axis=1) == 1).mean() > 0.99
+
+
 @pytest.fixture(scope="module")
 def places():
     rng = np.random.default_rng(0)
