@@ -46,6 +46,7 @@ nav:
   - Figures:
       - benchmarks.md
       - benchmarks-speed.md
+      - benchmarks-depth.md
       - benchmarks-tables.md
       - benchmarks-transport.md
   - limits.md

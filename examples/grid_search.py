@@ -14,11 +14,10 @@ split, settings = ShuffleSplit(1, test_size=0.3, random_state=0), {"tol": 0.03, 
 flat = GridSearchCV(StudentMixture(**settings), {"n_components": [1, 2, 4]}, cv=split).fit(X)
 print(f"Flat: {flat.best_params_}, {flat.best_score_:.2f} nats a row")
 
-# Keep the scales on, and try diagonals before lower layers: they cost far fewer parameters.
-grid = [
-    {"layer_sizes": [(1,), (2,)], "n_diagonals": [8, 32]},
-    {"layer_sizes": [(2, 2)]},
-]
-deep = GridSearchCV(DeepGaussianMixture(n_scales=4, **settings), grid, cv=split).fit(X)
+# The guide's grid, with one model that has a lower layer too.
+n, d = X.shape
+sizes = [(k,) for k in (1, 2, 4, 8, 32, 128) if k == 1 or 10 * k * d <= n]
+template = DeepGaussianMixture(n_diagonals=32, n_scales=4, **settings)
+deep = GridSearchCV(template, {"layer_sizes": [*sizes, (2, 2)]}, cv=split).fit(X)
 print(f"Deep: {deep.best_params_}, {deep.best_score_:.2f} nats a row")
 print("Every score:", np.round(deep.cv_results_["mean_test_score"], 2))

@@ -65,10 +65,10 @@ class DeepGaussianMixture(Mixture):
     n_diagonals : int, default=1
         Diagonal maps of each top node, one of which acts just before it. The node's matrix then
         sets the axes, and its diagonals give many means and spectra along them, at little cost.
-        They pay where columns are many. Labels and paths do not show them. It can be raised as
-        ``layer_sizes`` can.
+        Labels and paths do not show them. It can be raised as ``layer_sizes`` can.
     n_scales : int, default=1
-        Learned scalars that multiply the latent vector, which model contrast and heavy tails.
+        Learned scalars that multiply the latent vector, which model contrast and heavy tails. Of 4
+        or more, ``fit`` keeps one wide for outliers, unless there are symmetries.
     symmetries : array-like of shape (n_symmetries, n_features, n_features), optional
         Invertible matrices, one of which acts after the last layer. Include the identity.
     label_layer : int, optional

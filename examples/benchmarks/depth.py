@@ -28,8 +28,7 @@ PARTS = {
     "lower 2": ((2,), 1),
     "lower 4": ((4,), 1),
 }
-# The layer sizes and the diagonals of the guide's grid.
-GRID = [((1,), 32), ((4,), 32), ((16,), 16), ((64,), 8), ((128,), 8), ((128, 2), 1)]
+GRID = [1, 2, 4, 8, 32, 128]  # the top layers of the guide's grid
 
 
 @cache
@@ -131,13 +130,14 @@ def best():
         kinds = GaussianMixture, StudentMixture
         flats = [_best(name, (flat_fit(name, kind, k) for k in FLAT_SIZES)) for kind in kinds]
         other = _best(name, [model for model, _ in flats])[0]
-        deep, seconds = _best(name, (deep_fit(name, *structure) for structure in GRID))
+        n, d = rows_of(name)["train"].shape
+        deep, seconds = _best(name, (deep_fit(name, (k,), 32) for k in GRID if 10 * k * d <= n))
         table.add(
             name,
             f"{type(other).__name__}({other.n_components})",
             f"{scores(name, other)[1]:.2f}",
             f"{flats[0][1] + flats[1][1]:.0f}",
-            f"{deep.layer_sizes}, {deep.n_diagonals}",
+            deep.layer_sizes,
             f"{scores(name, deep)[1] - scores(name, other)[1]:+.2f}",
             f"{seconds:.0f}",
         )

@@ -94,7 +94,7 @@ def assignment(arguments, out, ax):
     for name, settings in {
         "soft": {"assignment": "soft"},
         "hard": {"assignment": "hard"},
-        "coordinate": {},
+        "coordinate": {"assignment": "coordinate"},
         "soft, shortlist=2": {"assignment": "soft", "shortlist": 2},
     }.items():
         model = DeepGaussianMixture((16,), max_iter=8, warm_start=True, random_state=0).fit(X)

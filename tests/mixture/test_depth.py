@@ -170,6 +170,13 @@ def test_a_node_for_one_outlier_is_no_cause_for_a_warning():
     assert DeepGaussianMixture((2,), random_state=0).fit(X).weights_.min() < 2 / 400
 
 
+def test_one_far_row_does_not_decide_a_search():
+    X = np.random.default_rng(0).standard_normal((400, 3))
+    model = DeepGaussianMixture((2,), n_scales=4, random_state=0).fit(X)
+    assert model.score([[100, 0, 0]]) > -100
+    assert model.score(X) > GaussianMixture(2, random_state=0).fit(X).score(X) - 0.02
+
+
 def test_the_advice_on_spikes_ends_them_and_spares_the_other_columns():
     rng = np.random.default_rng(0)
     X = np.c_[0.01 * rng.standard_normal(900), rng.poisson(0.3, 900)]

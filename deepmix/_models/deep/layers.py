@@ -10,6 +10,8 @@ from deepmix._gaussians import Gaussians, Index
 from deepmix._models.deep.diagonals.layer import Diagonals
 from deepmix._models.flat.model import apply_each
 
+RESERVE = 16.0  # A scale as wide as this is kept for outliers, and never narrows.
+
 
 @dataclass(frozen=True)
 class Layers:

@@ -16,11 +16,11 @@ from deepmix._models.deep.diagonals.fit import (
 from deepmix._models.deep.diagonals.paths import DiagonalMoments
 from deepmix._models.deep.e_step import PathStatistics
 from deepmix._models.deep.layer_fit import LayerLoss, fit_layers
-from deepmix._models.deep.layers import Layers, chunks
+from deepmix._models.deep.layers import RESERVE, Layers, chunks
 from deepmix._models.deep.prior import SCALE_SHARE, DeepPrior
 
 _FEW_ROWS = 500  # With more, an E-step costs enough to pay for a finer M-step.
-_SCALE_RANGE = (1e-3, 1e3)
+_LEAST_SCALE, _MOST_SCALE = 1e-3, 1e3
 
 
 class Effort(NamedTuple):
@@ -51,8 +51,9 @@ def maximise(
     held = shares * (inertia / shares.sum(axis=1, keepdims=True))
     if step_size < 1 or inertia:
         statistics = _with_expected_counts(statistics, old, remembered)
-        share = rows / (rows / step_size + held.sum())
-        prior = replace(prior, lent=prior.lent.on_stream(share))
+        lent = prior.lent.on_stream(rows / (rows / step_size + held.sum()))
+        # Inertia already holds each diagonal where it is.
+        prior = replace(prior, lent=lent._replace(diagonals=0.0) if inertia else lent)
     counts = statistics.counts.sum(axis=0)
     by_node = counts.reshape(shares.shape)
     weights = _shares(by_node.sum(axis=1), 0)[:, None] * _shares(by_node, prior.path_counts(old)[0])
@@ -123,7 +124,8 @@ def _scales(statistics: PathStatistics, old: Layers) -> np.ndarray:
     moves = np.zeros(len(counts))
     best = np.sqrt(statistics.scale_distances[used] / (old.n_features * counts[used]))
     moves[used] = np.log(best / old.scales[used])
-    return np.clip(old.scales * np.exp(moves - counts @ moves / counts.sum()), *_SCALE_RANGE)
+    least = np.where(old.scales >= RESERVE, RESERVE, _LEAST_SCALE)
+    return np.clip(old.scales * np.exp(moves - counts @ moves / counts.sum()), least, _MOST_SCALE)
 
 
 def _add_expected_moments(moments: Moments, model: Layers, counts: np.ndarray) -> None:
