@@ -23,11 +23,11 @@ class Levels:
     def of(cls, images: Any, geometry: Geometry, bits: int | None = None, verbose: int = 0) -> Self:
         """Read the pictures, at a fitted model's ``bits`` or else at those that they need."""
         listed = list_images(images)
-        bar = tqdm(listed, desc="reading", unit="image", delay=1.0, disable=not verbose)
-        pictures = [
-            Picture.of(image, index).check_size(geometry.size).only(geometry.color)
-            for index, image in enumerate(bar)
-        ]
+        with tqdm(listed, desc="reading", unit="image", delay=1.0, disable=not verbose) as bar:
+            pictures = [
+                Picture.of(image, index).check_size(geometry.size).only(geometry.color)
+                for index, image in enumerate(bar)
+            ]
         if bits is None:
             needed = [needed_bits(each.pixels, each.white) for each in pictures]
             bits = int(np.quantile(needed, 0.5, method="higher"))
