@@ -10,7 +10,7 @@ from scipy import ndimage, stats
 from deepmix import GaussianMixture
 from deepmix._pictures import Picture
 from deepmix.patches._defects import filters
-from deepmix.patches._defects.scoring import N_BANDS, baseline, combine, log_densities, loss_map
+from deepmix.patches._defects.scoring import N_BANDS, baseline, combine, loss_map, scorer_of
 from deepmix.patches._defects.surface import Surface
 from deepmix.patches._defects.verdict import (
     Region,
@@ -34,7 +34,7 @@ def test_log_densities(both_ways, d, n):
     rows = rng.standard_normal((n, d), np.float32)
     parts = [stats.multivariate_normal(means[k], covariances[k]).pdf(rows) for k in range(2)]
     density = GaussianMixture.from_parameters(weights, means, covariances)
-    for found in both_ways(lambda: log_densities(density, rows)):
+    for found in both_ways(lambda: scorer_of(density)(rows)):
         assert_allclose(
             found - d / 2 * np.log(2 * np.pi), np.log(np.dot(weights, parts)), atol=1e-4
         )

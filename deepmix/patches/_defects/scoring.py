@@ -1,6 +1,6 @@
 """From the densities of a surface's views to one score a cell."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,7 @@ from deepmix.patches._defects.views import View, blur
 _BANDS = (1, 2, 3, 4, 6, 8, 12)
 N_BANDS = len(_BANDS) + 1
 _BAND_AT = np.searchsorted(_BANDS, np.arange(_BANDS[-1] + 1), "right")
-_BLOCK = 2**14  # rows in hand at a time
+_BLOCK = 2**12  # rows in hand at a time, which then stay in the cache
 _WINSOR_LIMIT = 30  # robust deviations. One flaw among the sound pictures counts for no more.
 _PSEUDO_COUNT = 10  # places of the whole surface's kind, added to each zone
 _OFFSET = 1.0  # deviations. With it, a place that is a little odd in many views still counts.
@@ -25,23 +25,24 @@ _OFFSET = 1.0  # deviations. With it, a place that is a little odd in many views
 
 def loss_map(view: View, density: GaussianMixture, surface: Surface) -> np.ndarray:
     """The log loss, or minus the log-density, at each place of a view; NaN off the mask."""
-    features = view.features(surface)
+    features, score = view.features(surface), scorer_of(density)
     losses = np.zeros(features.valid.shape, np.float32)
     i, j = np.nonzero(features.valid)
     for start in range(0, len(i), _BLOCK):
         places = i[start : start + _BLOCK], j[start : start + _BLOCK]
-        losses[places] = -log_densities(density, features.rows(*places))
+        losses[places] = -score(features.rows(*places))
     if view.pooled and len(i):
         sums = blur(np.dstack([losses, features.valid]))
         np.divide(sums[:, :, 0], sums[:, :, 1], out=losses, where=features.valid)
     return np.where(features.valid, losses, np.nan)
 
 
-def log_densities(density: GaussianMixture, rows: np.ndarray) -> np.ndarray:
+def scorer_of(density: GaussianMixture) -> Callable[[np.ndarray], np.ndarray]:
     """`GaussianMixture.score_samples` of float32 rows, without its term in ``2 pi``."""
     model = model_of(density)
-    distances = Differences(model.means, model.whiten(), model.variances())(rows)
-    return softmax(distances, -0.5, model.offsets(), normalise=False, may_round=True)[1]
+    distances = Differences(model.means, model.whiten(), model.variances())
+    offsets = model.offsets()
+    return lambda rows: softmax(distances(rows), -0.5, offsets, normalise=False, may_round=True)[1]
 
 
 def baseline(losses: Sequence[np.ndarray]) -> np.ndarray:

@@ -12,6 +12,7 @@ from deepmix.patches._defects.surface import CELL, Surface, block_means
 from deepmix.patches._geometry import Geometry
 
 _OCTAVES = 4
+_TAPS = np.exp(-0.5 * np.arange(-3, 4) ** 2) / 2.506
 _POOL_FLOOR = 0.02  # added to energies, as a share of the picture's mean
 
 
@@ -179,7 +180,8 @@ class Roughness:
 
 def blur(values: np.ndarray) -> np.ndarray:
     """A Gaussian of deviation 1 along the first two of three axes, with zeros beyond the edges."""
-    return ndimage.gaussian_filter(values, 1, mode="constant", radius=3, axes=(0, 1))
+    down = ndimage.correlate1d(values, _TAPS, axis=0, mode="constant")
+    return ndimage.correlate1d(down, _TAPS, axis=1, mode="constant")
 
 
 def _energy_sums(surface: Surface, level: int, grid: int, lines: bool) -> np.ndarray:
