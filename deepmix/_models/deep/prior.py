@@ -28,16 +28,19 @@ class Lent(NamedTuple):
     diagonals: float  # to those of one node, which share them
     lower: float  # to each lower node
     streamed: float  # in place of those two on a stream, whose rows are each seen once
+    row: float = 1.0  # the weight of one row
 
     @classmethod
     def auto(cls, n_top: int, rows: Rows, weight_seen: float) -> "Lent":
         d, row = rows.n_features, rows.row_weight
         top = auto_strength(free_type(diagonal=False), n_top, d, weight_seen, row)
         parts = row * (_EVEN_ROWS * d) ** 2 / (rows.total_weight() / row / n_top)
-        return cls(top, parts, 2 * parts, row * (d + 2))  # A lower penalty is half a divergence.
+        # A lower node's penalty is half of a divergence.
+        return cls(top, parts, 2 * parts, row * (d + 2), row)
 
     def on_stream(self, share: float = 1.0) -> "Lent":
-        return Lent(share * self.top, *3 * [share * self.streamed])
+        parts = share * self.streamed
+        return Lent(share * self.top, parts, parts, parts, self.row)
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class DeepPrior:
 
     def pseudo_count(self, n_choices: int) -> float:
         """What each of ``n_choices`` weights gets of the rows lent to a node: at most 1."""
-        return min(1.0, self.lent.top / n_choices)
+        return min(self.lent.row, self.lent.top / n_choices)
 
     def path_counts(self, model: Layers) -> tuple[np.ndarray, float]:
         """Rows added to a top node's lower paths, in the shares of all nodes; and the penalty."""
