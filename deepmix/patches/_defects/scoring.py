@@ -17,7 +17,7 @@ from deepmix.patches._defects.views import View, blur
 _BANDS = (1, 2, 3, 4, 6, 8, 12)
 N_BANDS = len(_BANDS) + 1
 _BAND_AT = np.searchsorted(_BANDS, np.arange(_BANDS[-1] + 1), "right")
-_BLOCK = 2**12  # rows in hand at a time, which then stay in the cache
+_BLOCK = 2**17  # values in hand at a time, which then stay in the cache
 _WINSOR_LIMIT = 30  # robust deviations. One flaw among the sound pictures counts for no more.
 _PSEUDO_COUNT = 10  # places of the whole surface's kind, added to each zone
 _OFFSET = 1.0  # deviations. With it, a place that is a little odd in many views still counts.
@@ -28,10 +28,12 @@ def loss_map(view: View, density: GaussianMixture, surface: Surface) -> np.ndarr
     features, score = view.features(surface), scorer_of(density)
     losses = np.zeros(features.valid.shape, np.float32)
     i, j = np.nonzero(features.valid)
-    for start in range(0, len(i), _BLOCK):
-        places = i[start : start + _BLOCK], j[start : start + _BLOCK]
+    if not len(i):
+        return losses + np.nan
+    n_blocks = 1 + len(i) * view.width // _BLOCK
+    for places in zip(np.array_split(i, n_blocks), np.array_split(j, n_blocks), strict=True):
         losses[places] = -score(features.rows(*places))
-    if view.pooled and len(i):
+    if view.pooled:
         sums = blur(np.dstack([losses, features.valid]))
         np.divide(sums[:, :, 0], sums[:, :, 1], out=losses, where=features.valid)
     return np.where(features.valid, losses, np.nan)
