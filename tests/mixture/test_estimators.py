@@ -122,9 +122,6 @@ def test_a_stream_ends_near_the_batch_fit(overlapping, model, batch, request):
     stream = clone(model)
     for rows in np.split(X, len(X) // batch):
         stream.partial_fit(rows)
-    if getattr(model, "assignment", "soft") != "soft":
-        # A long fit undoes a lower layer that only cuts the clusters, and one pass cannot.
-        model = copy.deepcopy(stream).set_params(warm_start=True, tol=0.01)
     assert stream.score(X) > model.fit(X).score(X) - 0.02
 
 
