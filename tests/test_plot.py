@@ -200,7 +200,11 @@ def test_pairs_of_one_column_have_the_fitted_curve():
     for model in deepmix.GaussianMixture(2), deepmix.StudentMixture(1), table:
         ((ax,),) = plot.pairs(model.fit(rows), rows, fig=Figure())
         x, heights = ax.lines[0].get_data()
-        expected = 400 * ax.patches[0].get_width() * np.exp(model.score_samples(x[:, None]))
+        width = ax.patches[0].get_width()
+        # A table's curve is the mean over each bin, and its density has steps at a warp's knots.
+        offsets = np.linspace(-0.49, 0.49, 50) * width if model is table else [0]
+        densities = [np.exp(model.score_samples(x[:, None] + each)) for each in offsets]
+        expected = 400 * width * np.mean(densities, axis=0)
         np.testing.assert_allclose(heights, expected, atol=1 if model is table else 1e-6)
 
 
