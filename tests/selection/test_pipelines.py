@@ -30,6 +30,7 @@ def shuffled_rows(estimator):
 
 
 @pytest.mark.at_edge
+@pytest.mark.slow
 @parametrize_with_checks(
     [kind(random_state=0) for kind in HOLDERS],
     expected_failed_checks=shuffled_rows,
