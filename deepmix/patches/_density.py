@@ -242,6 +242,11 @@ class PatchDensity(
         describer = self._describer()
         return np.sqrt([means for means, _ in self._describe(describer, images, misfits=False)])
 
+    def fit_transform(self, images: Any, y: Any = None) -> np.ndarray:
+        """`fit` and then `transform`, with the arguments of `fit`. A generator is read once."""
+        listed = list_images(images)
+        return self.fit(listed).transform(listed)
+
     def novelty_score(self, images: Any) -> np.ndarray:
         """How unlike the training pictures each picture is, by its usage and how well it is fitted.
 

@@ -127,7 +127,12 @@ def calibrate_novelty(
     size, rng = describer.geometry.size, np.random.default_rng(seed)
     chosen = np.union1d(split.held_out, rng.permutation(len(split.tiles))[:n_tiles])
     tiles, held = [split.tiles[place] for place in chosen], np.isin(chosen, split.held_out)
-    samples = run(lambda tile: describer.describe(spread_patches(tile, size, seed), seed), tiles)
+
+    def sample(index: int) -> np.ndarray:
+        # Each tile has its own noise, which is all that flat ones differ by.
+        return describer.describe(spread_patches(tiles[index], size, seed), (seed, index))
+
+    samples = run(sample, range(len(tiles)))
     means = describer.summarise(np.array([each.mean(axis=0, dtype=float) for each in samples]))
     shift = means[held].mean(axis=0) - means[~held].mean(axis=0)
     residuals = means - np.outer(held, shift) - means[~held].mean(axis=0)
@@ -149,7 +154,8 @@ def calibrate_novelty(
         patches = describer.geometry.windows(pictures[index], _stride(size))
         room = np.maximum(np.array(patches.shape[:2]) - side, 0) + 1
         top, left = np.random.default_rng((seed, index)).integers(room)
-        cells = _describe_grid(describer, patches[top : top + side, left : left + side], seed)
+        inside = patches[top : top + side, left : left + side]
+        cells = _describe_grid(describer, inside, (seed, index))
         return np.pad(cells.cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0), (0, 0)])
 
     grids = list(run(crop, range(count)))

@@ -201,3 +201,15 @@ def test_a_pipeline_can_give_usage_as_a_frame():
     frame = make_pipeline(density).set_output(transform="pandas").fit_transform(pictures)
     assert list(frame.columns) == [f"patchdensity{i}" for i in range(2 + 8)]
     np.testing.assert_allclose(np.square(frame).sum(axis=1), 2, rtol=1e-5)
+
+
+def test_a_flat_picture_is_not_novel_among_flat_ones():
+    flat = [np.full((96, 96), 40 + 10 * shade, np.uint8) for shade in range(12)]
+    usual, odd = fitted(flat, GaussianMixture(2)).novelty_score([flat[0] + 5, TRAIN[0]])
+    assert usual < np.log(100) < odd
+
+
+def test_a_generator_is_fitted_and_transformed():
+    model = fitted(TRAIN[:3], GaussianMixture(2, tol=0.1))
+    expected = model.transform(TRAIN[:3])
+    assert_array_equal(model.fit_transform(iter(TRAIN[:3])), expected)
