@@ -72,8 +72,8 @@ def unknown(data, prior):
 
 def cameras(data, prior):
     table = Table("Set", "Method", "dB")
-    for name in ("cc15", "polyu"):
-        paths = sorted((Path(data) / "noise" / name).glob("*_real.*"))
+    for folder in sorted({path.parent for path in Path(data, "noise").rglob("*_real.*")}):
+        name, paths = folder.name, sorted(folder.glob("*_real.*"))
         means = [path.with_name(path.name.replace("_real", "_mean")) for path in paths]
         shots, truths = ([read_image(path, color=True) for path in each] for each in (paths, means))
         table.add(name, "as they are", f"{psnr(shots, truths):.2f}")
