@@ -17,6 +17,7 @@ from deepmix import DeepGaussianMixture, GaussianMixture, load, save
 FIXTURES = Path(__file__).parent / "fixtures"
 PICKLES = sorted(FIXTURES.glob("release-*/*.pickle"))
 SAVED = sorted(set(FIXTURES.glob("release-*/*.npz")) - set(FIXTURES.glob("*/expected.npz")))
+EARLIER_PRIOR = [f"release-{name}" for name in ("1a6b144", "f8f46d0", "5b1f85a", "a8ca26f")]
 record = SimpleNamespace(**runpy.run_path(str(FIXTURES / "record.py")))
 
 
@@ -48,7 +49,7 @@ def test_a_pickle_or_a_file_gives_its_numbers_and_trains_on(path):
         keys = [key for key in expected if key.startswith(f"{path.stem}.")]
         assert keys
         for key in keys:
-            if is_deep and key.endswith("trained_on"):  # Those releases had another prior.
+            if is_deep and key.endswith("trained_on") and path.parent.name in EARLIER_PRIOR:
                 continue
             tolerance = 2e-3 if key.endswith("_map") else 1e-8  # Maps are scored in float32.
             actual = given[key.partition(".")[2]]
@@ -57,14 +58,22 @@ def test_a_pickle_or_a_file_gives_its_numbers_and_trains_on(path):
 
 @pytest.mark.parametrize(
     "path",
-    sorted(set(FIXTURES.glob("format[23]/*.npz")) - set(FIXTURES.glob("*/expected.npz"))),
+    sorted(set(FIXTURES.glob("format[2-9]/*.npz")) - set(FIXTURES.glob("*/expected.npz"))),
     ids=label,
 )
-def test_files_of_formats_2_and_3_still_open(path):
+def test_files_of_every_later_format_still_open(path):
     with np.load(path.parent / "expected.npz") as expected:
         given = record.saved_numbers(load(path), expected["rows"], expected["image"])
         tolerance = 2e-3 if path.stem == "defects" else 1e-8  # It scores in float32.
         np.testing.assert_allclose(given, expected[path.stem], atol=tolerance)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("release-*/novel_patches.*")), ids=label)
+def test_a_pickle_or_a_file_keeps_its_novelty(path):
+    model = load(path) if path in SAVED else pickle.loads(path.read_bytes())
+    with np.load(path.parent / "expected.npz") as expected:
+        given = record.novelty_numbers(model, expected["image"])
+        np.testing.assert_allclose(given, expected["novelty"], atol=0.01)  # It scores in float32.
 
 
 def test_a_flat_mixture_from_before_the_prior_goes_on_without_it():
