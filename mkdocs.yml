@@ -44,6 +44,7 @@ nav:
   - plots.md
   - command-line.md
   - Figures:
+      - benchmarks-holdout.md
       - benchmarks.md
       - benchmarks-speed.md
       - benchmarks-depth.md

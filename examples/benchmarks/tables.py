@@ -186,7 +186,7 @@ def bayesian(paths):
         X, results = clustered(100_000, 63, k), []
         for cls in (deepmix.BayesianGaussianMixture, mixture.BayesianGaussianMixture):
             model = cls(n_components=k, max_iter=2, tol=0, warm_start=True, random_state=0)
-            model.fit(X[:10_000])
+            model.set_params(reg_covar=1e-6, init_params="kmeans").fit(X[:10_000])
             short, long = (spent(model.set_params(max_iter=n).fit, X)[0] for n in (1, 3))
             results.append(((long - short) / 2, model.lower_bound_))
         (ours, a), (theirs, b) = results
