@@ -243,7 +243,18 @@ class PatchDensity(
         return np.sqrt([means for means, _ in self._describe(describer, images, misfits=False)])
 
     def fit_transform(self, images: Any, y: Any = None) -> np.ndarray:
-        """`fit` and then `transform`, with the arguments of `fit`. A generator is read once."""
+        """`fit` and then `transform`. A generator is read once.
+
+        Parameters
+        ----------
+        images : arrays, paths or folders, one or many
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        ndarray of shape (n_images, n_parts + 8)
+        """
         listed = list_images(images)
         return self.fit(listed).transform(listed)
 
