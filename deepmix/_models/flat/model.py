@@ -102,12 +102,12 @@ def free_type(diagonal: bool) -> CovarianceType:
 
 def apply_each(matrices: np.ndarray, choices: np.ndarray, X: np.ndarray) -> np.ndarray:
     """``matrices[choices[i]] @ X[i]`` for each row."""
-    matrices = np.ascontiguousarray(matrices)  # as in a file, so that they round alike
     out = np.empty_like(X)
     order = np.argsort(choices, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(choices[order])) + 1):
         if len(rows):
-            out[rows] = X[rows] @ matrices[choices[rows[0]]].T
+            matrix = np.ascontiguousarray(matrices[choices[rows[0]]])  # to round as a saved one
+            out[rows] = X[rows] @ matrix.T
     return out
 
 
