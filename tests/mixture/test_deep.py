@@ -260,13 +260,16 @@ def test_the_history_counts_the_time_of_m_steps(overlapping, monkeypatch):
 
 
 @pytest.mark.few_rows
-def test_a_model_too_large_degrades_gently(overlapping):
+def test_a_model_too_large_degrades_gently(overlapping, request):
     X = overlapping(3200, 6, 2)
     train, test = X[:200], X[200:]
     right, flat = (GaussianMixture(k, random_state=0).fit(train).score(test) for k in (2, 16))
     large = DeepGaussianMixture((16, 4, 4), random_state=0)
-    assert large.fit(train).score(test) > flat - 0.15
+    score = large.fit(train).score(test)
+    assert score > flat - 0.15
     assert large.set_params(prior_strength=0).fit(train).score(test) < right - 3
+    request.applymarker(pytest.mark.xfail(reason="It overfits as its flat start does: by 1.36."))
+    assert score > right - 1
 
 
 def test_depth_pays_where_the_data_has_it():
