@@ -143,6 +143,14 @@ def test_an_error_is_one_line_and_changes_nothing(command, cause, run):
     assert len(err.splitlines()) == 1 and cause in err
 
 
+def test_a_map_is_not_written_through_a_link(run):
+    Path("mine.txt").write_text("Mine")
+    Path("m").mkdir()
+    Path("m/a.anomaly.png").symlink_to("../mine.txt")
+    status, _, err = run("score", "model.npz", "in/a.png", "--maps", "m", "--stride", "4")
+    assert status == 1 and "--overwrite" in err and Path("mine.txt").read_bytes() == b"Mine"
+
+
 def test_it_runs_as_a_module():
     command = [sys.executable, "-m", "deepmix", "score", "absent.npz", "in"]
     result = subprocess.run(command, capture_output=True, text=True)
