@@ -1,9 +1,10 @@
 """`MixtureClustering`, the bootstrap and the likelihood ratio test.
 
-    python examples/benchmarks/clusters.py DATA shapes|cytometry|tables|growth|coverage|errors ...
+    python examples/benchmarks/clusters.py DATA PART ...
 
-Rows with the label 0 are left out of an ARI, and the best row of labels counts. Constants were
-chosen on every other problem, from the first. "errors" needs R with the package mclust.
+The parts are shapes, cytometry, tables, embeddings, growth, coverage and errors.
+Rows with the label 0 are left out of an ARI, and the best row of labels counts.
+"errors" needs R with the package mclust.
 """
 
 import subprocess
@@ -14,13 +15,20 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import Table
-from sklearn.cluster import HDBSCAN
+from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 from tables import SMALL, read, spent
 from threadpoolctl import threadpool_limits
 
-from deepmix import GaussianMixture, MixtureClustering, bootstrap, likelihood_ratio_test
+from deepmix import (
+    FactorMixture,
+    GaussianMixture,
+    MixtureClustering,
+    MixtureSearch,
+    bootstrap,
+    likelihood_ratio_test,
+)
 
 MCLUST = """
 suppressMessages(library(mclust)); set.seed(0)
@@ -47,8 +55,7 @@ def _suite(folder, told):
         others = (max(_ari(labels, found) for labels in truths) for found in (free, peer))
         rows.append([max(given, default=np.nan), *others, seconds])
         table.add(path.stem, *(f"{value:.3f}" for value in rows[-1]))
-    for name, some in [("all", rows), ("tuned", rows[::2]), ("other", rows[1::2])]:
-        table.add(name, *(f"{value:.3f}" for value in np.mean(some, axis=0)))
+    table.add("all", *(f"{value:.3f}" for value in np.mean(rows, axis=0)))
 
 
 def shapes(data):
@@ -67,6 +74,16 @@ def tables(data):
         rows.append([adjusted_rand_score(y, model.fit_predict(X)) for model in models])
         table.add(name, *(f"{value:.3f}" for value in rows[-1]))
     table.add("all", *(f"{value:.3f}" for value in np.mean(rows, axis=0)))
+
+
+def embeddings(data):
+    """Each is told the number of classes. The second fit is timed, so no kernel is loaded then."""
+    file, table = np.load(data / "embeddings.npz"), Table("model", "ARI", "seconds")
+    X, y = file["X"], file["labels"]
+    for kind in (FactorMixture, MixtureSearch, MixtureClustering, GaussianMixture, KMeans):
+        model = kind(len(set(y)), random_state=0).fit(X)
+        seconds, found = spent(model.fit_predict, X)
+        table.add(kind.__name__, f"{adjusted_rand_score(y, found):.3f}", f"{seconds:.1f}")
 
 
 def growth(data):
@@ -127,6 +144,6 @@ def errors(data):
 
 if __name__ == "__main__":
     threadpool_limits(1)
-    parts = {part.__name__: part for part in (shapes, cytometry, tables, growth, coverage, errors)}
+    parts = shapes, cytometry, tables, embeddings, growth, coverage, errors
     for name in sys.argv[2:]:
-        parts[name](Path(sys.argv[1]))
+        {part.__name__: part for part in parts}[name](Path(sys.argv[1]))

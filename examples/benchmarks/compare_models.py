@@ -1,6 +1,6 @@
 """Time the comparison of two saved models, and the map and the barycentre beside POT's.
 
-    python examples/benchmarks/compare_models.py [A.npz B.npz] [--methods emd wmd sinkhorn]
+    python examples/benchmarks/compare_models.py [A.npz B.npz]
 
 With two models, it prints their bounds. Fit them to different pictures, for example by
 `deepmix fit FOLDER -o A.npz`. With none, it times the map and the barycentre. Memory needs a Unix.
@@ -15,7 +15,7 @@ from common import timed
 
 import deepmix
 from deepmix import GaussianMixture
-from deepmix.transport import compare_mixtures, mixture_barycenter, reduce_mixture
+from deepmix.transport import compare_mixtures, mixture_barycenter
 
 
 def mixture(seed, k, d):
@@ -25,19 +25,14 @@ def mixture(seed, k, d):
     return GaussianMixture.from_parameters(weights, means, roots @ roots.mT)
 
 
-def bound(paths, methods):
+def bound(paths):
     compare_mixtures(mixture(0, 4100, 2), mixture(1, 2, 2))  # loads the kernels
-    p, q = map(deepmix.load, paths)
-    variance = reduce_mixture(p, 1).covariances_[0].trace()
-    for method in methods:
-        epsilon = variance / 1000 if method == "sinkhorn" else None
-        seconds, found = timed(partial(compare_mixtures, p, q, method=method, epsilon=epsilon))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        print(
-            f"{method}, {found.sparse_plan.shape}: {found.lower:.4g} to {found.upper:.4g}, "
-            f"ratio {found.lower / found.upper:.3f}, {seconds:.1f} s, peak so far {peak:.2f} GB",
-            flush=True,
-        )
+    seconds, found = timed(partial(compare_mixtures, *map(deepmix.load, paths)))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(
+        f"{found.sparse_plan.shape} Gaussians: {found.lower:.4g} to {found.upper:.4g}, "
+        f"ratio {found.lower / found.upper:.3f}, {seconds:.1f} s, peak {peak:.2f} GB"
+    )
 
 
 def beside_pot(k=16, d=32):
@@ -80,9 +75,8 @@ def beside_pot(k=16, d=32):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*")
-    parser.add_argument("--methods", nargs="+", default=["emd"])
     options = parser.parse_args()
     if options.models:
-        bound(options.models, options.methods)
+        bound(options.models)
     else:
         beside_pot()

@@ -1,6 +1,6 @@
 """What depth gains on real tables, and that a larger Deep GMM is never worse than a smaller one.
 
-python examples/benchmarks/depth.py DATA flat|parts|warm|best|hard|coordinate|clusters|prior ...
+python examples/benchmarks/depth.py DATA flat|parts|warm|best|coordinate|clusters|prior ...
 
 Parts that run together share their fits. Times are CPU seconds on one thread.
 """
@@ -49,8 +49,8 @@ def flat_fit(name, kind, k):
 
 
 @cache
-def deep_fit(name, sizes, n_diagonals=1, n_scales=4, assignment="auto"):
-    settings = {"n_diagonals": n_diagonals, "n_scales": n_scales, "assignment": assignment}
+def deep_fit(name, sizes, n_diagonals=1, n_scales=4):
+    settings = {"n_diagonals": n_diagonals, "n_scales": n_scales}
     return fit(DeepGaussianMixture(sizes, random_state=0, **settings), rows_of(name)["train"])
 
 
@@ -96,22 +96,6 @@ def parts(warm_start=False):
 
 def warm():
     parts(warm_start=True)
-
-
-def hard():
-    """What a lower layer of 2 and of 4 adds to the objective of hard assignment."""
-    table = Table("table", "top", "hard: cold", "grown", "coordinate: cold", "grown")
-    for name, k in cases():
-        cells = []
-        for assignment in ("hard", "coordinate"):
-            parent = deep_fit(name, (k,), 1, 4, assignment)
-            cold = [deep_fit(name, (k, size), 1, 4, assignment) for size in (2, 4)]
-            for models in cold, [grown(name, parent, (k, size)) for size in (2, 4)]:
-                changes = [
-                    m.history_[-1]["objective"] - parent.history_[-1]["objective"] for m in models
-                ]
-                cells.append("{:+.2f}, {:+.2f}".format(*changes))
-        table.add(name, k, *cells)
 
 
 def _best(name, models):
@@ -198,7 +182,7 @@ def prior():
 
 
 if __name__ == "__main__":
-    known = {f.__name__: f for f in (flat, parts, warm, best, hard, coordinate, clusters, prior)}
+    known = {f.__name__: f for f in (flat, parts, warm, best, coordinate, clusters, prior)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="+", choices=known)

@@ -1,7 +1,7 @@
 """The error, the speed and the memory of maps, under a model from `deepmix fit`.
 
 python examples/benchmarks/maps.py DATA MODEL error [STRIDE]    beside exact maps of the test set
-python examples/benchmarks/maps.py DATA MODEL speed             it runs under older releases too
+python examples/benchmarks/maps.py DATA MODEL speed
 python examples/benchmarks/maps.py DATA MODEL memory anomaly_map|novelty_map
 """
 

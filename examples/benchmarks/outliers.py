@@ -1,9 +1,9 @@
 """The outlier detector on the tables of ADBench, beside nearest neighbours and an isolation forest.
 
-    python examples/benchmarks/outliers.py DATA [--no-peers]
+    python examples/benchmarks/outliers.py DATA
 
 "Clean" fits to the first half of the usual rows, and scores all others. "Dirty" fits to all rows,
-and scores them. Defaults were chosen on every other table, from the first.
+and scores them.
 """
 
 import argparse
@@ -50,12 +50,10 @@ def measure(path, method):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n\n")[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
     paths = sorted((args.data / "outliers").glob("*.npz"))
-    table = Table("method", "tables", "clean", "dirty", "false alarms", "seconds a table")
+    table = Table("method", "clean", "dirty", "false alarms", "seconds a table")
     with threadpool_limits(1):
-        for method in [ours] if args.no_peers else [ours, neighbours, forest]:
+        for method in (ours, neighbours, forest):
             results = np.array([measure(path, method) for path in paths])
-            for name, some in [("all", results), ("tuned", results[::2]), ("other", results[1::2])]:
-                table.add(method.__name__, name, *(f"{mean:.2f}" for mean in some.mean(axis=0)))
+            table.add(method.__name__, *(f"{mean:.2f}" for mean in results.mean(axis=0)))

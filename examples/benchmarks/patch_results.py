@@ -1,8 +1,7 @@
 """Log-likelihood on the BSDS300 test patches, after training on the 200 training photographs.
 
-python examples/benchmarks/patch_results.py DATA sampler        the sampler against bsds300.py
+python examples/benchmarks/patch_results.py DATA flat           Gaussian and Student-t mixtures
 python examples/benchmarks/patch_results.py DATA depth          (64, 5, 5) against 74 flat
-python examples/benchmarks/patch_results.py DATA few            only 50,000 patches
 python examples/benchmarks/patch_results.py DATA parts          layers, scales and symmetries
 python examples/benchmarks/patch_results.py DATA budget 60 600  the default model, by seconds
 
@@ -10,14 +9,14 @@ With --held-out, it trains on 160 of the photographs and scores the other 40: ch
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from bsds300 import draw, evaluation_patches
+from bsds300 import evaluation_patches
 from common import Table, deep_model, photographs, split, streamed, timed, warm_up
-from scipy.stats import ks_2samp, multivariate_normal
 
-from deepmix import DeepGaussianMixture, GaussianMixture, save
+from deepmix import DeepGaussianMixture, GaussianMixture, StudentMixture, save
 from deepmix.patches import sample_patches
 
 
@@ -48,8 +47,7 @@ class Bench:
         name = f"{name} {getattr(model, 'layer_sizes', '')}".strip()
         if self.arguments.save:
             save(model, Path(self.arguments.save) / f"{name}.npz")
-        options = {"shortlist": self.arguments.shortlist} if self.arguments.shortlist else {}
-        scores = model.score_samples(self.X, **options)
+        scores = model.score_samples(self.X)
         means = np.bincount(self.owners, scores) / np.bincount(self.owners)
         error = means.std(ddof=1) / np.sqrt(len(means))
         cells = [f"{model._n_parameters():,}", f"{seconds:.0f}", f"{means.mean():.2f}"]
@@ -70,13 +68,11 @@ class Bench:
         deep = self.report("coordinate ascent", train((64, 5, 5)))
         self.gain("gain from depth", deep, self.report("the same", train((74,))))
 
-    def few(self):
-        X = sample_patches(self.images, 50_000, random_state=0)
-        deep = self.report("deep", lambda: DeepGaussianMixture((8, 4, 4), random_state=0).fit(X))
-        flat = self.report(
-            "GaussianMixture(16)", lambda: GaussianMixture(16, random_state=0).fit(X)
-        )
-        self.gain("gain from depth", deep, flat)
+    def flat(self):
+        for kind in (GaussianMixture, StudentMixture):
+            self.report(
+                kind.__name__, partial(streamed, kind(64), self.images, n_patches=4_000_000)
+            )
 
     def parts(self):
         def train(sizes, **parts):
@@ -95,36 +91,14 @@ class Bench:
             self.report("default", lambda s=seconds: streamed(None, self.images, seconds=s))
 
 
-def sampler(data):
-    """Both samplers should draw from one law."""
-    folder = Path(data) / "bsds300" / "train"
-    theirs, ours = (
-        draw(folder, 1000, 1),
-        sample_patches(folder, 200_000, random_state=0),
-    )
-    gaussian = multivariate_normal(theirs.mean(axis=0), np.cov(theirs.T))
-    table = Table("statistic", "bsds300.py", "sample_patches", "Kolmogorov-Smirnov p")
-    for name, statistic in [
-        ("nats under one Gaussian", gaussian.logpdf),
-        ("log energy", lambda X: np.log((X**2).sum(axis=1))),
-        ("last pixel", lambda X: -X.sum(axis=1)),
-    ]:
-        a, b = statistic(theirs), statistic(ours)
-        table.add(name, f"{a.mean():.3f}", f"{b.mean():.3f}", f"{ks_2samp(a, b).pvalue:.2f}")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("data")
-    parser.add_argument("part", choices=["sampler", "depth", "few", "parts", "budget"])
+    parser.add_argument("part", choices=["flat", "depth", "parts", "budget"])
     parser.add_argument("seconds", nargs="*", type=float, default=[60])
     parser.add_argument("--held-out", action="store_true")
     parser.add_argument("--save", metavar="FOLDER", help="keep the models there")
-    parser.add_argument("--shortlist", type=int, help="a quick lower bound on a deep model's score")
     arguments = parser.parse_args()
-    if arguments.part == "sampler":
-        sampler(arguments.data)
-    else:
-        getattr(Bench(arguments), arguments.part)()
+    getattr(Bench(arguments), arguments.part)()

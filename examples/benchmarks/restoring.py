@@ -235,7 +235,6 @@ def speed(data, prior):
     images = with_noise(truths, sigma)
     jobs = {
         "denoise": partial(denoise, sigma=sigma, prior=prior),
-        "denoise, estimating sigma": partial(denoise, prior=prior),
         "bm3d": partial(bm3d.bm3d, sigma_psd=sigma),
         "denoise_nl_means": partial(
             restoration.denoise_nl_means, patch_size=5, patch_distance=6, h=0.6 * sigma, sigma=sigma

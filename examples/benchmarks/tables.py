@@ -1,7 +1,6 @@
-"""The search and the classifier on real tables, beside their peers; and the
-cost of the factor and Bayesian mixtures.
+"""The search and the classifier on real tables, beside their peers; and wide tables.
 
-    python examples/benchmarks/tables.py DATA PART [TABLE ...]
+    python examples/benchmarks/tables.py DATA PART ... [--tables NAME ...]
 
 DATA/tables holds CSV files whose last column is the class. Every part runs on one thread, and its
 times are CPU times. The parts "mclust" and "restarts" need R with the package mclust.
@@ -16,8 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import Table, clustered
-from sklearn import mixture
+from common import Table
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.metrics import adjusted_rand_score, log_loss
 from sklearn.model_selection import StratifiedKFold
@@ -78,11 +76,11 @@ def choice(search):
     return f"{search.results_['model'][search.results_['rank'].argmin()]}, {search.n_components_}"
 
 
-def searched(path, seeds):
+def searched(path):
     """Mean ARI when told the number of classes and when not, the latter's time, and the choices."""
     X, y = read(path)
     k, runs = int(y.max()) + 1, []
-    for seed in reversed(range(seeds)):
+    for seed in reversed(range(3)):
         told = deepmix.MixtureSearch(k, random_state=seed).fit(X)
         free = deepmix.MixtureSearch(range(1, max(9, k + 1) + 1), random_state=seed)
         seconds = spent(free.fit, X)[0]
@@ -97,7 +95,7 @@ def warm_up(paths):
 
 def search(paths):
     warm_up(paths[-3:])
-    rows = ((path.stem, *searched(path, seeds=3)) for path in paths)
+    rows = ((path.stem, *searched(path)) for path in paths)
     report(["ARI, told", "ARI, not told", "seconds", "told", "not told"], rows, total=[2])
 
 
@@ -107,13 +105,8 @@ def run_r(script, path):
 
 
 def mclust(paths):
-    def row(path):
-        theirs = run_r(MCLUST, path)
-        return path.stem, [*searched(path, seeds=1)[0], *map(float, theirs)]
-
-    warm_up(paths[-3:])
-    names = ["ARI, told", "ARI, not told", "seconds"]
-    report([*names, *(f"mclust: {name}" for name in names)], map(row, paths), total=[2, 5])
+    rows = ((path.stem, [*map(float, run_r(MCLUST, path))]) for path in paths)
+    report(["mclust: ARI, told", "ARI, not told", "seconds"], rows, total=[2])
 
 
 def restarts(paths):
@@ -179,32 +172,16 @@ def factor(paths):
         table.add(d, f"{seconds:.1f}", model.n_iter_, f"{peak:.0f}", f"{score:.2f}")
 
 
-def bayesian(paths):
-    """From the same start, a warm fit of three iterations less one of a single iteration."""
-    table = Table("components", "seconds an iteration", "scikit-learn", "ratio", "gap in the bound")
-    for k in [16]:
-        X, results = clustered(100_000, 63, k), []
-        for cls in (deepmix.BayesianGaussianMixture, mixture.BayesianGaussianMixture):
-            model = cls(n_components=k, max_iter=2, tol=0, warm_start=True, random_state=0)
-            model.set_params(reg_covar=1e-6, init_params="kmeans").fit(X[:10_000])
-            short, long = (spent(model.set_params(max_iter=n).fit, X)[0] for n in (1, 3))
-            results.append(((long - short) / 2, model.lower_bound_))
-        (ours, a), (theirs, b) = results
-        table.add(
-            k, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", f"{abs(a / b - 1):.0e}"
-        )
-
-
 PARTS = {search: SMALL, mclust: SMALL, restarts: SMALL, told: LARGE, classifier: SMALL + LARGE}
-PARTS |= {factor: [], bayesian: []}
+PARTS |= {factor: []}
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in PARTS}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n\n")[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("tables", nargs="*")
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--tables", nargs="+")
     args = parser.parse_args()
-    part = parts[args.part]
     with threadpool_limits(1):
-        part([args.data / "tables" / f"{name}.csv" for name in args.tables or PARTS[part]])
+        for part in map(parts.get, args.parts):
+            part([args.data / "tables" / f"{name}.csv" for name in args.tables or PARTS[part]])

@@ -2,7 +2,7 @@
 
     python examples/benchmarks/transport.py DOTMARK_FOLDER [PART ...]
 
-The parts are emd, points, sinkhorn, histograms and mixtures, and by default all run.
+The parts are emd, points, sinkhorn and histograms, and by default all run.
 The folder holds DOTmark's data32_1001.csv and data32_1002.csv.
 """
 
@@ -12,7 +12,6 @@ import time
 import warnings
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import ot
@@ -20,7 +19,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
-from deepmix.transport import compare_mixtures, emd, emd_points, sinkhorn
+from deepmix.transport import emd, emd_points, sinkhorn
 
 PEER_SECONDS = 10
 
@@ -183,28 +182,6 @@ def log_domain_reference(weights, cost, epsilon, tol):
         logs, steps = logs + np.log(v), steps + count + 1
 
 
-def time_mixtures():
-    random = np.random.default_rng(0)
-
-    def mixture():
-        roots = random.normal(size=(64, 63, 126)) / np.arange(1, 64)[:, None]
-        return SimpleNamespace(
-            weights_=random.dirichlet(np.ones(64)),
-            means_=random.normal(size=(64, 63)) / 100,
-            covariances_=roots @ roots.mT / 126,
-            covariance_type="full",
-        )
-
-    p, q = mixture(), mixture()
-    (ours,), (result,) = race([partial(compare_mixtures, p, q)], 3)
-    arrays = p.means_, q.means_, p.covariances_, q.covariances_, p.weights_, q.weights_
-    (theirs,), (reference,) = race([partial(ot.gmm.gmm_ot_loss, *arrays)], 1)
-    print(
-        f"compare_mixtures: {ours:.2f} s, POT {theirs:.1f} s, ratio {theirs / ours:.0f}, "
-        f"results differ by {abs(result.distance**2 / reference - 1):.0e}"
-    )
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dotmark", type=Path)
@@ -215,7 +192,6 @@ if __name__ == "__main__":
         "points": time_points,
         "sinkhorn": time_sinkhorn,
         "histograms": time_histograms,
-        "mixtures": time_mixtures,
     }
     print("POT", ot.__version__)
     for part in options.parts or parts:

@@ -1,6 +1,6 @@
 """Nearest documents on BBCSport: speed beside gensim and POT, and the error of kNN.
 
-    python examples/benchmarks/words.py FOLDER [speed] [euclidean] [sqeuclidean] [others]
+    python examples/benchmarks/words.py FOLDER [speed] [wmd] [others]
 
 The folder holds bbcsport.tsv (label, tab, text), stop_words.txt (one a line) and glove100.npz
 (the arrays words and vectors).
@@ -102,10 +102,10 @@ def report_error(name, labels, rankings):
     print(f"kNN error, {name}: {np.mean(errors):.1f}% (deviation {np.std(errors, ddof=1):.1f})")
 
 
-def wmd_error(docs, labels, vectors, metric):
+def wmd_error(docs, labels, vectors):
     # One search of all documents serves every split, if it is deep enough.
-    ranking = WMDNeighbors(vectors, 48, metric=metric).fit(docs).kneighbors(docs)[1]
-    report_error(f"WMD, {metric}", labels, [ranking] * 5)
+    ranking = WMDNeighbors(vectors, 48).fit(docs).kneighbors(docs)[1]
+    report_error("WMD", labels, [ranking] * 5)
 
 
 def other_errors(docs, labels, vectors):
@@ -130,13 +130,12 @@ def other_errors(docs, labels, vectors):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("parts", nargs="*", default=["speed", "euclidean", "sqeuclidean", "others"])
+    parser.add_argument("parts", nargs="*", default=["speed", "wmd", "others"])
     options = parser.parse_args()
     docs, labels, vectors = load(options.folder)
     parts = {
         "speed": partial(time_search, docs, vectors),
-        "euclidean": partial(wmd_error, docs, labels, vectors, "euclidean"),
-        "sqeuclidean": partial(wmd_error, docs, labels, vectors, "sqeuclidean"),
+        "wmd": partial(wmd_error, docs, labels, vectors),
         "others": partial(other_errors, docs, labels, vectors),
     }
     for part in options.parts:
