@@ -48,10 +48,11 @@ def sigma_for(options: Namespace, path: Path, stack: Any, kernel: Any = None) ->
     """``--sigma`` as the functions take it, or else the noise that is found, which is told."""
     from deepmix.restore.internal import Original, check_kernel, plane_noises
 
+    original = Original.of(stack)
     if options.sigma:  # Numbers with their own range have no grey levels.
         return options.sigma / 255 if stack.bounded else options.sigma
     blur = None if kernel is None else check_kernel(kernel, stack.values.shape[1:3])
-    noises = plane_noises(Original.of(stack), None, blur)
+    noises = plane_noises(original, None, blur)
     least, *_, most = sorted(2 * noises, key=lambda noise: noise.sigma)
     if not most.sigma:
         say(f"{path}: no noise was found, so none is removed")

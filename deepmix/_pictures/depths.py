@@ -8,6 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 _CELL = 8
 _MOST_IN_CELLS = 2**22
 _LOOKED_AT = 2**16  # pixels of a picture, to judge its depth
+_LEAST_CODE = 999  # in size, of the numbers that by custom stand for "no data"
+_GAP = 2**16  # Beside a number so many times larger, float32 leaves a picture under 8 bits.
 
 
 def white_level(values: np.ndarray, name: str) -> float:
@@ -57,6 +59,21 @@ def filled(values: np.ndarray, white: int) -> np.ndarray:
     if white != np.iinfo(dtype).max:
         values = np.rint(np.minimum(values, white) * (np.iinfo(dtype).max / white))
     return values.astype(dtype, copy=False)
+
+
+def far_cells(values: np.ndarray) -> np.ndarray | np.bool_:
+    """Where numbers lie so far past the rest that they can only mean "no data", as -3.4e38 does.
+
+    The picture is the side of that gap with more different values.
+    """
+    sizes = np.abs(values, dtype=np.result_type(values, np.float32))
+    known = np.isfinite(sizes)
+    if sizes.max(where=known, initial=0) < _LEAST_CODE:
+        return np.False_
+    distinct = np.unique(sizes[known])
+    upper = distinct[len(distinct) // 2 :]
+    far = upper[1:][(upper[1:] / _GAP > upper[:-1]) & (upper[1:] >= _LEAST_CODE)]
+    return known & (sizes >= far.min(initial=np.inf))
 
 
 def limits_of(planes: np.ndarray) -> tuple[float, float]:

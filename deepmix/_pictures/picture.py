@@ -17,7 +17,7 @@ LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R 601
 def read_image(path: str | os.PathLike[str], *, color: bool = False) -> np.ndarray:
     """Read a picture as floats in [0, 1], at the file's full depth, and upright by its EXIF data.
 
-    Transparency is ignored, and only the first frame is read.
+    Transparency is ignored. An animation is refused, and a TIFF stack gives its first plane.
 
     Parameters
     ----------

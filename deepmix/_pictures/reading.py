@@ -24,7 +24,7 @@ DAMAGE = (
 
 
 def read_pixels(path: str | os.PathLike[str]) -> np.ndarray:
-    """The first frame of a file, upright.
+    """The picture in a file, upright.
 
     Its shape is (height, width), or (height, width, channels) for grey and alpha, RGB or RGBA.
     Integers of up to 16 bits fill uint8 or uint16, from black at 0. Floats are not checked.
@@ -32,7 +32,16 @@ def read_pixels(path: str | os.PathLike[str]) -> np.ndarray:
     with reading(path) as (file, tiff):
         if tiff is None:
             with Image.open(file) as picture:
+                # The further frames of these two are a camera's previews, and layers.
+                if getattr(picture, "is_animated", False) and picture.format not in ("MPO", "PSD"):
+                    raise ValueError("it is an animation; save each of its frames as a picture")
                 return _squeezed(_at_full_depth(picture, file))
+        if tiff.n_planes > 1:
+            warnings.warn(
+                f"Only the first of the {tiff.n_planes} planes of {path} is read. To use them all, "
+                "give them as an array, or as a file each.",
+                stacklevel=2,
+            )
         if not tiff.is_plain:
             return _squeezed(next(converted_planes(tiff, file)))
         values = tiff.shown(tiff.first_plane())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from deepmix._pictures.depths import limits_of, white_level
+from deepmix._pictures.depths import far_cells, limits_of, white_level
 from deepmix._pictures.picture import pixels_of
 from deepmix._pictures.reading import converted_planes, reading
 
@@ -16,26 +16,26 @@ from deepmix._pictures.reading import converted_planes, reading
 @dataclass(frozen=True)
 class Stack:
     values: np.ndarray  # (planes, height, width, bands), at their own depth
+    no_data: np.ndarray  # as the values: true in cells whose number means nothing
     alpha: int | None  # the band that is opacity
     shape: tuple[int, ...]  # as it was given
     name: str  # as the subject of a message
     white: float = 1.0
-    no_data: np.ndarray | None = None  # as the values: true in cells whose number means nothing
 
     @classmethod
     def of(cls, image: Any) -> "Stack":
         """From an array, a path or a Pillow image. Only a TIFF file has several planes."""
         if isinstance(image, cls):
             return image
-        if isinstance(image, str | os.PathLike):
-            stack = cls._of_tiff(image) or cls._of_array(*pixels_of(image))
-            if stack.values.dtype.kind in "iu" and stack.values.itemsize > 2:
-                return stack  # These have no white, and keep their own range.
-        elif isinstance(image, Image.Image):
-            stack = cls._of_array(*pixels_of(image))
+        is_file = isinstance(image, str | os.PathLike)
+        if is_file or isinstance(image, Image.Image):
+            stack = (is_file and cls._of_tiff(image)) or cls._of_array(*pixels_of(image))
         else:
             stack = cls._of_array(np.asarray(image), "The image")
-        if stack.values.dtype.kind != "f":
+        # Floats, and the wide integers of a file, have no white, and keep their own range.
+        if stack.values.dtype.kind == "f" or (is_file and stack.values.itemsize > 2):
+            stack = stack.without(far_cells(stack.values))
+        else:
             stack = replace(stack, white=white_level(stack.values, stack.name))
         if np.ma.is_masked(image):
             hidden = image.mask.reshape(stack.values.shape)
@@ -52,8 +52,9 @@ class Stack:
                 f"{name} has shape {values.shape}; give (height, width), or (height, width, "
                 "channels) with up to 4 channels, or a stack of those along axis 0."
             )
+        whole = whole if whole.ndim == 4 else whole[None]
         alpha = None if whole.shape[-1] % 2 else whole.shape[-1] - 1
-        return cls(whole if whole.ndim == 4 else whole[None], alpha, values.shape, name)
+        return cls(whole, np.broadcast_to(False, whole.shape), alpha, values.shape, name)
 
     @classmethod
     def _of_tiff(cls, path: str | os.PathLike[str]) -> "Stack | None":
@@ -64,14 +65,16 @@ class Stack:
             if tiff.is_plain:
                 stored = tiff.arranged(tiff.stored())
                 stored = np.ascontiguousarray(stored).reshape(-1, *stored.shape[-3:])
-                no_data = tiff.lacks_data(stored)
-                stack = cls(tiff.shown(stored), tiff.alpha, (), name)
-                stack = replace(stack, no_data=no_data) if no_data.any() else stack
+                stack = cls(tiff.shown(stored), tiff.lacks_data(stored), tiff.alpha, (), name)
             else:
                 stack = cls._of_array(np.stack(list(converted_planes(tiff, file))), name)
         count, height, width, bands = stack.values.shape
         shape = (count,) * (count > 1) + (height, width) + (bands,) * (bands > 1)
         return replace(stack, shape=shape)
+
+    def without(self, cells: Any) -> "Stack":
+        """The stack with no data in these cells too."""
+        return replace(self, no_data=self.no_data | cells) if cells.any() else self
 
     @property
     def colours(self) -> slice | list[int]:
@@ -86,10 +89,7 @@ class Stack:
         """Those of a result: 0 and 1, or infinite for numbers that have a range of their own."""
         if self.values.dtype.kind != "f":
             return (0, 1) if self.values.itemsize <= 2 else (-np.inf, np.inf)
-        values = (
-            self.values if self.no_data is None else np.where(self.no_data, np.nan, self.values)
-        )
-        return limits_of(values[..., self.colours])
+        return limits_of(np.where(self.no_data, np.nan, self.values)[..., self.colours])
 
     @property
     def bounded(self) -> bool:

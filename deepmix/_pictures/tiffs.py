@@ -31,6 +31,7 @@ class Tiff:
         main = min(file.series, key=lambda s: (s.keyframe.is_reduced, 4 * _area(s) <= largest))
         self.file, self.page = file, main.keyframe
         self.series: list[Any] = [each for each in file.series if _kind(each) == _kind(main)]
+        self.n_planes = sum(series.size for series in self.series) // self.page.size
         self.is_whole = len(self.series) == len(file.series)
         for page in (page for series in self.series for page in series):
             ends = np.add(page.dataoffsets, page.databytecounts)
@@ -54,11 +55,8 @@ class Tiff:
         file = self.file
         file.filehandle.seek(file.pages.next_page_offset or 0)
         goes_on = any(file.filehandle.read(file.tiff.offsetsize))
-        count = sum(series.size for series in self.series) // self.page.size
-        return (
-            goes_on
-            or (file.imagej_metadata or {}).get("images", 1) > count * self.page.samplesperpixel
-        )
+        counted = (file.imagej_metadata or {}).get("images", 1)
+        return goes_on or counted > self.n_planes * self.page.samplesperpixel
 
     def stored(self) -> np.ndarray:
         """All the values, along the file's own axes."""

@@ -86,10 +86,7 @@ class ResultFile:
             if (white := netpbm_white(picture)) > 255:
                 self.levels = (0, white)
             self.metadata, said = metadata_of(picture, file)
-            lost = {name for mode, name in _CONVERTED.items() if mode == picture.mode}
-            if picture.format not in ("MPO", "TIFF") and getattr(picture, "is_animated", False):
-                lost.add("further frames. Only the first is restored")
-            return said, lost
+            return said, {name for mode, name in _CONVERTED.items() if mode == picture.mode}
         return set(), set()
 
     def _try_out(self) -> set[str]:

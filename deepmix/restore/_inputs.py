@@ -1,6 +1,6 @@
 """Pictures, masks, kernels and noise levels, checked."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -10,6 +10,8 @@ from deepmix._pictures import Stack, read_mask
 from deepmix.restore._noise.blocks import SIDE, Blocks
 from deepmix.restore._noise.model import Noise
 from deepmix.restore._problems.masked import fill_smoothly
+
+_SIZES = 1e-140, 1e150  # of a picture's largest value, within which float64 holds its variances
 
 
 @dataclass(frozen=True)
@@ -27,19 +29,13 @@ class Original:
     def of(cls, stack: Stack, missing: np.ndarray | None = None) -> "Original":
         """``missing`` marks pixels that may hold anything, as cells with no data may."""
         if missing is not None:
-            unknown = np.broadcast_to(missing[..., None], stack.values.shape)
-            stack = replace(
-                stack, no_data=unknown if stack.no_data is None else unknown | stack.no_data
-            )
+            stack = stack.without(missing[..., None])
         pixels, white, holes = stack.values[..., stack.colours], stack.white, None
-        known: Any = np.True_ if stack.no_data is None else ~stack.no_data[..., stack.colours]
-        if pixels.dtype.kind == "f" and not np.isfinite(pixels).all(where=known):
-            problem = f"{stack.name} has NaN, infinite or masked values"
-            if missing is None:
-                raise ValueError(f"{problem}. Fill them first, with inpaint.")
-            raise ValueError(f"{problem} outside the mask. Add them to the mask.")
+        known = ~stack.no_data[..., stack.colours]
+        if pixels.dtype.kind == "f":
+            _check_size(np.abs(pixels).max(where=known, initial=0), stack.name, missing is not None)
         if not known.all():
-            pixels, white, holes = _filled(stack, known), 1.0, ~known.all(axis=3)
+            pixels, white, holes = _filled(stack, known), 1.0, np.any(~known, axis=3)
         rows = (row for plane in pixels for row in plane)
         copies = pixels.shape[3] == 3 and all((row == row[:, :1]).all() for row in rows)
         return cls(stack, pixels[..., :1] if copies else pixels, white, holes)
@@ -56,7 +52,7 @@ class Original:
         holes = None if self.holes is None else self.holes[planes]
         return Blocks.of(self.pixels[planes], self.white, holes, side)
 
-    def result(self, restored: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+    def result(self, restored: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """Those channels in the shape that was given, but with its own alpha and ``kept`` cells."""
         stack = self.stack
         whole = np.clip(restored, *stack.limits, out=restored)
@@ -66,14 +62,26 @@ class Original:
             if stack.alpha is not None:
                 alpha = stack.values[..., stack.alpha] / stack.white
                 whole[..., stack.alpha] = np.nan_to_num(alpha, nan=1.0)
-        if kept is not None:
-            np.divide(stack.values, stack.white, out=whole, where=kept)
+        np.divide(stack.values, stack.white, out=whole, where=kept)
         return whole.reshape(stack.shape)
+
+
+def _check_size(largest: np.floating, name: str, has_mask: bool) -> None:
+    if not np.isfinite(largest):
+        remedy = "Fill them first, with inpaint"
+        remedy = "They lie outside the mask: add them to it" if has_mask else remedy
+        raise ValueError(f"{name} has NaN, infinite or masked values. {remedy}.")
+    if largest and not _SIZES[0] <= largest.item() <= _SIZES[1]:
+        raise ValueError(
+            f"{name} has values of up to {np.format_float_scientific(largest, 1)} in size, and "
+            f"that must lie from {_SIZES[0]:g} to {_SIZES[1]:g}. Rescale it."
+        )
 
 
 def _filled(stack: Stack, known: np.ndarray) -> np.ndarray:
     """A first guess, over the whole picture, since a hole may be larger than a tile."""
-    guess = np.zeros(known.shape, np.float32 if stack.bounded else np.float64)
+    is_single = stack.bounded and stack.values.itemsize <= 4
+    guess = np.zeros(known.shape, np.float32 if is_single else np.float64)
     colours = stack.values[..., stack.colours]
     np.divide(colours, stack.white, out=guess, where=known, casting="same_kind")
     for plane, channel in np.argwhere(known.any(axis=(1, 2))):

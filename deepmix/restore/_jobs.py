@@ -152,7 +152,7 @@ def inpaint(
         return Masked(planes, missing[place], contrast) if missing[place].any() else None
 
     restored = run(original, pose, 0.0, prior, n_jobs, "inpainting" if verbose else None)
-    empty = np.all(original.stack.no_data, axis=(1, 2), keepdims=True)  # Nothing can fill those.
+    empty = original.stack.no_data.all(axis=(1, 2), keepdims=True)  # Nothing can fill those.
     return original.result(restored, ~missing[..., None] | empty)
 
 

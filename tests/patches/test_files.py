@@ -50,7 +50,6 @@ TIFFS = {  # what is stored, how, what it shows, and to how many bits
         GREY,
         6,
     ),
-    "a stack": (bits(np.stack([GREY, ALPHA]), 16), {"photometric": "minisblack"}, GREY, 16),
 }
 
 
@@ -61,6 +60,12 @@ def test_a_tiff_shows_its_picture_at_full_depth(kind, tmp_path):
     colour = shown if shown.ndim == 3 else np.dstack([shown] * 3)
     assert_allclose(read_image(path, color=True), colour, atol=0.51 / (2**depth - 1))
     assert_allclose(read_image(path), colour @ [0.299, 0.587, 0.114], atol=1 / 2**depth)
+
+
+def test_a_stack_gives_its_first_plane_and_says_so(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", bits(np.stack([GREY, ALPHA]), 16))
+    with pytest.warns(UserWarning, match="first of the 2 planes"):
+        assert_allclose(read_image(path), GREY, atol=0.51 / 65535)
 
 
 @pytest.mark.parametrize("depth", [4, 10, 12, 14])

@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 
 from deepmix import GaussianMixture, save
 from deepmix._cli import main
-from deepmix.patches import PatchDensity
+from deepmix.patches import PatchDensity, read_image
 from deepmix.restore import deblur, denoise, inpaint
 
 
@@ -85,10 +85,20 @@ def test_a_prior_of_ones_own_is_used(picture, colour):
     np.testing.assert_array_equal(read("b.png"), np.rint(255 * denoise(picture, prior=prior)))
 
 
-def test_further_frames_are_not_dropped_in_silence(picture, capsys, recwarn):
-    Image.fromarray(picture).save("a.png", save_all=True, append_images=[Image.fromarray(~picture)])
-    assert main(["denoise", "a.png", "-o", "b.tif"]) == 0
-    assert "Only the first" in capsys.readouterr().err
+@pytest.mark.parametrize("name", ["b.gif", "b.png", "b.webp", "b.avif"])
+def test_an_animation_is_refused(picture, name, capsys):
+    Image.fromarray(picture).save(name, save_all=True, append_images=[Image.fromarray(~picture)])
+    assert main(["denoise", name, "-o", "c.tif"]) == 1 and not Path("c.tif").exists()
+    assert "animation; save each of its frames" in capsys.readouterr().err
+    for job in (denoise, read_image, PatchDensity().fit, lambda mask: inpaint(picture, mask)):
+        with pytest.raises(ValueError, match=f"{name}.*animation"):
+            job(name)
+
+
+def test_a_photograph_with_a_preview_is_no_animation(picture):
+    preview = Image.fromarray(picture[::2, ::2])
+    Image.fromarray(picture).save("a.jpg", "MPO", save_all=True, append_images=[preview])
+    assert denoise("a.jpg").shape == picture.shape
 
 
 @pytest.mark.parametrize(

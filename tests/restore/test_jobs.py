@@ -246,6 +246,32 @@ def test_a_prior_of_the_pictures_own_kind_wins_and_may_be_fitted_again(noisy, ps
     assert own > psnr(inpaint(truth, mask), truth) + 10
 
 
+@pytest.mark.parametrize("scale", [1e-139, 1e149])
+def test_a_picture_near_the_limits_of_size_is_restored_as_any_other(scale, grey, noisy):
+    image, mask = noisy(grey[:16, :24], 0.03).clip(0.01, 1), np.eye(16, 24)
+    for job in (denoise, lambda x: inpaint(x, mask)):
+        np.testing.assert_allclose(job(scale * image) / scale, job(9 * image) / 9, atol=0.01)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.6])
+@pytest.mark.parametrize("marks", [[-3.4e38], [1e20, -1e10], np.linspace(-3e38, -1e35, 64)])
+def test_cells_far_past_the_picture_hold_no_data(marks, share, noisy):
+    truth, empty = np.tile(np.linspace(10, 30, 64), (48, 1)), np.zeros((48, 64), bool)
+    empty.flat[: int(share * empty.size)] = True
+    image = np.where(empty, np.resize(marks, truth.shape), noisy(truth, 2)).astype(np.float32)
+    for result in (denoise(image), deblur(image, [[1]], 2)):
+        np.testing.assert_array_equal(result[empty], image[empty])
+        assert np.std((result - truth)[~empty]) < 1
+    assert np.abs(inpaint(image, np.eye(48, 64)) - truth)[~empty].max() < 10
+
+
+def test_a_picture_far_past_a_few_cells_is_still_the_picture(noisy):
+    truth = np.full((32, 32), 5000.0)
+    image = noisy(truth, 100)
+    image[0, :3] = 0, 1e-12, 1e-10
+    assert np.std((denoise(image, 100) - truth)[8:]) < 30
+
+
 FLAT, HOLE = np.full((12, 12), 0.5), np.eye(12, dtype=bool)
 
 
@@ -270,6 +296,10 @@ FLAT, HOLE = np.full((12, 12), 0.5), np.eye(12, dtype=bool)
         (lambda: inpaint(FLAT, FLAT > 0), "no pixel"),
         (lambda: inpaint(FLAT, FLAT * np.nan), "no NaN"),
         (lambda: inpaint(np.where(HOLE, np.nan, FLAT), HOLE[::-1]), "outside the mask"),
+        (lambda: denoise(FLAT * 1e200), r"up to 5.0?e\+199 in size.*Rescale"),
+        (lambda: inpaint(FLAT * -1e308, HOLE), "Rescale"),
+        (lambda: deblur(FLAT * 1e-200, [[1]]), "Rescale"),
+        (lambda: estimate_noise(FLAT * 1e200), "Rescale"),
         (lambda: deblur(FLAT, [[0.1, 0.2, -0.3]]), "sums to 0"),
         (lambda: deblur(FLAT, np.zeros((3, 3))), "sums to 0"),
         (lambda: deblur(FLAT, [1, 1]), "2-D array"),

@@ -186,6 +186,9 @@ def test_the_picture_is_found_beside_its_smaller_copy(thumbnail_first, metadata,
         ("f4", np.finfo("f4").min, "-3.40282e+38"),
         ("f8", np.finfo("f8").min, "-1.7976931348623157e+308"),
         ("f4", np.nan, None),
+        ("f4", np.finfo("f4").min, None),
+        ("f8", np.finfo("f8").min, None),
+        ("i4", -(2**31), None),
         ("i2", -32768, "-32768"),
         ("u2", 0, "0"),
     ],
@@ -198,7 +201,7 @@ def test_cells_with_no_data_stay_and_are_no_part_of_the_estimate(dtype, mark, ta
     result = tifffile.imread("a.denoised.tif")
     assert_array_equal(result[empty], values[empty])
     assert np.std(result[~empty] - truth[~empty]) < 50
-    white = 1 if dtype[0] == "f" else 65535
+    white = 65535 if dtype[1] == "2" else 1
     assert estimate_noise("a.tif").sigma * white == pytest.approx(200, rel=0.1)
 
 
