@@ -19,10 +19,10 @@ validation:
     omitted_files: warn
 nav:
   - index.md
+  - which-model.md
   - gallery.md
   - Tables:
       - guide.md
-      - which-model.md
       - tables.md
       - selection.md
       - clusters.md
@@ -30,26 +30,31 @@ nav:
       - outliers.md
       - scikit-learn.md
       - large-data.md
-      - model.md
   - Pictures:
       - images.md
       - defects.md
       - restoring.md
-  - Transport:
+      - command-line.md
+  - Distances:
       - comparing.md
       - transport.md
       - words.md
+  - Methods:
+      - model.md
+      - methods-tables.md
+      - methods-pictures.md
       - methods-transport.md
-  - saving.md
-  - plots.md
-  - command-line.md
-  - Figures:
+  - Benchmarks:
       - benchmarks-holdout.md
       - benchmarks.md
-      - benchmarks-speed.md
+      - benchmarks-pictures.md
       - benchmarks-depth.md
+      - benchmarks-speed.md
       - benchmarks-tables.md
       - benchmarks-transport.md
-  - limits.md
-  - api.md
-  - contributing.md
+  - Reference:
+      - saving.md
+      - plots.md
+      - limits.md
+      - api.md
+      - contributing.md

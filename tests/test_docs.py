@@ -1,6 +1,7 @@
 """The code in the README, the docs and the examples runs, and gives what it is meant to show."""
 
 import ast
+import pkgutil
 import re
 import runpy
 import sys
@@ -64,6 +65,21 @@ def test_the_check_of_a_page_can_fail(capsys):
         "score has no finite value",
         "it makes nothing",
     ]
+
+
+def test_the_source_that_the_docs_name_exists():
+    text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    functions = re.findall(r"`([\w/]+)\.py:([\w.]+)`", text)
+    files = re.findall(r"`(\w+/[\w/]+\.py)`", text)
+    assert functions and files
+    for module, name in functions:
+        pkgutil.resolve_name(f"deepmix.{module.replace('/', '.')}:{name}")
+    assert [f for f in files if not ((ROOT / f).exists() or (ROOT / "deepmix" / f).exists())] == []
+
+
+def test_the_gallery_names_every_example():
+    named = re.findall(r"`(\w+\.py)`", (ROOT / "docs/gallery.md").read_text(encoding="utf-8"))
+    assert set(named) == {script.name for script in ROOT.glob("examples/*.py")}
 
 
 # What each example must print. A name that ends in .png is a picture that it must draw.
