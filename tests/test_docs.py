@@ -77,6 +77,18 @@ def test_the_source_that_the_docs_name_exists():
     assert [f for f in files if not ((ROOT / f).exists() or (ROOT / "deepmix" / f).exists())] == []
 
 
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_links_from_outside_the_site(name):
+    """mkdocs checks those within it."""
+    links = re.findall(r"\]\(([^)#]+)#?([^)]*)\)", (ROOT / name).read_text(encoding="utf-8"))
+    assert links
+    for path, anchor in links:
+        assert (ROOT / path).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (ROOT / path).read_text(encoding="utf-8"), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
 def test_the_gallery_names_every_example():
     named = re.findall(r"`(\w+\.py)`", (ROOT / "docs/gallery.md").read_text(encoding="utf-8"))
     assert set(named) == {script.name for script in ROOT.glob("examples/*.py")}
