@@ -67,12 +67,17 @@ def test_the_check_of_a_page_can_fail(capsys):
     ]
 
 
+def functions_in(text):
+    return set(re.findall(r"`([\w/]+)\.py:([\w.]+)`", text))
+
+
 def test_the_source_that_the_docs_name_exists():
+    """docs/model.md ties each equation to its function, and other pages name files."""
+    assert len(functions_in((ROOT / "docs/model.md").read_text(encoding="utf-8"))) > 20
     text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    functions = re.findall(r"`([\w/]+)\.py:([\w.]+)`", text)
     files = re.findall(r"`(\w+/[\w/]+\.py)`", text)
-    assert functions and files
-    for module, name in functions:
+    assert files
+    for module, name in functions_in(text):
         pkgutil.resolve_name(f"deepmix.{module.replace('/', '.')}:{name}")
     assert [f for f in files if not ((ROOT / f).exists() or (ROOT / "deepmix" / f).exists())] == []
 

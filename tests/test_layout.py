@@ -80,17 +80,3 @@ def test_examples_in_docstrings_run(name, tmp_path, monkeypatch):
     )
     result = doctest.DocTestRunner().run(example)
     assert result.attempted and not result.failed
-
-
-def test_the_functions_that_the_docs_name_exist():
-    """docs/model.md ties each equation to ``module.function``, and so do the recipes."""
-    text = "".join(
-        (ROOT.parent / "docs" / f"{page}.md").read_text("utf-8")
-        for page in ("model", "contributing")
-    )
-    cited = set(re.findall(r"`([\w/]+)\.py:([\w.]+)`", text))
-    assert len(cited) > 20
-    for module, name in cited:
-        value = importlib.import_module("deepmix." + module.replace("/", "."))
-        for part in name.split("."):
-            value = getattr(value, part)
