@@ -12,9 +12,10 @@ from deepmix.restore._inputs import Original, check_kernel, check_mask
 from deepmix.restore._noise.model import Noise
 from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._problems.blurred import Blurred
-from deepmix.restore._problems.masked import Masked
-from deepmix.restore._problems.noisy import Noisy, Smeared
+from deepmix.restore._problems.masked import inpainted
+from deepmix.restore._problems.noisy import denoised
 from deepmix.restore._run import run
+from deepmix.restore._sweep import Sweeper
 from deepmix.restore._tiles import Place
 
 
@@ -95,13 +96,11 @@ def denoise(
     True
     """
 
-    def pose(planes: np.ndarray, noise: Spectrum, place: Place, contrast: float) -> Any:
-        if not noise.level:
-            return None
-        return Smeared(planes, noise) if noise.smeared else Noisy(planes, noise.level)
+    def solve(planes: np.ndarray, noise: Spectrum, place: Place, sweeper: Sweeper) -> Any:
+        return denoised(planes, noise, sweeper) if noise.level else None
 
     original = Original.of(Stack.of(image))
-    restored = run(original, pose, sigma, prior, n_jobs, "denoising" if verbose else None)
+    restored = run(original, solve, sigma, prior, n_jobs, "denoising" if verbose else None)
     return original.result(restored, original.stack.no_data)
 
 
@@ -123,12 +122,8 @@ def inpaint(
         True, or not 0, where a pixel is missing. The mask of a `DefectDetector` has the opposite
         sense: it is true where to look. A stack takes one mask, or an array with a mask for
         each plane.
-    prior : PatchDensity, optional
+    prior, n_jobs, verbose : optional
         As in `denoise`.
-    n_jobs : int, optional
-        Threads, as in joblib. None uses as many as BLAS would. Results do not depend on it.
-    verbose : int, default=0
-        Above 0, show a progress bar.
 
     Returns
     -------
@@ -148,10 +143,10 @@ def inpaint(
     missing = check_mask(mask, stack.values.shape[:3])
     original = Original.of(stack, missing)
 
-    def pose(planes: np.ndarray, noise: Spectrum, place: Place, contrast: float) -> Any:
-        return Masked(planes, missing[place], contrast) if missing[place].any() else None
+    def solve(planes: np.ndarray, noise: Spectrum, place: Place, sweeper: Sweeper) -> Any:
+        return inpainted(planes, missing[place], sweeper) if missing[place].any() else None
 
-    restored = run(original, pose, 0.0, prior, n_jobs, "inpainting" if verbose else None)
+    restored = run(original, solve, 0.0, prior, n_jobs, "inpainting" if verbose else None)
     empty = original.stack.no_data.all(axis=(1, 2), keepdims=True)  # Nothing can fill those.
     return original.result(restored, ~missing[..., None] | empty)
 
@@ -177,12 +172,8 @@ def deblur(
         The blur, as ``scipy.ndimage.convolve`` applies it. It is scaled to sum to 1.
     sigma : Noise or float, optional
         As in `denoise`. By default, it is measured at the frequencies that the blur has emptied.
-    prior : PatchDensity, optional
+    prior, n_jobs, verbose : optional
         As in `denoise`.
-    n_jobs : int, optional
-        Threads, as in joblib. None uses as many as BLAS would. Results do not depend on it.
-    verbose : int, default=0
-        Above 0, show a progress bar.
 
     Returns
     -------
@@ -201,8 +192,8 @@ def deblur(
     original = Original.of(Stack.of(image))
     blur = check_kernel(kernel, original.pixels.shape[1:3])
 
-    def pose(planes: np.ndarray, noise: Spectrum, place: Place, contrast: float) -> Any:
-        return Blurred(planes, blur, noise, contrast)
+    def solve(planes: np.ndarray, noise: Spectrum, place: Place, sweeper: Sweeper) -> Any:
+        return Blurred(planes, blur, noise, sweeper.prior.bases.contrast).solve(sweeper)
 
-    restored = run(original, pose, sigma, prior, n_jobs, "deblurring" if verbose else None, blur)
+    restored = run(original, solve, sigma, prior, n_jobs, "deblurring" if verbose else None, blur)
     return original.result(restored, original.stack.no_data)

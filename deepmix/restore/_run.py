@@ -13,19 +13,17 @@ from deepmix.restore._inputs import Original
 from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._planes import Planes
 from deepmix.restore._prior import prepare
-from deepmix.restore._problems.solver import InverseProblem, solve
 from deepmix.restore._sweep import Sweeper
-from deepmix.restore._tiles import MARGIN, Place, Tile, restore_tiles
+from deepmix.restore._tiles import Place, restore_tiles
 
-# From some planes of a tile, their noise, their place and the prior's contrast, it gives the
-# problem to solve, or None to leave them as they are.
-Pose = Callable[[np.ndarray, Spectrum, Place, float], InverseProblem | None]
+# From some planes of a tile, their noise and their place, it gives them restored, or else None.
+Solver = Callable[[np.ndarray, Spectrum, Place, Sweeper], np.ndarray | None]
 
 
 @single_threaded_blas()
 def run(
     original: Original,
-    pose: Pose,
+    solve: Solver,
     sigma: Any,
     density: PatchDensity | None,
     n_jobs: int | None,
@@ -36,7 +34,7 @@ def run(
     check_jobs(n_jobs)
     prior = prepare(density, color=original.pixels.shape[3] == 3)
     original.check(prior.geometry.size)
-    noises, contrast = plane_noises(original, sigma, blur), prior.bases.contrast
+    noises = plane_noises(original, sigma, blur)
 
     def planes_of(index: int) -> Planes:
         noise = noises[index] if blur is None else noises[index]._even()  # A blur is linear.
@@ -45,20 +43,18 @@ def run(
 
     each = list(thread_map(planes_of, range(len(noises)), n_jobs))
 
-    def restore(tile: Tile) -> np.ndarray:
-        given = np.divide(original.pixels[tile.place], original.white, dtype=np.float64)
-        planes, sweeper = each[tile.place[0]], Sweeper(prior, tile.rng, tile.n_jobs)
-        values, share, changed = planes.split(given), 1 / len(planes.groups), False
+    def restore(place: Place, sweeper: Sweeper) -> np.ndarray:
+        given = np.divide(original.pixels[place], original.white, dtype=np.float64)
+        planes, changed = each[place[0]], False
+        values = planes.split(given)
         for group, spectrum in planes.groups:
-            if problem := pose(values[:, :, group].copy(), spectrum, tile.place, contrast):
-                values[:, :, group] = solve(problem, sweeper, lambda x: tile.advance(share * x))
-                changed = True
+            if (result := solve(values[:, :, group].copy(), spectrum, place, sweeper)) is None:
+                sweeper.advance(1)
             else:
-                tile.advance(share)
+                values[:, :, group], changed = result, True
         return planes.join(values) if changed else given
 
     single = original.stack.values.dtype.kind == "f" and original.stack.values.itemsize <= 4
     out = np.zeros(original.pixels.shape, np.float32 if single else np.float64)
-    margin = max(MARGIN, 2 * prior.geometry.size) + (0 if blur is None else max(blur.shape))
-    restore_tiles(restore, out, margin, n_jobs, title)
+    restore_tiles(restore, out, prior, 0 if blur is None else max(blur.shape), n_jobs, title)
     return out

@@ -1,6 +1,7 @@
 """One pass of the prior over a picture: filter overlapping patches, and average them."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,7 +22,6 @@ _SELECTION_NOISE = 0.91
 class Step(NamedTuple):
     noise: float  # the deviation that the prior is told to remove
     stride: int
-    slack: float = 0.0  # the deviation by which the observations may then move its estimate
 
 
 def jittered_corners(
@@ -58,8 +58,16 @@ class Sweeper:
     prior: PatchPrior
     rng: np.random.Generator
     n_jobs: int
+    advance: Callable[[float], None] = lambda share: None  # is told of the work that is done
     adapted: FlatTail | None = None  # components that were learned from this picture
     wanted: np.ndarray | None = None  # for each corner, whether its patch matters
+
+    def follow(self, steps: list[Step]) -> Iterator[Step]:
+        """The steps, whose shares of the work are told as each ends."""
+        work = sum(step.stride**-2 for step in steps)
+        for step in steps:
+            yield step
+            self.advance(step.stride**-2 / work)
 
     def __call__(self, image: np.ndarray, step: Step) -> np.ndarray:
         """The estimate of a picture ``(height, width, channels)`` under white noise."""

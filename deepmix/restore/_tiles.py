@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import pairwise, product
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from deepmix._threads import count_threads, single_threaded_blas
+from deepmix.restore._prior import PatchPrior
+from deepmix.restore._sweep import Sweeper
 
 TILE = 640  # the longest side, without the margins
 MARGIN = 16  # Half of it is thrown away, and over the rest a tile fades into its neighbour.
@@ -19,48 +20,42 @@ _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 Place = tuple[int, slice, slice]  # a plane of the stack, and rows and columns in it
 
 
-@dataclass(frozen=True)
-class Tile:
-    place: Place
-    rng: np.random.Generator
-    n_jobs: int
-    advance: Callable[[float], None]  # takes a share of the tile's work
-
-
 def restore_tiles(
-    restore: Callable[[Tile], np.ndarray],
+    restore: Callable[[Place, Sweeper], np.ndarray],
     out: np.ndarray,
-    margin: int,
+    prior: PatchPrior,
+    reach: int,
     n_jobs: int | None,
     title: str | None,
 ) -> None:
     """Add the tiles to the stack ``out``, with weights that sum to 1.
 
-    A ``title`` shows a progress bar.
+    A blur's ``reach`` widens their margins. A ``title`` shows a progress bar.
     """
+    margin = max(MARGIN, 2 * prior.geometry.size) + reach
     downs, acrosses = (_spans(side, margin) for side in out.shape[1:3])
     spans = list(product(range(len(out)), downs, acrosses))
     threads = count_threads(n_jobs)
     outer = min(threads, len(spans), _MOST_TILES)
-    lock = threading.Lock()
-    abandoned = threading.Event()
-    bar = tqdm(total=len(spans), desc=title, disable=not title, leave=False, bar_format=_BAR)
+    lock, abandoned = threading.Lock(), threading.Event()
+    n_problems = len(spans) * out.shape[3] // prior.geometry.channels
+    bar = tqdm(total=n_problems, desc=title, disable=not title, leave=False, bar_format=_BAR)
 
     def advance(share: float) -> None:
         if abandoned.is_set():  # Ctrl-C reaches only the main thread, which waits for this one.
             raise InterruptedError
         with lock:
-            bar.update(min(share, max(len(spans) - bar.n - 1e-9, 0)))
+            bar.update(min(share, max(n_problems - bar.n - 1e-9, 0)))
 
     @single_threaded_blas()
     def work(index: int) -> np.ndarray:
         advance(0)
         plane, (rows, down), (columns, across) = spans[index]
         rng = np.random.default_rng(index % (len(spans) // len(out)))
-        tile = Tile((plane, rows, columns), rng, threads // outer, advance)
-        return restore(tile) * np.outer(down, across)[:, :, None]
+        sweeper = Sweeper(prior, rng, threads // outer, advance)
+        return restore((plane, rows, columns), sweeper) * np.outer(down, across)[:, :, None]
 
-    with bar, single_threaded_blas(), ThreadPoolExecutor(outer) as pool:
+    with bar, ThreadPoolExecutor(outer) as pool:
         try:
             indices = range(len(spans))
             results = pool.map(work, indices) if outer > 1 else map(work, indices)

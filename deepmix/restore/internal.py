@@ -2,5 +2,3 @@
 
 from deepmix.restore._estimates import plane_noises
 from deepmix.restore._inputs import Original, check_kernel
-
-__all__ = ["Original", "check_kernel", "plane_noises"]

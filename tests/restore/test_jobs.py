@@ -17,6 +17,7 @@ from sklearn.mixture import GaussianMixture as SklearnMixture
 from deepmix import GaussianMixture
 from deepmix.patches import PatchDensity
 from deepmix.restore import _sweep, _tiles, deblur, denoise, estimate_noise, inpaint, natural_prior
+from deepmix.restore._prior import prepare
 from deepmix.restore._problems.masked import fill_smoothly
 
 STREAK = np.array([[3, 0, 0, 0], [2, 2, 0, 0], [0, 1, 1, 0], [0, 0, 1, 1], [0, 0, 0, 1]]) / 12
@@ -193,19 +194,19 @@ def test_tiles_leave_no_seam_and_threads_change_nothing(job, grey, noisy, monkey
 def test_a_failure_stops_the_other_tiles():
     started, stopped = threading.Event(), []
 
-    def restore(tile):
-        if tile.place[2].start == 0:
+    def restore(place, sweeper):
+        if place[2].start == 0:
             started.wait()
             raise KeyboardInterrupt
         started.set()
         with pytest.raises(InterruptedError):
             for _ in range(1000):
-                tile.advance(0)
+                sweeper.advance(0)
                 threading.Event().wait(0.01)
-        stopped.append(tile)
+        stopped.append(place)
 
     with pytest.raises(KeyboardInterrupt):
-        _tiles.restore_tiles(restore, np.zeros((1, 1, 1000, 1)), 16, 2, None)
+        _tiles.restore_tiles(restore, np.zeros((1, 1, 1000, 1)), prepare(None, False), 0, 2, None)
     assert len(stopped) == 1
 
 

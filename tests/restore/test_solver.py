@@ -19,7 +19,7 @@ from deepmix.restore._eigenbases import Eigenbases
 from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._prior import PatchPrior, prepare
 from deepmix.restore._problems.blurred import Blurred
-from deepmix.restore._problems.noisy import Noisy
+from deepmix.restore._problems.noisy import without_white
 from deepmix.restore._search import FlatTail, Tree, augmented
 from deepmix.restore._sweep import Step, Sweeper, jittered_corners, rows_at
 from deepmix.restore._wiener import WienerFilter
@@ -151,11 +151,11 @@ def test_a_pixel_is_weighted_by_the_inverse_of_its_posterior_variance():
     np.testing.assert_allclose(sums[:, 1], 0.1**2 / posterior.diagonal(), rtol=1e-3)
 
 
-def test_the_step_of_denoising_is_the_product_of_two_gaussians():
-    problem = Noisy(np.ones((2, 2, 1)), 0.1)
-    step = problem.steps[0]
-    expected = np.average([1, 0], weights=[0.1**-2, step.slack**-2])
-    np.testing.assert_allclose(problem.reconcile(np.zeros((2, 2, 1)), step), expected)
+def test_the_step_of_denoising_is_the_product_of_two_gaussians(monkeypatch):
+    given = []
+    monkeypatch.setattr(Sweeper, "__call__", lambda _, x, step: given.append(x) or 0 * x)
+    without_white(np.ones((2, 2, 1)), 0.1, Sweeper(prepare(None, False), None, 1), depth=1)
+    np.testing.assert_allclose(given[1], np.average([1, 0], weights=[0.1**-2, 0.09**-2]))
 
 
 def test_components_that_are_learned_from_a_picture_leave_out_its_noise(noisy):
@@ -206,12 +206,13 @@ def test_the_step_of_deblurring_solves_its_least_squares(shape):
     estimate = rng.random(problem.scene.shape, np.float32)
     units = np.eye(estimate.size).reshape(-1, *estimate.shape[:2])
     A = np.array([convolve2d(unit, kernel, "valid").ravel() for unit in units]).T / 0.02
-    weight = problem.steps[1].slack ** -2
+    slack = 2 * problem.steps[1].noise
+    weight = slack**-2
     expected = np.linalg.solve(
         A.T @ A + weight * np.eye(estimate.size),
         A.T @ observed.ravel() / 0.02 + weight * estimate.ravel(),
     )
-    found = problem.reconcile(estimate, problem.steps[0])
+    found = problem.correct(estimate, slack)
     np.testing.assert_allclose(found.ravel(), expected, atol=2e-3)
 
 

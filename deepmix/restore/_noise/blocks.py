@@ -36,8 +36,9 @@ class Blocks:
             unknown = sliding_window_view(holes, (side, side), axis=(1, 2))[tuple(places.T)]
             shares = unknown.mean(axis=(1, 2))
             places = places[shares <= np.quantile(shares, np.mean(shares < 1) / 4)]
-        values = np.moveaxis(windows[tuple(places.T)], 1, -1).astype(np.float64, order="C") / white
-        return cls(values, min(area / (count * side**2), 1.0))
+        # Each channel of a block lies together in memory, where sums over it are quickest.
+        values = np.divide(windows[tuple(places.T)], white, dtype=np.float64, order="C")
+        return cls(np.moveaxis(values, 1, -1), min(area / (count * side**2), 1.0))
 
     def varying(self) -> "Blocks":
         """Those that are not of one flat colour."""
@@ -132,9 +133,8 @@ class Bands:
         chance = np.sqrt(2 * (weights**2 / np.maximum(counts, 1)).sum(axis=1))
         power = np.median(energies.sum(axis=1), axis=0) / self.counts
         for limit in (0.0, 0.0, 1 + chance):
-            scores = (weights * powers / np.maximum(power, 1e-12 * power.max() + 1e-300)).sum(
-                axis=2
-            )
+            usual = np.maximum(power, 1e-12 * power.max() + 1e-300)
+            scores = (weights * powers / usual).sum(axis=2)
             quiet = scores <= np.maximum(np.quantile(scores, share, axis=0), limit)
             halves = energies[quiet[:, 1], 0].mean(axis=0), energies[quiet[:, 0], 1].mean(axis=0)
             power = np.add(*halves) / self.counts

@@ -1,1 +1,1 @@
-"""The three kinds of observation that the one solver takes."""
+"""Half-quadratic splitting: the prior and the observations take turns to correct the picture."""

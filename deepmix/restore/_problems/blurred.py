@@ -1,4 +1,4 @@
-"""Deblurring as a problem for the solver."""
+"""Deblurring."""
 
 import numpy as np
 from scipy.fft import fftfreq, irfft2, next_fast_len, rfft2, rfftfreq
@@ -26,7 +26,7 @@ class Blurred:
     def __init__(
         self, observed: np.ndarray, kernel: np.ndarray, noise: Spectrum, contrast: float
     ) -> None:
-        self.noise = max(noise.level, _LEAST_NOISE * contrast)
+        level = max(noise.level, _LEAST_NOISE * contrast)
         # As in scipy.ndimage.convolve, the kernel's centre is its entry [rows // 2, columns // 2].
         pads = [(taps - 1 - taps // 2, taps // 2) for taps in kernel.shape]
         self.scene = np.pad(observed, [*pads, (0, 0)], mode="edge")
@@ -36,21 +36,19 @@ class Blurred:
         self.seen = tuple(map(slice, np.array(kernel.shape) - 1, self.scene.shape[:2]))
         self.response = self._transform(kernel[:, :, None].astype(np.float32))
         frequencies = np.hypot.outer(fftfreq(self.shape[0]), rfftfreq(self.shape[1]))
-        self.noise_power = (self.noise / noise.whitening(frequencies)[:, :, None]) ** 2
+        self.noise_power = (level / noise.whitening(frequencies)[:, :, None]) ** 2
         self.observed = observed
-        last = _LAST_NOISE * self.noise
+        last = _LAST_NOISE * level
         levels = np.geomspace(max(_FIRST_NOISE * contrast, 2 * last), last, _N_STEPS).tolist()
-        self.steps = [Step(level, 3, _SLACK * level) for level in levels]
+        self.steps = [Step(each, 3) for each in levels]
 
-    def start(self, sweeper: Sweeper) -> tuple[np.ndarray, Sweeper]:
-        return self._correct(self.scene, self.steps[0].slack), sweeper
+    def solve(self, sweeper: Sweeper) -> np.ndarray:
+        estimate = self.scene
+        for step in sweeper.follow(self.steps):
+            estimate = sweeper(self.correct(estimate, _SLACK * step.noise), step)
+        return estimate[self.picture]
 
-    def reconcile(self, estimate: np.ndarray, step: Step) -> np.ndarray:
-        if step is self.steps[-1]:
-            return estimate[self.picture]
-        return self._correct(estimate, self.steps[self.steps.index(step) + 1].slack)
-
-    def _correct(self, estimate: np.ndarray, slack: float) -> np.ndarray:
+    def correct(self, estimate: np.ndarray, slack: float) -> np.ndarray:
         """``estimate + K' u``, where ``(K K' + N / slack**2) u = observed - K estimate``.
 
         ``N`` is the noise's covariance. Conjugate gradients find ``u``, preconditioned by the

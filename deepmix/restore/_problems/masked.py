@@ -1,4 +1,4 @@
-"""Inpainting as a problem for the solver."""
+"""Inpainting."""
 
 from dataclasses import replace
 
@@ -12,25 +12,18 @@ _N_STEPS = 16
 _MOMENTUM = 0.88
 
 
-class Masked:
+def inpainted(guess: np.ndarray, missing: np.ndarray, sweeper: Sweeper) -> np.ndarray:
     """``guess`` has the known pixels, and a smooth fill where ``missing`` is true."""
-
-    def __init__(self, guess: np.ndarray, missing: np.ndarray, contrast: float) -> None:
-        self.guess, self.missing = guess, missing
-        self.earlier = guess  # the picture after the last step
-        levels = (contrast * np.geomspace(*_NOISE, _N_STEPS)).tolist()
-        self.steps = [Step(noise, 4 if noise > levels[-3] else 2) for noise in levels]
-
-    def start(self, sweeper: Sweeper) -> tuple[np.ndarray, Sweeper]:
-        size = sweeper.prior.geometry.size
-        wanted = maximum_filter(self.missing, size, mode="constant", origin=-(size // 2))
-        return self.guess, replace(sweeper, wanted=wanted)
-
-    def reconcile(self, estimate: np.ndarray, step: Step) -> np.ndarray:
-        image = np.where(self.missing[:, :, None], estimate, self.guess)
-        earlier, self.earlier = self.earlier, image
+    size = sweeper.prior.geometry.size
+    wanted = maximum_filter(missing, size, mode="constant", origin=-(size // 2))
+    sweeper = replace(sweeper, wanted=wanted)
+    levels = (sweeper.prior.bases.contrast * np.geomspace(*_NOISE, _N_STEPS)).tolist()
+    image = ahead = guess
+    for step in sweeper.follow([Step(noise, 4 if noise > levels[-3] else 2) for noise in levels]):
+        earlier, image = image, np.where(missing[:, :, None], sweeper(ahead, step), guess)
         # A step moves the missing pixels only a little of the way, so the next one starts ahead.
-        return image if step is self.steps[-1] else image + _MOMENTUM * (image - earlier)
+        ahead = image + _MOMENTUM * (image - earlier)
+    return image
 
 
 def fill_smoothly(plane: np.ndarray, missing: np.ndarray) -> None:
