@@ -73,9 +73,8 @@ def count_threads(n_jobs: int | None) -> int:
     """Integers mean what they do in joblib; None is as many as BLAS would use."""
     if n_jobs == 0:
         raise ValueError("n_jobs must be None or an integer but 0; got 0.")
-    if (
-        n_jobs is not None
-    ):  # joblib's own count is of processes, which a pool's worker cannot start.
+    # joblib's own count is of processes, which a pool's worker cannot start.
+    if n_jobs is not None:
         return int(n_jobs) if n_jobs > 0 else max(joblib.cpu_count() + 1 + int(n_jobs), 1)
     with _lock:
         return max(before for before, _ in _limits.values()) if _limits else _blas_threads()

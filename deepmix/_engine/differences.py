@@ -13,6 +13,7 @@ from deepmix._kernels.switch import use_kernels
 from deepmix._threads import in_parts
 
 _MAX_COLUMNS, _MAX_TERMS = 2**10, 1e6  # Within these, a distance in float32 is right to 1e-3.
+_LEAST_SHARED = 2**14  # values, under which to whiten once for all saves less than it costs
 _GATHERING = 32  # In so many columns, to fetch a candidate's row costs as much as to whiten it.
 
 
@@ -44,7 +45,7 @@ class Differences:
     def __call__(self, X: np.ndarray, candidates: np.ndarray | None = None) -> np.ndarray:
         """Distances ``(k, n)``. Under a mask of ``candidates``, the others are infinite."""
         k, d = self.means.shape
-        if self.whiten.ndim == 3 and k > 1 and self.whiten.strides[0] == 0:
+        if self._shares_a_matrix and k * X.size > _LEAST_SHARED:
             out = self._tied(X)
         elif not use_kernels(k * X.size):
             out = self._plain(X)
@@ -81,12 +82,17 @@ class Differences:
         )
         return out, all(finite)
 
+    @np.errstate(over="ignore")  # A row that far off is at an infinite distance.
     def _plain(self, X: np.ndarray) -> np.ndarray:
         columns, out = np.ascontiguousarray(X.T), np.empty((len(self.means), len(X)))
+        diagonal = self.whiten.ndim == 2
+        precisions = self.whiten**2 if diagonal else np.ones(self.means.shape)
         for part in cached_parts(len(out), X.size):
-            residuals, whiten = columns - self.means[part, :, None], self.whiten[part]
-            white = whiten[:, :, None] * residuals if whiten.ndim == 2 else whiten @ residuals
-            np.einsum("kin,kin->kn", white, white, out=out[part])
+            residuals = columns - self.means[part, :, None]
+            if not diagonal:
+                residuals = self.whiten[part] @ residuals
+            np.square(residuals, out=residuals)
+            np.matmul(precisions[part, None], residuals, out=out[part, None])
         return out
 
     def _tied(self, X: np.ndarray) -> np.ndarray:
@@ -100,6 +106,13 @@ class Differences:
 
         in_parts(fill, len(spans), X.size * X.shape[1] / len(spans))
         return self._whitened(white)
+
+    @property
+    def _shares_a_matrix(self) -> bool:
+        """Whether that saves work. The kernels whiten by two triangles for the price of one square,
+        or by four in float32."""
+        is_tied = self.whiten.ndim == 3 and self.whiten.strides[0] == 0
+        return is_tied and len(self.means) > (2 if self.variances is None else 4)
 
     @cached_property
     def _whitened(self) -> "Differences":
@@ -115,22 +128,24 @@ class Differences:
     @cached_property
     def _in_float64(self) -> _Tables:
         d = self.means.shape[1]
-        return _tables(np.repeat([[0.0], [1.0]], d, axis=1), self.means, self.whiten, np.float64)
+        return _tables(np.array([np.zeros(d), np.ones(d)]), self.means, self.whiten, np.float64)
 
     @cached_property
     def _in_float32(self) -> _Tables | None:
         """In units of the columns' spread, which keeps any table within its range."""
         if self.variances is None or self.means.shape[1] > _MAX_COLUMNS:
             return None
-        units, means = np.sqrt(self.variances.max(axis=0)), self.means - self._centre
+        widest = self.variances.max(axis=0)
+        units = np.sqrt(widest)
+        means = (self.means - self._centre) / units
         whiten = np.empty_like(self.whiten, np.float32)
         with np.errstate(over="ignore"):
             np.multiply(self.whiten, units, out=whiten)
             precisions = whiten**2 if whiten.ndim == 2 else np.einsum("kij,kij->kj", whiten, whiten)
-            terms = np.vecdot(precisions, (self.variances + means**2) / units**2)
+            terms = np.vecdot(precisions, self.variances / widest + means**2)
         if not terms.max() <= _MAX_TERMS:
             return None
-        return _tables(np.array([self._centre, 1 / units]), means / units, whiten, np.float32)
+        return _tables(np.array([self._centre, 1 / units]), means, whiten, np.float32)
 
 
 def _tables(frame: np.ndarray, means: np.ndarray, whiten: np.ndarray, dtype: type) -> _Tables:

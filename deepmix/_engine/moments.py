@@ -1,7 +1,7 @@
 """Statistics that add: the weight, mean and scatter of each component."""
 
 from dataclasses import dataclass, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,9 +42,7 @@ class Moments:
         )
         shift *= np.sqrt(self.weights * share)[:, None]
         scatter = np.empty_like(self.scatter)
-        at_once = max(1, 2**15 // self.scatter[0].size)
-        for start in range(0, len(weights), at_once):
-            part = slice(start, start + at_once)
+        for part in cached_parts(len(weights), scatter[0].size):
             np.add(self.scatter[part], other.scatter[part], out=scatter[part])
             scatter[part] += outer(shift[part], self.diagonal)
         return Moments(weights, means, scatter)
@@ -161,23 +159,27 @@ def _fill(
 
 
 def _plain_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Moments:
-    moments = Moments.zeros(len(weights), X.shape[1], diagonal)
-    columns = np.ascontiguousarray(X.T)
-    totals = weights.sum(axis=1, out=moments.weights)
-    totals = np.where(totals > 0, totals, 1.0)
-    origins = X[weights.argmax(axis=1)]  # Any row but one of its own may be too far off.
-    for part in cached_parts(len(weights), X.size):
-        residuals = columns - origins[part, :, None]
-        shifts = residuals @ weights[part, :, None] / totals[part, None, None]
-        moments.means[part] = origins[part] + shifts[:, :, 0]
-        residuals -= shifts
-        pulls = residuals * weights[part, None]
-        moments.scatter[part] = (
-            np.einsum("kin,kin->ki", residuals, pulls) if diagonal else residuals @ pulls.mT
-        )
-    if not diagonal:
-        moments.scatter[...] = (moments.scatter + moments.scatter.mT) / 2
-    return moments
+    """From sums about each component's heaviest row, which cancel by at most the number of rows."""
+    k, d = len(weights), X.shape[1]
+    columns, origins = np.ascontiguousarray(X.T), X[weights.argmax(axis=1)]
+    sums, squares = np.empty((k, d)), np.empty((k, d) if diagonal else (k, d, d))
+    for part in cached_parts(k, X.size):
+        residuals, own = columns - origins[part, :, None], weights[part, None]
+        sums[part] = np.vecdot(residuals, own)
+        if diagonal:
+            squares[part] = np.vecdot(np.square(residuals, out=residuals), own)
+        else:
+            squares[part] = (residuals * own) @ residuals.mT
+    return _from_sums(weights.sum(axis=1, dtype=np.float64), origins, sums, squares)
+
+
+def _from_sums(totals: np.ndarray, origins: np.ndarray, sums: np.ndarray, squares: Any) -> Moments:
+    """The weighted ``sums`` and ``squares`` are those of the rows less their ``origins``."""
+    shifts = sums / np.where(totals > 0, totals, 1.0)[:, None]
+    if squares.ndim == 3:
+        squares = (squares + squares.mT) / 2
+    scatter = squares - outer(shifts * np.sqrt(totals)[:, None], squares.ndim == 2)
+    return Moments(totals, origins + shifts, scatter)
 
 
 def _product_moments(
@@ -192,13 +194,12 @@ def _product_moments(
     left, right = product_pairs(d, diagonal)
     sums = kernels.product_sums(X, centre, left, right, weights)
     totals, quadratic = sums[-1], right < d
-    means = sums[~quadratic][:d].T / totals[:, None]
     if diagonal:
         raw = sums[quadratic].T
     else:
         raw = np.empty((k, d, d))
         i, j = left[quadratic], right[quadratic]
         raw[:, i, j] = raw[:, j, i] = sums[quadratic].T
-    scatter = raw - outer(means * np.sqrt(totals)[:, None], diagonal)
-    accurate = (diagonals(raw) <= _MAX_CANCELLATION * diagonals(scatter)).all(axis=1)
-    return Moments(totals, means + centre, scatter), accurate
+    moments = _from_sums(totals, centre, sums[~quadratic][:d].T, raw)
+    accurate = diagonals(raw) <= _MAX_CANCELLATION * diagonals(moments.scatter)
+    return moments, accurate.all(axis=1)

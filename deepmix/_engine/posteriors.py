@@ -37,7 +37,7 @@ def softmax(
     values += offsets[:, None]
     top = np.maximum(values.max(axis=0), -1.7e308)
     values -= top
-    values[values <= floor] = -np.inf
+    np.putmask(values, values <= floor, -np.inf)
     np.exp(values, out=values)
     sums = values.sum(axis=0)
     values /= sums

@@ -72,16 +72,14 @@ def pieces_for_missing(X: np.ndarray, n_gaussians: int) -> int:
 def load_block(X: np.ndarray, weights: np.ndarray | None, carried: Any, allow_nan: bool) -> Block:
     """Copy rows to float64 and check them here, so that no check needs a pass of its own."""
     X = np.array(X, dtype=np.float64, order="C")
-    peak = max(X.max(initial=0.0), -X.min(initial=0.0))
-    complete = not np.isnan(peak)
-    if not complete:
-        if not allow_nan:
-            raise ValueError(
-                "X contains NaN, which this model does not take as a missing value. Drop those "
-                "rows, or fill them with GaussianMixture(n_components).fit(X).impute(X)."
-            )
-        peak = np.fmax.reduce(np.abs(X), axis=None)
-    if peak > MAX_MAGNITUDE:
+    squares = np.vdot(X, X)  # One quick pass clears most blocks.
+    complete = not np.isnan(squares)
+    if not (complete or allow_nan):
+        raise ValueError(
+            "X contains NaN, which this model does not take as a missing value. Drop those "
+            "rows, or fill them with GaussianMixture(n_components).fit(X).impute(X)."
+        )
+    if not squares < MAX_MAGNITUDE**2 and np.fmax.reduce(np.abs(X), axis=None) > MAX_MAGNITUDE:
         raise ValueError(
             f"X contains infinity or a value past {MAX_MAGNITUDE:g}. Drop those rows, or rescale."
         )

@@ -56,18 +56,24 @@ def is_worth_listing(rows: Rows, model: FlatModel) -> bool:
     return model.covariances.ndim == 3 and small_enough and k > 2 and d >= 12 and n * k * d >= 2**19
 
 
+def _block_rows(model: FlatModel, trains: bool) -> int:
+    """A block's rows and posteriors should stay in cache, but outweigh its statistics."""
+    k, d = model.means.shape
+    values = d if model.kind.diagonal else d * d  # of each covariance
+    rows = 2**18 // (k + d)
+    if trains:
+        rows = max(rows, min(max(1024, 2 * values), 2**22 // k))
+    most = min(16_384, 2**33 // (k * values))  # for Ctrl-C
+    least = max(256, 2**18 // (k * d))  # Less work would not pay for a thread, or a kernel.
+    return max(least, min(most, rows))
+
+
 class GaussianJob(Scorer):
     def __init__(self, model: FlatModel, in_float32: bool, output: str) -> None:
         self.model, self.output, self.offsets = model, output, model.offsets()
         variances = model.variances() if in_float32 else None
         self.differences = Differences(model.means, model.whiten(), variances)
-        k, d = model.means.shape
-        # A block's posteriors should stay in cache, but outweigh its statistics.
-        least = max(1024, 100 * d if model.kind.diagonal else 2 * d * d)
-        most = min(16_384, 2**33 // (k * d * (1 if model.kind.diagonal else d)))  # for Ctrl-C
-        self.block_rows = max(256, min(most, max(2**18 // k, min(least, 2**22 // k))))
-        # Less work than this would not pay for a thread, or a kernel.
-        self.block_rows = max(self.block_rows, 2**18 // (k * d))
+        self.block_rows = _block_rows(model, trains=output in ("statistics", "listing"))
 
     def n_pieces(self, X: np.ndarray) -> int:
         return pieces_for_missing(X, len(self.offsets)) if not self.model.kind.diagonal else 1

@@ -44,8 +44,9 @@ class Priors(NamedTuple):
     def mean_weights(self, counts: np.ndarray) -> np.ndarray:
         weights = self.concentrations(counts)
         if self.process:
-            taken, left = weights / np.sum(weights, axis=0)
-            weights = taken * np.append(1, np.cumprod(left[:-1]))
+            taken, left = weights
+            weights = taken / (taken + left)
+            weights[1:] *= (left / (taken + left))[:-1].cumprod()
         return weights / weights.sum()
 
     def degrees(self, counts: np.ndarray, kind: CovarianceType) -> np.ndarray:
@@ -75,11 +76,11 @@ class Posterior(FlatModel):
     def _offsets(self) -> np.ndarray:
         d, concentrations = self.means.shape[1], self.priors.concentrations(self.counts)
         if self.priors.process:
-            taken, left = digamma(concentrations) - digamma(np.sum(concentrations, axis=0))
-            log_weights = taken + np.append(0, np.cumsum(left[:-1]))
+            log_weights, left = digamma(concentrations) - digamma(sum(concentrations))
+            log_weights[1:] += left[:-1].cumsum()
         else:
             log_weights = digamma(concentrations) - digamma(concentrations.sum())
-        log_dets = self._log_det_scales() + digamma(self._half_degrees()).sum(axis=1)
+        log_dets = self._log_det_scales + digamma(self._half_degrees).sum(axis=1)
         return log_weights + (log_dets - d / self.mean_precisions) / 2
 
     def log_normaliser(self) -> float:
@@ -89,12 +90,14 @@ class Posterior(FlatModel):
             total = betaln(*concentrations).sum()
         else:
             total = gammaln(concentrations).sum() - gammaln(concentrations.sum())
-        total += self.degrees @ self._log_det_scales() / 2 + gammaln(self._half_degrees()).sum()
+        total += self.degrees @ self._log_det_scales / 2 + gammaln(self._half_degrees).sum()
         return float(total - d / 2 * np.log(self.mean_precisions).sum())
 
+    @cached_property
     def _half_degrees(self) -> np.ndarray:
         return (self.degrees[:, None] - np.arange(self.means.shape[1])) / 2
 
+    @cached_property
     def _log_det_scales(self) -> np.ndarray:
         """Of twice each Wishart's scale matrix."""
         return 2 * self.log_dets + self.means.shape[1] * np.log(2 / self.degrees)

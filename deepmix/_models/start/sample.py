@@ -33,7 +33,7 @@ class Sample(NamedTuple):
 
     @property
     def complete(self) -> bool:
-        return not math.isnan(self.X.max(initial=0))
+        return not math.isnan(np.vdot(self.X, self.X))
 
     def filled(self) -> np.ndarray:
         """The rows, with its column's mean for each NaN."""
