@@ -13,7 +13,7 @@ from deepmix._engine.rows import Block, Rows
 from deepmix._models.covariance.collapse import Collapse, find_collapse
 from deepmix._models.covariance.prior import CovariancePrior
 from deepmix._models.covariance.regularise import Regulariser
-from deepmix._models.covariance.types import SINGULAR, Spherical
+from deepmix._models.covariance.types import SINGULAR
 from deepmix._models.flat.e_step import GaussianJob
 from deepmix._models.flat.factors import FactorJob, Factors, FactorStatistics
 from deepmix._models.flat.model import FlatModel
@@ -138,7 +138,7 @@ class FactorSteps(MixtureSteps[Factors]):
         if self.regulariser.setting == "rounding":
             least = np.maximum(least, self.regulariser.floor)
         noise = kind.each(kind.constrain(noise, shares), k, d)
-        noise = np.maximum(noise, least.min() if isinstance(kind, Spherical) else least)
+        noise = np.maximum(noise, kind.least_variances(least))
         if not (noise > 1e-14 * xx).all():
             raise ValueError(SINGULAR)
         return Factors(kind, model.tied, weights, means, loadings, noise)

@@ -35,7 +35,7 @@ class Factors:
 
     def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> "Factors":
         """The model of ``factors * x + shifts``."""
-        if self.kind.n_parameters(1, 2) == 1:  # Spherical noise has no spread of one column's own.
+        if self.kind.spherical:  # It has no spread of one column's own.
             return self
         means, loadings = self.means * factors + shifts, self.loadings * factors[:, None]
         return replace(self, means=means, loadings=loadings, noise=self.noise * factors**2)

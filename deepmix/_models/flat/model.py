@@ -52,9 +52,9 @@ class FlatModel:
 
     def rescaled(self, factors: np.ndarray, shifts: np.ndarray) -> Self:
         """The model of ``factors * x + shifts``, as nearly as its type allows."""
-        free = self.each(self.covariances) * outer(factors[None], self.kind.diagonal)
-        if self.kind.n_parameters(1, len(factors)) == 1:  # One variance serves all columns.
-            free = self.each(self.covariances)
+        free = self.each(self.covariances)
+        if not self.kind.spherical:
+            free = free * outer(factors[None], self.kind.diagonal)
         moved = replace(self, means=self.means * factors + shifts)
         return moved.with_covariances(self.kind.constrain(free, self.weights))
 

@@ -136,8 +136,9 @@ class GaussianSteps(MixtureSteps[FlatModel]):
         noise = Regulariser("auto", self.regulariser.resolution)
         amount = noise.amount(counts, model.means, diagonals(covariances))
         root = typical_root(covariances, counts / self.rows.row_weight, amount)
-        spherical = model.kind.n_parameters(1, len(root)) == 1
-        self.prior_root = np.full_like(root, np.sqrt((root**2).mean())) if spherical else root
+        if model.kind.spherical:
+            root = np.full_like(root, np.sqrt((root**2).mean()))
+        self.prior_root = root
 
     def _prior_terms(self, model: FlatModel) -> tuple[np.ndarray, np.ndarray, float]:
         """The prior's traces, sizes and penalty."""
