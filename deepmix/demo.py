@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from deepmix._cli.internal import Parser, check_outputs, pictures, positive, printable, run, say
+from deepmix._pictures import Picture
 
 __all__: list[str] = []
 
@@ -37,14 +38,13 @@ def _main(arguments: Sequence[str] | None = None) -> int:
         metavar="FILE.png",
         help="the picture to write, beside FILE-defects.png (default: deepmix-demo.png)",
     )
-    return run(lambda: _demonstrate(parser.parse_args(arguments)))
+    return run(parser, arguments, _demonstrate)
 
 
 def _demonstrate(options: Namespace) -> int:
     from sklearn.datasets import load_sample_images
 
     from deepmix import GaussianMixture
-    from deepmix._pictures import Picture
     from deepmix.patches import PatchDensity, sample_patches
 
     output, seconds = options.output, options.seconds

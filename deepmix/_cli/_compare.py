@@ -1,27 +1,16 @@
 """Print the transport distance between two saved models."""
 
 import json
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from typing import Any
 
-from deepmix._cli._shell import add_seed, positive, say
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("first", metavar="A.npz", help="a saved model")
-    add("second", metavar="B.npz", help="another, of the same width")
-    add("--method", choices=["emd", "sinkhorn", "wmd"], default="emd", help="(default: emd)")
-    add("--epsilon", type=positive, help="sinkhorn's blur (default: 0.001 of the total variance)")
-    add("--json", action="store_true", help="print a JSON object instead of the number")
-    add_seed(parser)
+from deepmix import load
+from deepmix._cli._shell import say
+from deepmix._gaussians import gaussians_of, mixture_in
+from deepmix.transport import compare_mixtures, reduce_mixture
 
 
 def main(options: Namespace) -> int:
-    from deepmix import load
-    from deepmix._gaussians import gaussians_of
-    from deepmix.transport import compare_mixtures
-
     method, epsilon, paths = options.method, options.epsilon, (options.first, options.second)
     if epsilon is not None and method != "sinkhorn":
         raise ValueError("--epsilon needs --method sinkhorn. Add that, or leave it out.")
@@ -49,9 +38,6 @@ def main(options: Namespace) -> int:
 
 
 def _total_variance(model: Any, seed: int) -> float:
-    from deepmix._gaussians import mixture_in
-    from deepmix.transport import reduce_mixture
-
     model = mixture_in(model)
     if hasattr(model, "columns_"):  # A table's rows may hold text and dates.
         return float(reduce_mixture(model, 1).covariances_[0].trace())

@@ -2,9 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from deepmix._pictures import name_order, pictures_in
 
 GOOD = "good"  # the folder of sound pictures, as in MVTec AD
 _FALSE_ALARM_SHARES = (0, 0.01, 0.02, 0.05, 0.1, 0.2)
@@ -12,12 +15,16 @@ _FALSE_ALARM_SHARES = (0, 0.01, 0.02, 0.05, 0.1, 0.2)
 Result = dict[str, Any]  # of one picture, as `--json` prints it
 
 
-class Choice(NamedTuple):
-    """A threshold, and the errors that it would make."""
-
-    threshold: float
-    false_alarms: str
-    missed: str
+def with_classes(arguments: list[str]) -> list[str]:
+    """A folder that has `good` in it stands for its own pictures and those of its folders."""
+    expanded = []
+    for text in arguments:
+        folders = []
+        if Path(text, GOOD).is_dir():
+            inner = sorted(Path(text).glob("[!.]*/"), key=name_order)
+            folders = [str(each) for each in [Path(text), *inner] if pictures_in(each)]
+        expanded += folders or [text]
+    return expanded
 
 
 def labels_of(paths: list[Any]) -> dict[Any, str]:
@@ -35,8 +42,6 @@ def error_of(result: Result) -> str | None:
 
 
 def evaluate(results: list[Result]) -> dict[str, Any] | None:
-    from sklearn.metrics import roc_auc_score
-
     sound, flawed = _scores(results)
     if not (len(sound) and len(flawed)):
         return None
@@ -58,10 +63,11 @@ def describe(evaluation: dict[str, Any], threshold: float) -> str:
     ).format(threshold=threshold, **evaluation)
 
 
-def choices(results: list[Result], in_use: float) -> list[Choice]:
+def choices(results: list[Result], in_use: float) -> list[tuple[float, str, str]]:
     """The lowest thresholds for a few rates of false alarms, and the highest that misses nothing.
 
-    They have two decimals, so that giving one to ``--threshold`` gives its row.
+    Each comes with its false alarms and its misses. It has two decimals, so that giving it to
+    ``--threshold`` gives its row.
     """
     sound, flawed = _scores(results)
     ranked = np.sort(sound)[::-1]
@@ -73,7 +79,7 @@ def choices(results: list[Result], in_use: float) -> list[Choice]:
         return f"{wrong.sum()} of {len(wrong)} ({wrong.mean():.0%})"
 
     descending = sorted((each for each in thresholds if each > 0), reverse=True)
-    return [Choice(each, share(sound > each), share(flawed <= each)) for each in descending]
+    return [(each, share(sound > each), share(flawed <= each)) for each in descending]
 
 
 def _scores(results: list[Result]) -> tuple[np.ndarray, np.ndarray]:

@@ -2,61 +2,26 @@
 
 import json
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from deepmix._cli._evaluation import GOOD, Result, choices, describe, evaluate, labels_of
-from deepmix._cli._shell import (
-    add_mask,
-    add_overwrite,
-    check_outputs,
-    check_unnamed,
-    load_model,
-    pictures,
-    positive,
-    printable,
-    report,
-    say,
-)
+from deepmix._cli import _files
+from deepmix._cli._evaluation import Result, choices, describe, evaluate, labels_of, with_classes
+from deepmix._cli._report import Report, is_report
+from deepmix._cli._shell import printable, say
+from deepmix._pictures import Picture, read_mask
+from deepmix.patches import DefectDetector
+from deepmix.patches.internal import notes_of, regions
 
 DEFECTIVE = 3
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("model", metavar="MODEL.npz", help="a model from `deepmix fit --defects`")
-    add(
-        "images",
-        nargs="+",
-        metavar="IMAGES",
-        help="picture files, or folders of them. With a folder `good` beside folders of defects, "
-        "the AUROC and the errors are given too",
-    )
-    add(
-        "--threshold",
-        type=positive,
-        metavar="T",
-        help="the score above which a picture is defective (default: the model's own)",
-    )
-    add("--report", type=Path, metavar="DIR", help="write DIR/index.html, worst picture first")
-    add("--json", action="store_true", help="print one JSON object instead of lines")
-    add_mask(parser)
-    add_overwrite(parser)
-
-
 def main(options: Namespace) -> int:
-    from deepmix._cli._report import Report, is_report
-    from deepmix._pictures import Picture, read_mask
-    from deepmix._threads import thread_map
-    from deepmix.patches import DefectDetector
-    from deepmix.patches.internal import notes_of, regions
-
-    detector = load_model(options.model, DefectDetector, "deepmix fit --defects")
-    paths = pictures(_with_classes(options.images))
+    detector = _files.load_model(options.model, DefectDetector, "deepmix fit --defects")
+    paths = _files.pictures(with_classes(options.images))
     mask = None if options.mask is None else read_mask(options.mask)
     threshold = options.threshold or detector.threshold_
     labels, notes = labels_of(paths), notes_of(detector)
@@ -64,27 +29,20 @@ def main(options: Namespace) -> int:
     if page:
         options.report.mkdir(parents=True, exist_ok=True)
         index = options.report / "index.html"
-        check_outputs([options.model, options.mask, *paths], [index])
-        check_unnamed(options, [index], own=is_report(index))
+        _files.check_outputs([options.model, options.mask, *paths], [index])
+        _files.check_unnamed(options, [index], own=is_report(index))
     detector.set_params(n_jobs=1 if len(paths) > 1 else None)  # Whole pictures share cores best.
 
     if notes.suspect_names:
         say(f"left out of training, as unlike the rest: {', '.join(notes.suspect_names)}")
 
     def look(path: Any) -> Any:
-        try:
-            picture = Picture.of(path)
-            return picture, detector.anomaly_map(picture, mask)
-        except (ValueError, OSError) as error:
-            return error
+        picture = Picture.of(path)
+        return path, picture, detector.anomaly_map(picture, mask)
 
-    results, errors, odd_sizes = [], [], []
-    bar = tqdm(paths, unit="image", delay=1.0, disable=options.quiet)
-    for path, seen in zip(bar, thread_map(look, paths, None), strict=True):
-        if isinstance(seen, Exception):
-            errors.append(report(seen))
-            continue
-        picture, values = seen
+    errors: list[str] = []
+    results, odd_sizes = [], []
+    for path, picture, values in _files.attempts(look, paths, errors, options.quiet, None):
         odd_sizes.append(notes.odd_size(picture))
         score = float(values.max())
         verdict = "sound" if score <= threshold else "defective"
@@ -111,22 +69,6 @@ def main(options: Namespace) -> int:
     if errors:
         return 1
     return DEFECTIVE if any(result["verdict"] != "sound" for result in results) else 0
-
-
-def _with_classes(arguments: list[str]) -> list[str]:
-    """A folder that has `good` in it stands for its own pictures and those of its folders."""
-    from deepmix._pictures import name_order, pictures_in
-
-    expanded = []
-    for text in arguments:
-        folders = []
-        if Path(text, GOOD).is_dir():
-            inner = [each for each in Path(text).iterdir() if each.is_dir() and each.name[0] != "."]
-            folders = [
-                each for each in [Path(text), *sorted(inner, key=name_order)] if pictures_in(each)
-            ]
-        expanded += [str(folder) for folder in folders] or [text]
-    return expanded
 
 
 def _briefly(odd_sizes: list[str | None]) -> list[str]:

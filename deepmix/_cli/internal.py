@@ -1,5 +1,5 @@
 """What the demo shares with the command. It is not public."""
 
-from deepmix._cli._shell import Parser, check_outputs, pictures, positive, printable, run, say
-
-__all__ = ["Parser", "check_outputs", "pictures", "positive", "printable", "run", "say"]
+from deepmix._cli._arguments import Parser, positive
+from deepmix._cli._files import check_outputs, pictures
+from deepmix._cli._shell import printable, run, say
