@@ -158,7 +158,7 @@ class NumberDistribution(ColumnDistribution):
         latent, (_, means, scales, dof) = self._latent, self._latent._listed
         centres, variances = np.empty((2, len(means)))
         for own in batches(np.arange(len(means)), 16 * len(_NODES)):
-            logs = log_standard(_NODES, None if dof is None else dof[own, None])
+            logs = log_standard(_NODES**2, None if dof is None else dof[own, None])
             shares = softmax(logs + np.log1p(_NODES**2) / 2, axis=-1)
             x = self._value(means[own, None] + scales[own, None] * _NODES)
             centres[own] = (shares * x).sum(axis=1)

@@ -18,7 +18,6 @@ from deepmix._models.mixed.model import MixedModel
 from deepmix._models.mixed.prediction import Conditionals
 from deepmix._models.start.sample import one_hot
 from deepmix._summary import Profile, pooled, profiles_of
-from deepmix._threads import thread_map
 from deepmix.tables._columns import Column
 from deepmix.tables._distributions import CategoryDistribution, NumberDistribution
 from deepmix.tables._schema import Schema
@@ -187,14 +186,11 @@ class TableModel:
             rows = Rows(ends[0], allow_nan=True, n_jobs=self.n_jobs)
             return MixedModel.of(self.mixture.numbers).joint(rows) + logs[:, None]
         numbers, order = self._flat.numbers, np.argsort(self._coarseness, kind="stable")
-
-        def score(rows: np.ndarray) -> np.ndarray:
-            joint = given_intervals(numbers, ends[:, rows], order).joint
-            return np.logaddexp.reduce(joint.reshape(k, -1, len(rows)), axis=1)
-
-        width = len(numbers.weights) * max(64, numbers.covariances[0].size // 4)
-        parts = thread_map(score, batches(np.arange(len(X)), width), self.n_jobs)
-        return np.hstack(list(parts)).T + logs[:, None]
+        parts = []
+        for rows in batches(np.arange(len(X)), len(numbers.weights)):
+            joint = given_intervals(numbers, ends[:, rows], order, (), self.n_jobs).joint
+            parts.append(np.logaddexp.reduce(joint.reshape(k, -1, len(rows)), axis=1))
+        return np.hstack(parts).T + logs[:, None]
 
     def _given(self, coded: np.ndarray, free: list[int]) -> Any:
         """The ``free`` numbers under each Gaussian, whose ``joint`` heeds the levels too."""

@@ -3,17 +3,22 @@
 Ends come as an array ``(2, n, d)``. Equal ends are an exact value, and NaN is a missing one.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr, ndtri_exp
+from scipy.special import erfcx, log_ndtr, ndtr, ndtri_exp
 
+from deepmix._engine.moments import diagonals
 from deepmix._engine.rows import Rows
 from deepmix._models.flat.model import apply_each
+from deepmix._models.flat.student import free_model
 from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.mixed.prediction import draw_places, log_standard
+from deepmix._threads import thread_map
 
+_FAR = 20.0  # deviations. An end past this cuts nothing off, and `erfcx` would overflow there.
 _NARROW = 1e-4  # deviations. A difference of probabilities would lose its digits.
 
 
@@ -26,67 +31,117 @@ class Remaining(NamedTuple):
     dof: np.ndarray | None
 
 
-def given_intervals(model: Any, ends: np.ndarray, order: np.ndarray, free: Any = ()) -> Remaining:
+def given_intervals(
+    model: Any, ends: np.ndarray, order: np.ndarray, free: Any = (), n_jobs: int | None = 1
+) -> Remaining:
     """Take a flat model through the columns in ``order``, and describe the ``free`` ones.
 
     After each interval, the later columns are taken to be Gaussian again, with their exact moments
     (Mendell and Elston, 1974). Each factor is a distribution, so their product sums to 1.
     """
-    columns, diagonal = np.append(order, free).astype(np.intp), model.kind.diagonal
-    (k, n), m, d = (len(model.weights), ends.shape[1]), len(order), len(columns)
-    means = np.repeat(model.means.T[columns, :, None], n, axis=2)
-    shared = model.covariances.T[columns][..., None]
-    shared = shared[None] if diagonal else shared[:, columns]
-    joint = np.repeat(np.log(model.weights.clip(1e-300))[:, None], n, axis=1)
-    dof = model.dof[:, None] + np.zeros(n) if hasattr(model, "dof") else None
-    squares, spread = dof, np.ones(1)  # A Student-t's scale follows its distance so far.
-    losses, used = np.empty((0 if diagonal else m, d, k, n)), 0  # roots of each row's own updates
-    for j, (lower, upper) in enumerate(ends[:, :, order].transpose(2, 0, 1)):
+    gaussians = model.gaussians()
+    ordered = free_model(*gaussians.flatten(np.append(order, free).astype(np.intp)), gaussians.dof)
+    # Rows that begin with as many exact values share a batch, which takes those in one step.
+    rows = np.argsort(_n_exact(ends[:, :, order]), kind="stable")
+    width = len(model.weights) * max(64, model.covariances[0].size // 4)
+    pieces = (ends[:, batch][:, :, order] for batch in batches(rows, width))
+    parts = zip(*thread_map(partial(_in_turn, ordered), pieces, n_jobs), strict=True)
+    places = np.argsort(rows)
+    joined: Any = (None if p[0] is None else np.concatenate(p, -1).take(places, -1) for p in parts)
+    return Remaining(*joined)
+
+
+def _n_exact(ends: np.ndarray) -> np.ndarray:
+    """How many exact values each row begins with."""
+    return np.logical_and.accumulate(ends[0] == ends[1], axis=1).sum(axis=1)
+
+
+def _given_exact(model: Any, X: np.ndarray) -> tuple[Remaining, np.ndarray]:
+    """The later columns given the first ones, and the squared distances of those. The covariances
+    are those of Gaussians, which all rows share."""
+    e, roots = X.shape[1], model.roots
+    residuals = X.T - model.means[:, :e, None]
+    if model.kind.diagonal:
+        white = residuals / roots[:, :e, None]
+        means = model.means[:, e:, None].repeat(len(X), axis=2)
+        covariances = model.covariances[:, e:, None]
+    else:
+        white = model.whiten()[:, :e, :e] @ residuals
+        means = model.means[:, e:, None] + roots[:, e:, :e] @ white
+        covariances = roots[:, e:, e:] @ roots[:, e:, e:].mT
+    distances = np.einsum("kin,kin->kn", white, white)
+    dof = model.dof[:, None] if hasattr(model, "dof") else None
+    offsets = np.log(model.weights.clip(1e-300)) - np.log(diagonals(roots)[:, :e]).sum(axis=1)
+    joint = offsets[:, None] + log_standard(distances, dof, e)
+    dof = None if dof is None else np.broadcast_to(dof + e, joint.shape)
+    return Remaining(joint, means.swapaxes(0, 1).copy(), covariances.T[..., None], dof), distances
+
+
+def _in_turn(model: Any, ends: np.ndarray) -> Remaining:
+    """`given_intervals` for one batch, under a model whose columns are in their order."""
+    e, diagonal = _n_exact(ends).min(), model.kind.diagonal
+    (joint, means, shared, dof), distances = _given_exact(model, ends[0, :, :e])
+    m = ends.shape[2] - e
+
+    def spread() -> Any:
+        """A Student-t's scale follows its distance so far."""
+        return 1.0 if dof is None else np.sqrt((model.dof[:, None] + distances) / dof)
+
+    losses = np.empty((0 if diagonal else m, *means.shape))  # roots of each row's own updates
+    for j, (lower, upper) in enumerate(ends[:, :, e:].transpose(2, 0, 1)):
         column = shared[0, j : j + 1] if diagonal else shared[j, j:]
-        if used:
-            column = column - np.einsum("iakn,ikn->akn", losses[:used, j:], losses[:used, j])
+        if j and not diagonal:
+            column = column - np.einsum("iakn,ikn->akn", losses[:j, j:], losses[:j, j])
         deviation = np.sqrt(np.maximum(column[0], 1e-14 * shared[0 if diagonal else j, j]))
-        logs, shift, learned = within(lower - means[j], upper - lower, deviation * spread, dof)
+        scale = deviation * spread()
+        logs, shift, learned = within(lower - means[j], upper - lower, scale, dof)
         joint += logs
+        shift *= scale / deviation
         if dof is not None:
-            dof, squares = dof + learned, squares + (shift * spread) ** 2
+            dof, distances = dof + learned, distances + shift**2
         if not diagonal:
-            root = column / deviation
-            means[j:] += root * (shift * spread)
-            if used or not (lower == upper).all():
-                losses[used, j:], used = root * np.sqrt(learned), used + 1
-            else:
-                shared[j:, j:] -= root[:, None] * root
-        spread = spread if dof is None else np.sqrt(squares / dof)
+            root = column[1:] / deviation
+            means[j + 1 :] += root * shift
+            losses[j, j + 1 :] = root * np.sqrt(learned)
     left = shared[:, m:] if diagonal else shared[m:, m:]
-    left = left - (used and np.einsum("iakn,ibkn->abkn", losses[:used, m:], losses[:used, m:]))
-    return Remaining(joint, means[m:], left * spread**2 + np.zeros(n), dof)
+    if not diagonal:
+        left = left - np.einsum("iakn,ibkn->abkn", losses[:, m:], losses[:, m:])
+    return Remaining(joint, means[m:], left * spread() ** 2 + np.zeros(ends.shape[1]), dof)
 
 
 def within(start: Any, width: Any, scale: Any, dof: Any) -> tuple[np.ndarray, Any, Any]:
     """For an interval that starts so far from a component's mean: its log-probability, or for no
     width the log-density; its mean, in scales; and the share of the variance that it removes."""
-    middle, half = (start + width / 2) / scale, width / scale / 2
-    logs = log_standard(middle, dof) + np.log(np.where(width > 0, width, 1.0) / scale)
-    learned = np.ones(middle.shape)
-    if (wide := (half > _NARROW) & (np.abs(middle) < 1 / _NARROW)).any():
-        centre, half = middle[wide], np.broadcast_to(half, wide.shape)[wide]
-        ends = -np.abs(centre) + np.array([-half, half])  # The lower tail keeps its digits.
-        low, high = log_ndtr(ends)
-        inside = high + np.log1p(-np.exp(low - high))
-        pulls = np.exp(log_standard(ends, None) - inside)
-        mean = (pulls[0] - pulls[1]).clip(*ends)
-        learned[wide] = (mean**2 - ends[0] * pulls[0] + ends[1] * pulls[1]).clip(0, 1)
-        middle[wide] = -np.sign(centre) * mean
-        if dof is not None:  # Wallace's normal deviate (1959), as stdtr takes far longer.
-            own = dof[wide]
-            ends = np.copysign(np.sqrt(own * np.log1p(ends**2 / own)), ends)
-            low, high = ndtr(ends * (8 * own + 1) / (8 * own + 3))
-            inside = np.log((high - low).clip(1e-300))
-        logs[wide] = inside
-    missing = np.isnan(middle)
-    logs[missing] = middle[missing] = learned[missing] = 0
-    return logs, middle, learned
+    middle, half = np.broadcast_arrays((start + width / 2) / scale, width / scale / 2)
+    wide = (half > _NARROW) & (np.abs(middle) < 1 / _NARROW)
+    if wide.all():
+        return _within_wide(middle, half, dof)
+    known = ~np.isnan(middle)
+    logs, shift, learned = np.zeros(middle.shape), np.where(known, middle, 0.0), 1.0 * known
+    narrow, cells = known & ~wide, np.where(width > 0, width, 1.0) / scale
+    logs[narrow] = log_standard(middle[narrow] ** 2, None if dof is None else dof[narrow])
+    np.add(logs, np.log(cells), out=logs, where=narrow)
+    found = _within_wide(middle[wide], half[wide], None if dof is None else dof[wide])
+    logs[wide], shift[wide], learned[wide] = found
+    return logs, shift, learned
+
+
+def _within_wide(middle: np.ndarray, half: np.ndarray, dof: Any) -> tuple[np.ndarray, Any, Any]:
+    low, high = -np.abs(middle) - half, half - np.abs(middle)  # The lower tail keeps its digits.
+    a, b = low, np.minimum(high, _FAR)
+    ratio = np.exp((b - a) * (b + a) / 2)  # of the densities at the ends
+    # The density at the higher end, over the interval's probability.
+    pull = np.sqrt(2 / np.pi) / (erfcx(b / -np.sqrt(2)) - ratio * erfcx(a / -np.sqrt(2)))
+    mean = (pull * (ratio - 1)).clip(a, b)
+    learned = (mean**2 + pull * (b - a * ratio)).clip(0, 1)
+    if dof is None:
+        logs = log_standard(b**2, None) - np.log(pull)
+    else:  # Wallace's normal deviate (1959), as stdtr takes far longer.
+        ends = np.array([low, high])
+        ends = np.copysign(np.sqrt(dof * np.log1p(ends**2 / dof)), ends)
+        below = ndtr(ends * ((8 * dof + 1) / (8 * dof + 3)))
+        logs = np.log((below[1] - below[0]).clip(1e-300))
+    return logs, -np.sign(middle) * mean, learned
 
 
 def truncated_normal(lower: np.ndarray, upper: np.ndarray, rng: Any) -> np.ndarray:

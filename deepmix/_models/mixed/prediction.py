@@ -4,8 +4,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
-from scipy.special import logsumexp, ndtr, ndtri, stdtr, stdtrit
+from scipy.special import gammaln, logsumexp, ndtr, ndtri, stdtr, stdtrit
 from sklearn.utils import check_random_state
 
 from deepmix._engine.rows import Block, Rows
@@ -144,7 +143,7 @@ class ColumnDistribution:
         ndarray of shape (n,)
         """
         joint, means, scales, dof = self._parts
-        logs = log_standard((self._each(x)[:, None] - means) / scales, dof)
+        logs = log_standard(((self._each(x)[:, None] - means) / scales) ** 2, dof)
         return logsumexp(joint + logs - np.log(scales), axis=1)  # type: ignore[no-any-return]
 
     def ppf(self, q: Any) -> np.ndarray:
@@ -214,16 +213,19 @@ class ColumnDistribution:
         """Newton's method, within the bracket of the components' own quantiles. scipy's
         ``find_root`` has no use for the density, and took four times as long."""
         rows, (weights, means, scales, dof) = self._rows, self._listed
-        own = means + scales * (ndtri(q)[rows] if dof is None else _student_quantiles(dof, q[rows]))
         starts = np.searchsorted(rows, np.arange(self.n_rows))
-        low, high = np.minimum.reduceat(own, starts), np.maximum.reduceat(own, starts)
-        x, open_ = self._total(own).clip(low, high), np.ones(self.n_rows, bool)
+        light = heavy = means + scales * ndtri(q)[rows]
+        if dof is not None:  # Its quantiles are slow, so the heaviest tail of a row stands for all.
+            heavy = means + scales * stdtrit(np.minimum.reduceat(dof, starts), q)[rows]
+        low = np.minimum.reduceat(np.minimum(light, heavy), starts)
+        high = np.maximum.reduceat(np.maximum(light, heavy), starts)
+        x, open_ = self._total(light).clip(low, high), np.ones(self.n_rows, bool)
         for _ in range(200):
             at = np.flatnonzero(open_[rows])
             z, own_dof = (x[rows[at]] - means[at]) / scales[at], None if dof is None else dof[at]
             below = ndtr(z) if own_dof is None else stdtr(own_dof, z)
             errors = np.bincount(rows[at], weights[at] * below, self.n_rows) - q
-            densities = weights[at] * np.exp(log_standard(z, own_dof)) / scales[at]
+            densities = weights[at] * np.exp(log_standard(z**2, own_dof)) / scales[at]
             slopes = np.bincount(rows[at], densities, self.n_rows)
             open_ &= (np.abs(errors) > 1e-8 * np.minimum(q, 1 - q) + 1e-15) & (low < high)
             if not open_.any():
@@ -242,11 +244,9 @@ def draw_places(weights: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
     return (edges[:, :-1] < rng.uniform(size=(len(edges), 1)) * edges[:, -1:]).sum(axis=1)
 
 
-def log_standard(z: np.ndarray, dof: np.ndarray | None) -> np.ndarray:
-    return -(z**2 + np.log(2 * np.pi)) / 2 if dof is None else stats.t.logpdf(z, dof)
-
-
-def _student_quantiles(dof: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """They are slow, and few pairs differ."""
-    pairs, places = np.unique(dof + 1j * q, return_inverse=True)
-    return stdtrit(pairs.real, pairs.imag)[places]
+def log_standard(squares: np.ndarray, dof: np.ndarray | None, d: int = 1) -> np.ndarray:
+    """The log-density of a standard Gaussian or Student-t in ``d`` columns, at squared lengths."""
+    if dof is None:
+        return -(squares + d * np.log(2 * np.pi)) / 2
+    constant = gammaln((dof + d) / 2) - gammaln(dof / 2) - d / 2 * np.log(dof * np.pi)
+    return constant - (dof + d) / 2 * np.log1p(squares / dof)
