@@ -1,6 +1,7 @@
 """Columns out of frames and arrays. A column is read only when it is asked for."""
 
 import datetime
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from numbers import Integral, Real
@@ -33,7 +34,7 @@ class Values(NamedTuple):
 
     def known(self) -> np.ndarray:
         if self.nature == "label":
-            return np.array([value is not None for value in self.values], bool)
+            return np.not_equal(self.values, None)  # type: ignore[call-overload]
         return ~np.isnan(self.values)
 
 
@@ -110,8 +111,13 @@ def rows_of(X: Any, rows: np.ndarray) -> Any:
     return frame[rows, :].to_native()
 
 
+def computed(X: Any) -> Any:
+    """A Dask collection in memory, and anything else as it is."""
+    return X.compute() if hasattr(X, "__dask_graph__") else X
+
+
 def read(X: Any) -> Frame:
-    X = X.compute() if hasattr(X, "__dask_graph__") else X
+    X = computed(X)
     frame = as_frame(X)
     table = as_table(X) if frame is None else frame
     for count, what in zip(table.shape, ["sample(s)", "feature(s)"], strict=True):
@@ -149,9 +155,7 @@ def of_values(values: Any, as_labels: bool = False) -> Values:
     if nw.dependencies.is_into_series(values):
         return _of_series(nw.from_native(values, series_only=True), as_labels)
     if not isinstance(values, np.ndarray):
-        values = np.fromiter(
-            values if isinstance(values, list) or np.ndim(values) else [values], object
-        )
+        values = objects(values if isinstance(values, list) or np.ndim(values) else [values])
     return of_array(np.atleast_1d(values), as_labels)
 
 
@@ -165,8 +169,11 @@ def of_array(values: np.ndarray, as_labels: bool = False) -> Values:
             seconds = np.where(np.isnat(ticks), np.nan, ticks.astype(np.int64) / 1e6)
             return Values(seconds, "date" if kind == "M" else "duration")
         values = ticks
-    cells = nan_for_missing(np.fromiter(map(_plain, values.tolist()), object, len(values)))
+    cells = values.tolist()
     kinds = set(map(type, cells))
+    if any(issubclass(each, np.generic) for each in kinds):
+        cells = map(_plain, cells)
+    cells = nan_for_missing(objects(cells))
     if any(each.__hash__ is None for each in kinds):
         raise TypeError(
             "Each cell's argument must be a string, a number or a date, not a collection."
@@ -184,6 +191,11 @@ def of_array(values: np.ndarray, as_labels: bool = False) -> Values:
     return Values(cells, "label", own)
 
 
+def objects(cells: Iterable[Any]) -> np.ndarray:
+    """One for each cell, even where a cell is a tuple."""
+    return np.fromiter(cells, object)
+
+
 def native_type(series: Any) -> Any:
     native = series.to_native()
     return native.dtype if hasattr(native, "dtype") else native.type
@@ -197,7 +209,7 @@ def _of_series(series: Any, as_labels: bool) -> Values:
         first = series[np.flatnonzero(known)[:1]].to_list()
         found = found._replace(type=of_values(first).type)
     else:
-        cells = np.fromiter(series.to_list(), object, len(series))
+        cells = objects(series.to_list())
         cells[~known] = None
         found = of_array(cells, as_labels)
     return found._replace(type=found.type._replace(native=native_type(series)))

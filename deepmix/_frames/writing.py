@@ -9,7 +9,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from deepmix._frames.reading import Frame, Values, as_frame, as_table, native_type
+from deepmix._frames.reading import Frame, Values, as_frame, as_table, native_type, objects
 
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # in a second
 _YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds since 1970
@@ -18,9 +18,7 @@ _YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800  # in seconds since 1970
 def build(library: str, columns: dict[Any, Values], level_names: tuple[Any, ...] = ()) -> Any:
     """A table of these columns."""
     if library != "numpy":
-        series = [
-            _typed(library, column).alias(str(i)) for i, column in enumerate(columns.values())
-        ]
+        series = [_typed(library, own).alias(str(i)) for i, own in enumerate(columns.values())]
         return _labelled(series, list(columns), level_names)
     if all(map(is_numeric, columns.values())):
         return np.column_stack([column.values.astype(np.float64) for column in columns.values()])
@@ -95,20 +93,16 @@ def _written(library: str, series: Any, rows: np.ndarray, new: Values) -> Any:
     order = np.where(rows, len(rows) + np.cumsum(rows) - 1, np.arange(len(rows)))
     if native_type(other) == native_type(old):
         return nw.concat([old.to_frame(), other.to_frame()])["cells"][order].alias(name)
-    cells = _objects(old.to_list() + other.to_list())[order]
+    cells = objects(old.to_list() + other.to_list())[order]
     return _series(library, cells, native_type(other)).alias(name)
 
 
 def _typed(library: str, column: Values) -> Any:
     native, known = column.type.native, column.known()
-    dtype = (
-        nw.Object()
-        if native is None
-        else _series(library, [], getattr(native, "subtype", native)).dtype
-    )
-    if column.nature == "label" and hasattr(
-        native, "ordered" if library == "pandas" else "categories"
-    ):
+    dense = getattr(native, "subtype", native)
+    dtype = nw.Object() if native is None else _series(library, [], dense).dtype
+    lists_levels = hasattr(native, "ordered" if library == "pandas" else "categories")
+    if column.nature == "label" and lists_levels:
         native = _with_levels(native, column.values[known])
     cells = _cells(column, dtype)
     fractions = dtype.is_integer() and column.nature == "number" and np.nansum(column.values % 1)
@@ -162,15 +156,14 @@ def _numbers(column: Values, dtype: Any) -> np.ndarray:
         return values.clip(limits.min, limits.max).astype(limits.dtype)
     if dtype.is_integer():
         whole = np.iinfo(str(dtype).lower().replace("128", "64"))
-        return values.clip(whole.min, np.floor(np.nextafter(whole.max + 1.0, 0))).astype(
-            whole.dtype
-        )
+        highest = np.floor(np.nextafter(whole.max + 1.0, 0))
+        return values.clip(whole.min, highest).astype(whole.dtype)
     if dtype == nw.Decimal:
         scale, most = dtype.scale, (10.0**dtype.precision * (1 - 1e-15) - 1) / 10**dtype.scale
-        return _objects([Decimal(f"{value:.{scale}f}") for value in values.clip(-most, most)])
+        return objects([Decimal(f"{value:.{scale}f}") for value in values.clip(-most, most)])
     if cell in (str, int, Decimal):
         plain = [int(value) if value.is_integer() else value for value in values.tolist()]
-        return _objects(plain if cell is int else [cell(str(value)) for value in plain])
+        return objects(plain if cell is int else [cell(str(value)) for value in plain])
     return values
 
 
@@ -182,10 +175,10 @@ def _times(column: Values, dtype: Any) -> np.ndarray:
     if zone is not None:
         times = [time.replace(tzinfo=datetime.UTC).astimezone(zone) for time in times]
     if pattern:
-        return _objects([time.strftime(pattern.replace("%Y", f"{time.year:04}")) for time in times])
+        return objects([time.strftime(pattern.replace("%Y", f"{time.year:04}")) for time in times])
     if dtype == nw.Date or cell is datetime.date:
-        return _objects([time.date() for time in times])
-    return _objects(times)
+        return objects([time.date() for time in times])
+    return objects(times)
 
 
 def _ticks(seconds: np.ndarray, nature: str, unit: str) -> np.ndarray:
@@ -195,7 +188,3 @@ def _ticks(seconds: np.ndarray, nature: str, unit: str) -> np.ndarray:
     whole, fraction = np.divmod(seconds.clip(-most, most), 1)
     within = np.round(fraction.round(6) * _TICKS[unit]).astype(np.int64)
     return whole.astype(np.int64) * _TICKS[unit] + within
-
-
-def _objects(cells: list[Any]) -> np.ndarray:
-    return np.fromiter(cells, object, len(cells))

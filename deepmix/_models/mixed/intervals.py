@@ -40,7 +40,8 @@ def given_intervals(
     (Mendell and Elston, 1974). Each factor is a distribution, so their product sums to 1.
     """
     gaussians = model.gaussians()
-    ordered = free_model(*gaussians.flatten(np.append(order, free).astype(np.intp)), gaussians.dof)
+    weights, means, covariances = gaussians.flatten(np.append(order, free).astype(np.intp))
+    ordered = free_model(weights, means, covariances, gaussians.dof)
     # Rows that begin with as many exact values share a batch, which takes those in one step.
     rows = np.argsort(_n_exact(ends[:, :, order]), kind="stable")
     width = len(model.weights) * max(64, model.covariances[0].size // 4)
@@ -165,12 +166,10 @@ def redraw(model: MixedModel, rows: Rows, ends: np.ndarray, rng: Any) -> np.ndar
         means, spread = numbers.means[own], np.ones(len(X))
         residuals, (lower, upper) = np.nan_to_num(X - means), ends[:, batch] - means
         if hasattr(numbers, "dof"):
-            factors = numbers.factors
-            white = (
-                residuals * factors[own]
-                if numbers.kind.diagonal
-                else apply_each(factors.mT, own, residuals)
-            )
+            if numbers.kind.diagonal:
+                white = residuals * numbers.factors[own]
+            else:
+                white = apply_each(numbers.factors.mT, own, residuals)
             dof = numbers.dof[own]
             spread = np.sqrt((dof + (white**2).sum(axis=1)) / rng.chisquare(dof + d))
         open_ = lower != upper
@@ -182,9 +181,7 @@ def redraw(model: MixedModel, rows: Rows, ends: np.ndarray, rng: Any) -> np.ndar
                 pull, precision = np.einsum("ni,ni->n", precision, residuals[at]), precision[:, j]
                 centre = residuals[at, j] - pull / precision
             scale = spread[at] / np.sqrt(precision)
-            draws = truncated_normal(
-                (lower[at, j] - centre) / scale, (upper[at, j] - centre) / scale, rng
-            )
-            residuals[at, j] = centre + scale * draws
+            low, high = (lower[at, j] - centre) / scale, (upper[at, j] - centre) / scale
+            residuals[at, j] = centre + scale * truncated_normal(low, high, rng)
         rows.X[batch] = np.where(open_, means + residuals, X)
     return components

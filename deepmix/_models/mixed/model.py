@@ -106,9 +106,8 @@ class _MixedJob(Scorer):
     def likelihoods(self, block: Block) -> tuple[np.ndarray, None]:
         joint = self.joint(block)
         if self.label_layer is not None:
-            by_node = np.moveaxis(
-                joint.reshape(*self.sizes, -1), self.label_layer % len(self.sizes), 0
-            )
+            layer = self.label_layer % len(self.sizes)
+            by_node = np.moveaxis(joint.reshape(*self.sizes, -1), layer, 0)
             joint = logsumexp(by_node.reshape(len(by_node), -1, len(block.X)), axis=1)
         labelled = block.total(joint.max(axis=0))
         return np.array([block.total(softmax(joint, normalise=False)[1]), labelled]), None
