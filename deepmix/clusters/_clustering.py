@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_integer, check_jobs
 from deepmix._frames import rows_of
+from deepmix._frames.reading import computed
 from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix._models.start.sample import one_hot
 from deepmix._state import COLUMN_FIELDS, Fields, require
@@ -18,21 +19,22 @@ from deepmix.clusters._components import fit_components, searched_sizes
 from deepmix.clusters._graph import cut
 from deepmix.clusters._valleys import count_clusters, landscape
 from deepmix.mixture import Summary
+from deepmix.mixture.internal import Density, model_of
 from deepmix.selection.internal import (
     Contest,
     Holder,
     as_it_came,
     check_held,
     fit_to,
+    shaped_like,
 )
 from deepmix.tables import TableMixture
-from deepmix.tables.internal import Input, model_in, settle
+from deepmix.tables.internal import Input, settle
 
 _MAX_ROWS = 20_000  # of the sample that sets the overlaps, and any size past the search's
 _BATCH = 20_000
-_LEAST_MASS = (
-    1 / 3
-)  # A few readings at the end of an instrument's range belong with their neighbours.
+# A few readings at the end of an instrument's range belong with their neighbours.
+_LEAST_MASS = 1 / 3
 
 
 class MixtureClustering(ClusterMixin, Holder):
@@ -108,10 +110,8 @@ class MixtureClustering(ClusterMixin, Holder):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), optional
-            A weight of 2 counts as the row twice.
+        y, sample_weight
+            As in `GaussianMixture.fit`.
 
         Returns
         -------
@@ -123,7 +123,7 @@ class MixtureClustering(ClusterMixin, Holder):
         seed = int(check_random_state(self.random_state).randint(2**31))
         with all_or_nothing(self), single_threaded_blas():
             given = self._read_training(X, sample_weight)
-            X = X.compute() if hasattr(X, "__dask_graph__") else X
+            X = computed(X)
             fit = self._choose_mixture if self.estimator is None else self._fit_copy
             self.estimator_, draws = fit(given, X, seed)
             sampled = _sampled(len(draws.origins), seed)
@@ -144,43 +144,19 @@ class MixtureClustering(ClusterMixin, Holder):
     def n_clusters_(self) -> int:
         return int(self.component_labels_.max()) + 1
 
+    @shaped_like(Density.predict)
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable cluster of each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
+        """The most probable cluster of each row."""
         return np.concatenate([part.argmax(axis=1) for part in self._posteriors(X)])
 
+    @shaped_like(Density.predict_proba)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each cluster: the sum of its components'.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_clusters)
-        """
+        """The probability of each cluster: the sum of its components'."""
         return np.concatenate(list(self._posteriors(X)))
 
+    @shaped_like(Density.score_samples)
     def score_samples(self, X: Any) -> np.ndarray:
-        """The log-density of each row under the mixture.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
+        """The log-density of each row under the mixture."""
         check_is_fitted(self)
         return self.estimator_.score_samples(self._checked(X))  # type: ignore[no-any-return]
 
@@ -197,7 +173,7 @@ class MixtureClustering(ClusterMixin, Holder):
         members = one_hot(groups, self.n_clusters_) * (mixture.weights_ + 1e-300)
         weights = members.sum(axis=1)
         if isinstance(mixture, TableMixture):
-            profiles = model_in(mixture).profiles(groups)
+            profiles = model_of(mixture).profiles(groups)
         else:
             shares = members / weights[:, None]
             profiles = [pooled(profile, shares) for profile in profiles_of(gaussians_of(mixture))]
@@ -210,7 +186,7 @@ class MixtureClustering(ClusterMixin, Holder):
         coded = given.with_masses(X, own_seed, _LEAST_MASS)
         whole = coded.table(searched_sizes(least)[-1], own_seed, self.n_jobs)
         settings = {"random_state": seed, "n_jobs": self.n_jobs}
-        contest = Contest(whole, coded.schema, settings, verbose=bool(self.verbose))
+        contest = Contest(whole, coded.schema, settings, verbose=self.verbose, unit_free=True)
         best = fit_components(contest, whole.part(_sampled(whole.n_rows, seed)), least)
         mixture = contest.estimator(best, self, given.weights)
         if coded.schema is not None:
@@ -237,7 +213,7 @@ class MixtureClustering(ClusterMixin, Holder):
     def _posteriors(self, X: Any) -> Any:
         """A batch at a time, since the components may be many."""
         check_is_fitted(self)
-        X = self._checked(X.compute() if hasattr(X, "__dask_graph__") else X)
+        X = self._checked(computed(X))
         members = one_hot(self.component_labels_, self.n_clusters_)
         if len(X) <= _BATCH:
             yield self.estimator_.predict_proba(X) @ members.T

@@ -7,21 +7,12 @@ from sklearn.base import clone
 
 from deepmix._models.sizes import best_size
 from deepmix._models.table import Table
-from deepmix.mixture import GaussianMixture, StudentMixture
-from deepmix.selection.internal import (
-    Candidate,
-    Contest,
-    Criterion,
-    Model,
-    automatic,
-    free_of_units,
-)
+from deepmix.mixture import GaussianMixture
+from deepmix.selection.internal import Candidate, Contest, Criterion, Model
 
 _SEARCHED = 9  # Sizes up to this try every family.
-_GROWTH, _PATIENCE = (
-    1.35,
-    1,
-)  # Larger ones grow by this factor, until more than so many fail in a row.
+_GROWTH = 1.35  # Larger ones grow by this factor,
+_PATIENCE = 1  # until more than so many fail in a row.
 _CHEAP = 40_000  # rows times components, under which a size is tried however the last ones did
 _TOL = 0.004  # of those. Further iterations move rows within a cluster.
 _MAX_COMPONENTS = 250
@@ -33,8 +24,8 @@ def searched_sizes(least: int) -> list[int]:
 
 def fit_components(contest: Contest, sampled: Table, least: int) -> Candidate:
     """A mixture of at ``least`` so many components. Large ones see only the ``sampled`` rows."""
-    sizes, settings = searched_sizes(least), contest.settings
-    best = contest.choose(sizes, lambda n, d: free_of_units(automatic(n, d, settings), d)).best
+    sizes = searched_sizes(least)
+    best = contest.choose(sizes)[0]
     models = _models_to_grow(best)
     if best.k < sizes[-1] - 1:
         # BIC can rise with the size, and fall again once components are short enough to follow
@@ -58,14 +49,10 @@ def _models_to_grow(best: Candidate) -> list[Model]:
     if getattr(own, "fixed", ()):  # It has no numbers, so there is no shape to follow.
         return []
     templates = [own]
-    if not best.model.has_factors and (
-        isinstance(own, StudentMixture) or own.covariance_type != "VVV"
-    ):
-        templates.append(
-            GaussianMixture(
-                reg_covar=own.reg_covar, random_state=own.random_state, n_jobs=own.n_jobs
-            )
-        )
+    is_full = isinstance(own, GaussianMixture) and own.covariance_type == "VVV"
+    if not (is_full or best.model.has_factors):
+        shared = {name: getattr(own, name) for name in ("reg_covar", "random_state", "n_jobs")}
+        templates.append(GaussianMixture(**shared))
     return [Model(repr(each), clone(each).set_params(tol=_TOL), False) for each in templates]
 
 

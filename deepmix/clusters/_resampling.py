@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from deepmix._checks import check_choice, check_integer
 from deepmix._engine.driver import Limits
 from deepmix._frames import as_array, read_weights
+from deepmix._frames.reading import computed
 from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.table import Table
@@ -28,6 +29,7 @@ _FLAT = (GaussianMixture, StudentMixture, FactorMixture)
 _PARAMETERS = ("weights", "means", "covariances")
 MAX_VALUES = 2**28  # in the covariances of all the resamples
 _MAX_SHOWN = 40  # parameters in a summary
+_LEAST_THREADED = 10_000  # values in a table
 _LEFT_TO_GAIN = 0.01  # nats in all, at which a refit stops
 
 
@@ -115,22 +117,18 @@ class BootstrapResult:
             "label": np.repeat(np.arange(k), 1 + len(self.names)).tolist(),
             "parameter": ["weight", *self.names] * k,
         }
-        each = [
+        of_weights, of_means = (
             (self.estimates[p], self.standard_error(p), *self.interval(p)) for p in _PARAMETERS[:2]
-        ]
-        for title, weights, means in zip(
-            ["estimate", "error", "2.5%", "97.5%"], *each, strict=True
-        ):
+        )
+        titles = ["estimate", "error", "2.5%", "97.5%"]
+        for title, weights, means in zip(titles, of_weights, of_means, strict=True):
             table[title] = np.column_stack([weights, means]).ravel().tolist()
         cells = [
             [title, *(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values[:_MAX_SHOWN])]
             for title, values in table.items()
         ]
-        lines = [
-            f"{n + self.n_failed} resamples, of which {self.n_failed} failed or collapsed.",
-            "",
-        ]
-        lines += aligned(cells)
+        heading = f"{n + self.n_failed} resamples, of which {self.n_failed} failed or collapsed."
+        lines = [heading, "", *aligned(cells)]
         if len(table["label"]) > _MAX_SHOWN:
             lines.append(f"These are the first {_MAX_SHOWN} of {len(table['label']):,}.")
         summary = Summary("\n".join(lines))
@@ -209,7 +207,7 @@ def bootstrap(
             f"A {type(mixture).__name__} cannot be bootstrapped. Fit a Gaussian, Student-t or "
             "factor mixture to the numeric columns."
         )
-    rows = read_numbers(mixture, X.compute() if hasattr(X, "__dask_graph__") else X, reset=False)
+    rows = read_numbers(mixture, computed(X), reset=False)
     weights = read_weights(sample_weight, len(rows))
     if weights is None and was_weighted(mixture, len(rows)):
         raise ValueError(
@@ -239,9 +237,7 @@ def bootstrap(
         order = linear_sum_assignment(overlaps, maximize=True)[1]
         return {name: values[order] for name, values in _parameters(again.numbers).items()}
 
-    sound, n_failed = _resample(
-        resample, n_resamples, n_jobs if rows.size > 10_000 else 1, random_state
-    )
+    sound, n_failed = _resample(resample, n_resamples, rows.size, n_jobs, random_state)
     distribution = {name: np.array([each[name] for each in sound]) for name in _PARAMETERS}
     names = gaussians_of(mixture).names or tuple(f"x{i}" for i in range(rows.shape[1]))
     return BootstrapResult(estimates, distribution, n_failed, names)
@@ -265,9 +261,8 @@ def likelihood_ratio_test(
     X : array-like of shape (n_samples, n_features)
         NaN is a missing value. Drawn tables lack the same cells.
     n_resamples : int, default=199
-    n_jobs : int, optional
-        Threads, over the resamples. Results do not depend on it.
-    random_state : int, RandomState or None
+    n_jobs, random_state
+        As in `bootstrap`.
 
     Returns
     -------
@@ -294,7 +289,7 @@ def likelihood_ratio_test(
         return float(2 * (fits[1].scores(table.rows) - fits[0].scores(table.rows)).sum())
 
     statistic = float(2 * len(rows) * (other.score(X) - null.score(X)))
-    sound, n_failed = _resample(resample, n_resamples, n_jobs if rows.size > 10_000 else 1, rng)
+    sound, n_failed = _resample(resample, n_resamples, rows.size, n_jobs, rng)
     pvalue = (1 + sum(each >= statistic for each in sound)) / (1 + len(sound))
     return LikelihoodRatioResult(statistic, pvalue, np.array(sound), n_failed)
 
@@ -313,7 +308,7 @@ def _parameters(model: Any) -> dict[str, np.ndarray]:
 
 
 def _resample(
-    resample: Callable[[np.random.RandomState], Any], n: int, n_jobs: int | None, random_state: Any
+    resample: Callable[..., Any], n: int, n_values: int, n_jobs: int | None, random_state: Any
 ) -> tuple[list[Any], int]:
     """The results of the sound resamples, and the number of the others."""
 
@@ -325,7 +320,7 @@ def _resample(
 
     seeds = check_random_state(random_state).randint(2**31, size=int(n)).tolist()
     with single_threaded_blas():
-        results = list(thread_map(attempt, seeds, n_jobs))
+        results = list(thread_map(attempt, seeds, n_jobs if n_values > _LEAST_THREADED else 1))
     errors = [each for each in results if isinstance(each, ValueError)]
     if errors:
         message = f"{len(errors)} of {n} resamples failed or collapsed. The first: {errors[0]}"

@@ -9,9 +9,9 @@ from scipy.special import expit
 
 from deepmix._gaussians import gaussians_of
 from deepmix._models.flat.student import free_model
-from deepmix.mixture.internal import estimator_around
+from deepmix.mixture.internal import estimator_around, model_of
 from deepmix.tables import TableMixture
-from deepmix.tables.internal import model_in, numbers_of
+from deepmix.tables.internal import numbers_of
 
 # Each variance is widened by these shares of the mean within components, and of the table's. A
 # spike then cannot stand apart, and a chain of thin components has no holes.
@@ -114,8 +114,8 @@ def _ridge(model: Any, a: int, b: int) -> Callable[[np.ndarray], np.ndarray]:
 def _depths_in_categories(model: TableMixture, pairs: np.ndarray) -> np.ndarray:
     """Between two like Gaussians, a valley is as deep as their Bhattacharyya distance, less log 2.
     The same serves for categories."""
-    categories, distances = model_in(model).mixture.categories, np.zeros(pairs.shape[1])
-    for variable in range(len(model_in(model).schema.variables)):
+    categories, distances = model_of(model).mixture.categories, np.zeros(pairs.shape[1])
+    for variable in range(len(model_of(model).schema.variables)):
         roots = np.sqrt(categories.chances(variable)[:, 0].T)
         distances -= np.log((roots[:, pairs[0]] * roots[:, pairs[1]]).sum(axis=0))
     return np.maximum(distances - np.log(2), 0)

@@ -104,11 +104,8 @@ class Candidate:
 
     def _likelihoods(self, index: int, table: Table) -> np.ndarray:
         """Those of a table's rows, and of the rows with their labels, under one of the fits."""
-        model, layer = (
-            MixedModel.of(self.runs[index].model),
-            getattr(self.template, "label_layer", None),
-        )
-        return model.likelihoods(table.rows, layer)
+        layer = getattr(self.template, "label_layer", None)
+        return MixedModel.of(self.runs[index].model).likelihoods(table.rows, layer)
 
     def _assess(self) -> None:
         table, held_out = self.criterion.tables[0], self.criterion.held_out

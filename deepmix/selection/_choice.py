@@ -5,9 +5,8 @@ back to the whole table.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +15,12 @@ from deepmix._models.table import Table
 from deepmix.mixture.internal import labels_in, note_weights
 from deepmix.selection._candidates import Candidate, Criterion, candidate_of
 from deepmix.selection._grid import Grid
-from deepmix.selection._models import Model, with_categories
+from deepmix.selection._models import Model, automatic, free_of_units, with_categories
 from deepmix.selection._race import TO_THE_END, by_order, race
 from deepmix.selection._redundancy import informative_columns
 from deepmix.tables.internal import Schema, note_columns, table_mixture_of
 
-Folds = list[tuple[np.ndarray, np.ndarray]]  # the rows of each to train on, and those held out
-
-
-class Choice(NamedTuple):
-    best: Candidate
-    candidates: list[Candidate]
-    left_out: np.ndarray  # the numbers that took no part
+Folds = list[tuple[np.ndarray, ...]]  # the rows of each to train on, and those held out
 
 
 @dataclass(frozen=True)
@@ -35,31 +28,32 @@ class Contest:
     whole: Table
     schema: Schema | None
     settings: dict[str, Any]  # the seed and the threads of every model
+    models: list[Model] | None = None  # If listed, each is run to its end, in its own family.
     criterion: str = "bic"
     folds: Folds | None = None
-    exhaustive: bool = False  # whether every candidate is run to its end, in its own family
-    verbose: bool = False
+    verbose: int = 0
+    unit_free: bool = False  # whether automatic models must not depend on the columns' units
 
-    def choose(self, sizes: list[int], models_for: Callable[[int, int], list[Model]]) -> Choice:
-        """``models_for`` takes the numbers of rows and columns that the models are fitted to."""
-        whole = self.whole
+    def choose(self, sizes: list[int]) -> tuple[Candidate, list[Candidate], np.ndarray]:
+        """The best candidate, all of them, and the numbers that took no part."""
+        whole, exhaustive = self.whole, self.models is not None
         columns = informative_columns(whole.block.X, whole.resolution)
         criterion = self._criterion(columns)
-        candidates = self._search(criterion, sizes, models_for)
+        candidates = self._search(criterion, sizes)
         if criterion.tables[0].n_rows < whole.n_rows:
             all_rows = Criterion(self.criterion, [whole.of_columns(columns)])
-            candidates = _on_all_rows(candidates, all_rows, every=self.exhaustive)
+            candidates = _on_all_rows(candidates, all_rows, every=exhaustive)
         best = race(candidates)
         usable = best.sound
         if usable and not columns.all():
-            best = _on_all_columns(best, whole, columns, widen=not self.exhaustive)
+            best = _on_all_columns(best, whole, columns, widen=not exhaustive)
             usable = best.status != "failed"
         if not usable:
             raise ValueError(
                 f"Every candidate collapsed or failed. For {best.model.name}, {best.k}: "
                 f"{best.trouble}"
             )
-        return Choice(best, candidates, np.flatnonzero(~columns))
+        return best, candidates, np.flatnonzero(~columns)
 
     def estimator(self, chosen: Candidate, holder: Any, sample_weight: Any) -> Any:
         """The fitted estimator of a candidate, which reads the holder's columns."""
@@ -79,25 +73,21 @@ class Contest:
         training = [table.part(rows) for rows, _ in self.folds]
         return Criterion("cv", [table, *training], [table.part(rows) for _, rows in self.folds])
 
-    def _search(
-        self, criterion: Criterion, sizes: list[int], models_for: Callable[[int, int], list[Model]]
-    ) -> list[Candidate]:
+    def _search(self, criterion: Criterion, sizes: list[int]) -> list[Candidate]:
         n = min(table.n_rows for table in criterion.tables)
         if n < max(2, sizes[0]):
             raise ValueError(
                 f"There are {n} sample(s) to fit, too few for {sizes[0]} component(s). Give "
                 "at least 2 rows, and no fewer than the least of n_components."
             )
-        models = models_for(n, criterion.tables[0].rows.n_features)
+        d = criterion.tables[0].rows.n_features
+        models = self.models or automatic(n, d, self.settings)
+        if self.unit_free:
+            models = free_of_units(models, d)
         if self.schema is not None:
             models = with_categories(models, self.schema, self.settings)
-        grid = Grid(models, criterion, self.exhaustive)
-        return grid.search([k for k in sizes if k <= n], self._report)
-
-    def _report(self, leader: Candidate) -> None:
-        if self.verbose:
-            value = leader.scores[self.criterion]
-            print(f"{leader.k} components: {leader.model.name}, {self.criterion} {value:.6g}")
+        grid = Grid(models, criterion, exhaustive=self.models is not None)
+        return grid.search([k for k in sizes if k <= n], bool(self.verbose))
 
 
 def _on_all_rows(candidates: list[Candidate], criterion: Criterion, every: bool) -> list[Candidate]:

@@ -13,14 +13,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from deepmix._checks import all_or_nothing, check_jobs
 from deepmix._frames import rows_of
-from deepmix._models.table import Table
 from deepmix._state import COLUMN_FIELDS, Fields, check_floats, check_probabilities, require
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture.internal import estimator_around
+from deepmix.mixture.internal import Density
 from deepmix.selection._discriminant import Labelled, choose
-from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
+from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to, shaped_like
 from deepmix.tables import TableMixture
-from deepmix.tables.internal import Input, fit_coded, kinds_in, table_mixture_of
+from deepmix.tables.internal import Input, fit_coded, kinds_in
 
 
 class MixtureClassifier(ClassifierMixin, Holder):
@@ -117,10 +116,8 @@ class MixtureClassifier(ClassifierMixin, Holder):
             self.class_prior_ = totals / totals.sum()
             self._takes_tables, self._constants = given.frame is not None, None
             if given.frame is None:
-                lowest, highest = (
-                    np.fmin.reduce(np.asarray(given.X)),
-                    np.fmax.reduce(np.asarray(given.X)),
-                )
+                rows = np.asarray(given.X)
+                lowest, highest = np.fmin.reduce(rows), np.fmax.reduce(rows)
                 self._constants = np.where(lowest == highest, lowest, np.nan).astype(np.float64)
             seed = int(check_random_state(self.random_state).randint(2**31))
             if self.estimator is None:
@@ -133,21 +130,12 @@ class MixtureClassifier(ClassifierMixin, Holder):
 
     def _search(self, given: Input, classes: np.ndarray, seed: int) -> list[Any]:
         coded = given.coded(given.schema(kinds=_constant_columns(given)), classes)
-        whole = coded.table(1, seed, self.n_jobs)
-        weights = np.ones(len(coded.X)) if coded.weights is None else coded.weights
-        weights = weights / max(whole.rows.row_weight, 1.0)
-        prior = (
-            Table.of(coded.X, weights, 1, seed, 1, coded.n_levels).category_prior
-            if coded.n_levels
-            else None
-        )
-        table = Labelled(coded.X.astype(np.float64), classes[coded.origins], weights, prior)
+        unit = max(coded.table(1, seed, 1).rows.row_weight, 1.0)
+        coded = replace(coded, weights=coded.counts / unit)
+        prior = coded.table(1, seed, 1).category_prior if coded.n_levels else None
+        table = Labelled(coded.X.astype(np.float64), classes[coded.origins], coded.counts, prior)
         mixtures = choose(table, seed, self.n_jobs)
-        estimators = [estimator_around(mixture.numbers, self.n_jobs) for mixture in mixtures]
-        if coded.schema is None:
-            return estimators
-        pairs = zip(mixtures, estimators, strict=True)
-        return [table_mixture_of(coded.schema, *pair, seed, self.columns) for pair in pairs]
+        return [self._estimator_of(mixture, coded.schema, seed) for mixture in mixtures]
 
     def _fit_copies(self, density: Any, given: Input, classes: np.ndarray) -> list[Any]:
         """Densities compare only in the same coordinates, so a pipeline's transforms are shared."""
@@ -159,61 +147,35 @@ class MixtureClassifier(ClassifierMixin, Holder):
         copies = []
         for code, label in enumerate(self.classes_.tolist()):
             copy, rows = clone(last), np.flatnonzero(classes == code)
+            weights = None if given.weights is None else given.weights[rows]
             try:
-                fit_to(
-                    copy, rows_of(X, rows), None if given.weights is None else given.weights[rows]
-                )
+                fit_to(copy, rows_of(X, rows), weights)
             except ValueError as error:
                 raise ValueError(f"In the class {label!r}: {error}") from error
             copies.append(Pipeline([*shared, (density.steps[-1][0], copy)]) if shared else copy)
         return copies
 
+    @shaped_like(Density.predict)
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
+        """The most probable class of each row."""
         codes = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[codes]
 
+    @shaped_like(Density.predict_proba)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The posterior probability of each class.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-        """
+        """The posterior probability of each class, in the order of ``classes_``."""
         return np.exp(self.predict_log_proba(X))
 
+    @shaped_like(Density.predict_proba)
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The log of `predict_proba`, which stays accurate where that is 0.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-        """
+        """The log of `predict_proba`, which stays accurate where that is 0."""
         check_is_fitted(self)
         if not self._takes_tables:
             rows = self._read_numbers(X).astype(np.float64, copy=False)
             if self._constants is not None and (constant := ~np.isnan(self._constants)).any():
                 # Such a column says nothing of the classes, whatever it holds now.
-                rows = np.where(
-                    constant, np.nan if self.estimator is None else self._constants, rows
-                )
+                usual = np.nan if self.estimator is None else self._constants
+                rows = np.where(constant, usual, rows)
             X = as_it_came(self.estimators_[0], X, rows)
         scores = np.column_stack([density.score_samples(X) for density in self.estimators_])
         return log_softmax(scores + np.log(self.class_prior_), axis=1)

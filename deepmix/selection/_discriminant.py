@@ -141,9 +141,8 @@ def _fit(table: Labelled, level: int, seed: int, n_jobs: int | None) -> Fitted:
         template = FactorMixture(k, q, **settings) if q else GaussianMixture(k, **settings)
         if prior and not table.X[:, : table.n_numbers].any():
             template = without_numbers(template)
-        rows = Table.of(
-            X, weights, k, seed, n_jobs, prior.typical.n_levels if prior else None, prior
-        )
+        n_levels = prior.typical.n_levels if prior else None
+        rows = Table.of(X, weights, k, seed, n_jobs, n_levels, prior)
         labels = rows.starts.k_means(k) if k > 1 else np.zeros(len(rows.sample.X), np.intp)
         mixtures.append(MixedModel.of(begin(template, rows, rows.start(labels, k)).advance().model))
     return Fitted(mixtures, np.bincount(table.codes, table.weights))

@@ -5,20 +5,17 @@ One best model gives an outlier a component of its own. Most of these never see 
 
 from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
-from deepmix._frames import as_array, like, rows_of
-from deepmix._gaussians import mixture_in
 from deepmix._models.flat.student import free_model
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.start.sample import standardised
 from deepmix._models.table import Table
 from deepmix.mixture import GaussianMixture
 from deepmix.mixture.internal import begin
-from deepmix.tables import TableMixture
+from deepmix.tables.internal import Coded
 
 # Each member's size, its type, and what is added to the variances of standardised columns.
 _MEMBERS = [
@@ -27,7 +24,6 @@ _MEMBERS = [
     *product((9, 27, 81), ["diag"], [0.003, 0.1]),
 ]
 _MAX_FULL = 200  # columns, past which every member is diagonal
-_MAX_ROWS = 10_000  # that the subsamples are drawn from
 _ITERATIONS = 4
 _LEAST_ROWS = 3  # A component with fewer is an outlier's own, and is dropped.
 _TRIMMED = 0.2  # the share of the rows, the strangest so far, that large diagonal members never see
@@ -35,35 +31,21 @@ _SMALL = 3  # components
 _GROSS = 10  # times the range of a column's middle nine tenths, and beyond that range
 
 
-class Ensemble(NamedTuple):
-    members: list[MixedModel]  # in the table's own units, the best first
-    quartiles: np.ndarray  # (n_members, 3): of each one's scores for rows that it has not seen
-
-    def scores(self, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
-        pairs = zip(self.members, self.quartiles, strict=True)
-        votes = (_usualness(_member_scores(member, X, n_jobs), each) for member, each in pairs)
-        return sum(votes, next(votes)) / len(self.members)
-
-
-class Validation(NamedTuple):
-    """What the members say of the rows that they have not seen."""
-
-    X: np.ndarray
-    weights: np.ndarray
-    scores: np.ndarray
+def ensemble_scores(
+    members: list[MixedModel], quartiles: np.ndarray, X: np.ndarray, n_jobs: int | None
+) -> np.ndarray:
+    pairs = zip(members, quartiles, strict=True)
+    votes = (_usualness(_member_scores(member, X, n_jobs), each) for member, each in pairs)
+    return sum(votes, next(votes)) / len(members)
 
 
 def fit_ensemble(
-    X: np.ndarray,
-    weights: np.ndarray,
-    n_levels: tuple[int, ...],
-    rng: np.random.Generator,
-    n_jobs: int | None,
-) -> tuple[Ensemble, Validation]:
-    """The rows are coded, if there are any ``n_levels``."""
-    rows = rng.permutation(len(X))[:_MAX_ROWS]
-    X, weights = X[rows].astype(np.float64), weights[rows]
-    whole = Table.of(X, weights, 1, 0, n_jobs, n_levels)
+    coded: Coded, rng: np.random.Generator, n_jobs: int | None
+) -> tuple[list[MixedModel], np.ndarray, np.ndarray]:
+    """The members in the table's own units, the best first; the quartiles of each one's scores for
+    the rows that it has not seen; and each row's score by the members that have not seen it."""
+    X, weights = coded.X.astype(np.float64), coded.counts
+    whole = Table.of(X, weights, 1, 0, n_jobs, coded.n_levels or ())
     n, d = len(X), whole.rows.n_features
     _, centre, scale = standardised(_without_slips(whole.sample.filled()), whole.sample.weights)
     Z = np.column_stack([(X[:, :d] - centre) / scale, X[:, d:]])
@@ -92,10 +74,9 @@ def fit_ensemble(
         votes.append(_usualness(densities, quartiles[-1]))
 
     order = np.argsort(-np.array(quartiles)[:, 1], kind="stable")
-    ensemble = Ensemble([members[i] for i in order], np.array(quartiles)[order])
     counted = np.array(unseen) + ~np.any(unseen, axis=0)
     shares = counted / counted.sum(axis=0)
-    return ensemble, Validation(X[:, :d], weights, (shares * votes).sum(axis=0))
+    return [members[i] for i in order], np.array(quartiles)[order], (shares * votes).sum(axis=0)
 
 
 def quantile(scores: np.ndarray, share: Any, weights: np.ndarray | None) -> np.ndarray:
@@ -142,9 +123,8 @@ def _fit_member(
     seed, prior = int(rng.integers(2**31)), whole.category_prior if n_levels else None
     table = Table.of(Z, weights, k, seed, whole.rows.n_jobs, n_levels, prior)
     start = table.start(table.starts.k_means(k, most_runs=1), k)
-    return MixedModel.of(
-        begin(GaussianMixture(k, **settings), table, start).advance(_ITERATIONS).model
-    )
+    run = begin(GaussianMixture(k, **settings), table, start).advance(_ITERATIONS)
+    return MixedModel.of(run.model)
 
 
 def _in_units(member: MixedModel, n_rows: int, centre: np.ndarray, scale: np.ndarray) -> MixedModel:
@@ -169,7 +149,7 @@ def _usualness(densities: np.ndarray, quartiles: np.ndarray) -> np.ndarray:
 
 
 def _member_scores(member: MixedModel, X: np.ndarray, n_jobs: int | None) -> np.ndarray:
-    """As `typical_scores`, for coded rows."""
+    """Log-densities of coded rows, as if missing numbers were typical of their component."""
     rows, numbers = member.rows(X, n_jobs), MixedModel.of(member.numbers)
     scores, missing = member.scores(rows), np.isnan(rows.X)
     if (holed := missing.any(axis=1)).any():
@@ -178,30 +158,4 @@ def _member_scores(member: MixedModel, X: np.ndarray, n_jobs: int | None) -> np.
         hidden = np.where(missing[holed], np.nan, typical)
         whole, known = (numbers.scores(numbers.rows(each, n_jobs)) for each in (typical, hidden))
         scores[holed] += whole - known
-    return scores
-
-
-def typical_scores(estimator: Any, X: Any) -> np.ndarray:
-    """Log-densities, as if each row's missing values were typical of its component."""
-    if isinstance(estimator, Pipeline):
-        return typical_scores(
-            estimator[-1], estimator[:-1].transform(X) if len(estimator) > 1 else X
-        )
-    model = mixture_in(estimator)
-    if isinstance(model, TableMixture):
-        return model.score_samples(model.impute(X))
-    scores = model.score_samples(X)
-    if not hasattr(model, "impute"):
-        return scores
-    numbers = as_array(X, "X")
-    missing = np.isnan(numbers)
-    if len(holed := np.flatnonzero(missing.any(axis=1))):
-        rows = rows_of(X, holed)
-        # The mean of several components may lie between them all, so the likeliest one serves.
-        flat = hasattr(model, "means_")
-        typical = model.means_[model.predict(rows)] if flat else as_array(model.impute(rows), "X")
-        hidden = np.where(missing[holed], np.nan, typical)
-        scores[holed] += model.score_samples(like(rows, typical)) - model.score_samples(
-            like(rows, hidden)
-        )
     return scores

@@ -36,7 +36,7 @@ class Grid:
         self.criterion, self.exhaustive = criterion, exhaustive
         self.cells: dict[int, dict[Model, Candidate]] = {}  # the best of each size and model
 
-    def search(self, sizes: list[int], report: Callable[[Candidate], None]) -> list[Candidate]:
+    def search(self, sizes: list[int], verbose: bool) -> list[Candidate]:
         for k in sizes:
             self.cells[k] = {}
             if self.models:
@@ -44,13 +44,14 @@ class Grid:
             for model in self.others:
                 if not model.follows:
                     self._enter([model], k, None)
-            report(self._ranked(k)[0])
+            if verbose:
+                leader, name = self._ranked(k)[0], self.criterion.name
+                print(f"{k} components: {leader.model.name}, {name} {leader.scores[name]:.6g}")
         searched: set[int] = set()
         while self.models and self.criterion.tables[0].rows.n_features <= _MAX_MOVED:
             best = race(self._candidates())
-            near = [
-                k for k in (best.k, best.k - 1, best.k + 1) if k in self.cells.keys() - searched
-            ]
+            waiting = self.cells.keys() - searched
+            near = [k for k in (best.k, best.k - 1, best.k + 1) if k in waiting]
             if not near:
                 break
             searched.add(near[0])

@@ -86,9 +86,8 @@ def automatic(n: int, d: int, common: dict[str, Any]) -> list[Model]:
             earlier = (name,)
     if 1 < d <= _MAX_FULL and n >= _DEEP_ROWS:
         deep = DeepGaussianMixture((1, 2), label_layer=0, **common)
-        models.append(
-            Model("deep", deep, False, follows=(*_FREE, *(f"Student {f}" for f in _FREE)))
-        )
+        rotating = (*_FREE, *(f"Student {f}" for f in _FREE))
+        models.append(Model("deep", deep, False, follows=rotating))
     return models
 
 
@@ -98,8 +97,10 @@ def free_of_units(models: list[Model], d: int) -> list[Model]:
     return [m for m in flat if d == 1 or m.has_factors or m.name[-3:] in _UNIT_FREE]
 
 
-def listed(given: Any, common: dict[str, Any]) -> list[Model]:
-    """From covariance types and estimators."""
+def listed(given: Any, common: dict[str, Any]) -> list[Model] | None:
+    """From covariance types and estimators. "auto" gives None."""
+    if isinstance(given, str) and given == "auto":
+        return None
     if isinstance(given, str) or not isinstance(given, list | tuple) or not given:
         raise ValueError(
             'models must be "auto", or a list of covariance types and estimators, such as '

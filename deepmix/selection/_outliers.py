@@ -13,11 +13,17 @@ from deepmix._frames.reading import read
 from deepmix._models.mixed.model import MixedModel
 from deepmix._state import COLUMN_FIELDS, Fields, check_floats, require
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture.internal import estimator_around, model_of
-from deepmix.selection._ensemble import Ensemble, fit_ensemble, quantile, typical_scores
-from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
-from deepmix.selection._thresholds import threshold_of_density, threshold_of_ensemble
-from deepmix.tables.internal import Input, model_in, table_mixture_of
+from deepmix.mixture.internal import Density, model_of
+from deepmix.selection._ensemble import ensemble_scores, fit_ensemble, quantile
+from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to, shaped_like
+from deepmix.selection._thresholds import (
+    threshold_of_density,
+    threshold_of_ensemble,
+    typical_scores,
+)
+from deepmix.tables.internal import Input
+
+_MAX_ROWS = 10_000  # that an ensemble's subsamples are drawn from
 
 
 class MixtureOutlierDetector(OutlierMixin, Holder):
@@ -96,10 +102,8 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), optional
-            A weight of 2 counts as the row twice.
+        y, sample_weight
+            As in `GaussianMixture.fit`.
 
         Returns
         -------
@@ -126,47 +130,22 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
                 self.offset_ = threshold_of_density(self.estimator_, given)
         return self
 
+    @shaped_like(Density.predict)
     def score_samples(self, X: Any) -> np.ndarray:
-        """The lower, the stranger: the ensemble's score, or a given estimator's log-density.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
+        """The lower, the stranger: the ensemble's score, or a given estimator's log-density."""
         check_is_fitted(self)
         if not self._takes_tables:
             X = as_it_came(self.estimator_, X, self._read_numbers(X))
         return self._scores(X)
 
+    @shaped_like(Density.predict)
     def decision_function(self, X: Any) -> np.ndarray:
-        """`score_samples` less ``offset_``: negative for an outlier.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
+        """`score_samples` less ``offset_``: negative for an outlier."""
         return self.score_samples(X) - self.offset_
 
+    @shaped_like(Density.predict)
     def predict(self, X: Any) -> np.ndarray:
-        """Whether each row is usual.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            1 for a usual row, and -1 for an outlier.
-        """
+        """1 for each usual row, and -1 for each outlier."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def _fit_ensemble(self, given: Input) -> float:
@@ -175,32 +154,22 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
             raise ValueError("X has 1 sample, and outliers need at least 2. Give more rows.")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         coded = given.coded(given.schema())
-        weights = np.ones(len(coded.X)) if coded.weights is None else coded.weights
+        coded = coded.part(rng.permutation(len(coded.X))[:_MAX_ROWS])
         with single_threaded_blas():
-            ensemble, validation = fit_ensemble(
-                coded.X, weights, coded.n_levels or (), rng, self.n_jobs
-            )
-        members = [estimator_around(member.numbers, self.n_jobs) for member in ensemble.members]
-        if coded.schema is not None:
-            pairs = zip(ensemble.members, members, strict=True)
-            members = [table_mixture_of(coded.schema, *pair, None, self.columns) for pair in pairs]
-        self.estimator_, *self._other_members = members
-        self._quartiles = ensemble.quartiles
-        return threshold_of_ensemble(validation)
+            members, self._quartiles, scores = fit_ensemble(coded, rng, self.n_jobs)
+        estimators = [self._estimator_of(member, coded.schema, None) for member in members]
+        self.estimator_, *self._other_members = estimators
+        return threshold_of_ensemble(coded, scores)
 
     def _scores(self, X: Any) -> np.ndarray:
         if not self._other_members:
             return typical_scores(self.estimator_, X)
-        members = [self.estimator_, *self._other_members]
+        models = [model_of(member) for member in [self.estimator_, *self._other_members]]
         if self._takes_tables:
-            schema = model_in(self.estimator_).schema
-            X, models = schema.encode(schema.align(read(X))), [model_in(m).mixture for m in members]
+            X, members = models[0].schema.coded(read(X)), [model.mixture for model in models]
         else:
-            X, models = (
-                X.astype(np.float64, copy=False),
-                [MixedModel.of(model_of(m)) for m in members],
-            )
-        return Ensemble(models, self._quartiles).scores(X, self.n_jobs)
+            X, members = X.astype(np.float64, copy=False), list(map(MixedModel.of, models))
+        return ensemble_scores(members, self._quartiles, X, self.n_jobs)
 
     def _check_state(self, fields: Fields) -> None:
         members = [fields["estimator"], *fields["other_members"]]

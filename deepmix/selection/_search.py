@@ -21,9 +21,9 @@ from deepmix._state import COLUMN_FIELDS, Fields, require
 from deepmix._summary import Summary
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture import GaussianMixture
-from deepmix.mixture.internal import check_enough, labels_in, read_rows
+from deepmix.mixture.internal import Density, check_enough, labels_in, read_rows
 from deepmix.selection._choice import Contest, Folds
-from deepmix.selection._models import automatic, listed
+from deepmix.selection._models import listed
 from deepmix.selection._results import (
     CRITERIA,
     at_the_edge,
@@ -32,7 +32,7 @@ from deepmix.selection._results import (
     summarise,
     tabulate,
 )
-from deepmix.selection._shared import Holder, check_held
+from deepmix.selection._shared import Holder, check_held, shaped_like
 from deepmix.tables.internal import Coded, settle
 
 MAX_SIZES = 1000
@@ -164,23 +164,14 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         settings = {"random_state": own_seed, "n_jobs": self.n_jobs}
         with all_or_nothing(self), single_threaded_blas():
             whole, coded, folds = self._read_table(X, y, sample_weight, groups, sizes[-1], seed)
-            schema: Any = coded and coded.schema
-            contest = Contest(
-                whole, schema, settings, self.criterion, folds, not self._auto, bool(self.verbose)
-            )
-            best, candidates, left_out = contest.choose(
-                sizes,
-                lambda n, d: (
-                    automatic(n, d, settings) if self._auto else listed(self.models, settings)
-                ),
-            )
+            schema = None if coded is None else coded.schema
+            models = listed(self.models, settings)
+            contest = Contest(whole, schema, settings, models, self.criterion, folds, self.verbose)
+            best, candidates, left_out = contest.choose(sizes)
             weights = None if sample_weight is None else np.asarray(sample_weight)
-            self.best_estimator_, self.n_components_ = (
-                contest.estimator(best, self, weights),
-                best.k,
-            )
-            self.criterion_, self._left_out = self.criterion, left_out.tolist()
-            self.results_ = tabulate(candidates, self.criterion)
+            self.best_estimator_ = contest.estimator(best, self, weights)
+            self.n_components_, self.criterion_ = best.k, self.criterion
+            self.results_, self._left_out = tabulate(candidates, self.criterion), left_out.tolist()
             if coded is not None and schema is not None:
                 gain = settle(self.best_estimator_, coded, seed)
                 shift_scores(self.results_, gain, whole.rows.n_counted)
@@ -231,17 +222,9 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     predict_column = _of_best("predict_column")
     condition = _of_best("condition")
 
+    @shaped_like(Density.transform)
     def transform(self, X: Any) -> np.ndarray:
-        """The posteriors of `predict_proba`, as features.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_labels)
-        """
+        """The posteriors of `predict_proba`, as features."""
         return self.predict_proba(X)  # type: ignore[no-any-return]
 
     @property
@@ -262,10 +245,6 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         places = set(range(fields["n_features"]))
         require(places >= set(fields["left_out"]), "left_out must list columns")
 
-    @property
-    def _auto(self) -> bool:
-        return isinstance(self.models, str) and self.models == "auto"
-
     def _sizes(self) -> list[int]:
         given = self.n_components if np.iterable(self.n_components) else [self.n_components]
         sizes = list(islice(given, MAX_SIZES + 1))
@@ -285,11 +264,8 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         if hasattr(X, "__dask_graph__") and self.criterion != "cv" and self.columns is None:
             rows = read_rows(self, X, sample_weight, reset=True, resident=True)
             check_enough(rows, 1)
-            return (
-                Table(rows, k, seed, np.random.RandomState(seed), names=labels_in(self)),
-                None,
-                None,
-            )
+            whole = Table(rows, k, seed, np.random.RandomState(seed), names=labels_in(self))
+            return whole, None, None
         given = self._read_training(X, sample_weight)
         listed_fits = isinstance(self.models, list | tuple) and set(map(type, self.models)) != {str}
         coded = given.with_masses(X, seed, least_share=1 if listed_fits else 0)
@@ -304,11 +280,5 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         # Copies of a row go where its first one does.
         origins, every = given.kept[coded.origins], np.zeros(len(X))
         splits = check_cv(self.cv).split(every, y, groups)
-        return (
-            whole,
-            coded,
-            [
-                (np.flatnonzero(np.isin(origins, kept)), np.flatnonzero(np.isin(origins, held)))
-                for kept, held in splits
-            ],
-        )
+        folds = [tuple(np.flatnonzero(np.isin(origins, rows)) for rows in pair) for pair in splits]
+        return whole, coded, folds

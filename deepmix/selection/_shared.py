@@ -1,5 +1,6 @@
 """What the estimators that hold mixtures have in common: their copies, and their saved fields."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,13 +11,25 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from deepmix._frames import like, rows_of
-from deepmix._frames.reading import as_frame
+from deepmix._frames.reading import as_frame, computed
+from deepmix._models.mixed.model import MixedModel
 from deepmix._state import Fields, Saveable, check_columns, require
-from deepmix.mixture.internal import TEMPLATES, read_numbers
+from deepmix.mixture.internal import TEMPLATES, estimator_around, read_numbers
 from deepmix.tables import TableMixture
-from deepmix.tables.internal import Input, read_input
+from deepmix.tables.internal import Input, Schema, read_input, table_mixture_of
 
 _MAX_COPIES = 10_000_000  # rows
+
+
+def shaped_like(source: Any) -> Callable[[Any], Any]:
+    """A method's docstring goes on with the parameters and the result of this one."""
+
+    def decorate(method: Any) -> Any:
+        if source.__doc__:  # ``python -OO`` drops it.
+            method.__doc__ += "\n\n" + source.__doc__.partition("\n\n")[2]
+        return method
+
+    return decorate
 
 
 class Holder(Saveable, BaseEstimator):
@@ -40,7 +53,14 @@ class Holder(Saveable, BaseEstimator):
 
     def _read_numbers(self, X: Any) -> np.ndarray:
         """The rows in memory. The mixtures check their values."""
-        return read_numbers(self, X.compute() if hasattr(X, "__dask_graph__") else X, reset=False)
+        return read_numbers(self, computed(X), reset=False)
+
+    def _estimator_of(self, mixture: MixedModel, schema: Schema | None, seed: Any) -> Any:
+        """A fitted estimator around a flat model."""
+        estimator = estimator_around(mixture.numbers, self.n_jobs)
+        if schema is None:
+            return estimator
+        return table_mixture_of(schema, mixture, estimator, seed, self.columns)
 
     def _copy_for(self, given: Input, estimator: Any, seed: Any) -> Any:
         """An unfitted copy of a density estimator, which can read this input."""

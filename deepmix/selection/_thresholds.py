@@ -1,4 +1,4 @@
-"""The score below which a row is an outlier."""
+"""The score below which a row is an outlier, and the scores of a density that a user gave."""
 
 import warnings
 from contextlib import suppress
@@ -10,11 +10,12 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
-from deepmix._frames import rows_of
-from deepmix.selection._ensemble import Validation, quantile, typical_scores
+from deepmix._frames import as_array, like, rows_of
+from deepmix._gaussians import mixture_in
+from deepmix.selection._ensemble import quantile
 from deepmix.selection._shared import fit_to
 from deepmix.tables import TableMixture
-from deepmix.tables.internal import Input, read_input
+from deepmix.tables.internal import Coded, Input, read_input
 
 _FALSE_ALARMS = 0.01  # the share of usual rows that contamination="auto" flags
 _MOST_STRAYS = 0.25
@@ -23,13 +24,14 @@ _FOLDS = 5
 _ENOUGH_HELD_OUT = 20_000  # rows, past which no more folds are used
 
 
-def threshold_of_ensemble(validation: Validation) -> float:
+def threshold_of_ensemble(coded: Coded, scores: np.ndarray) -> float:
     """It flags the strays among the training rows, and a hundredth of the others.
 
     Strays are a group whose scores a valley parts from the rest, and which lies all around the
     usual rows. A wide cluster lies beside them, and a heavy tail has no valley.
     """
-    X, weights, scores = validation
+    d = coded.X.shape[1] - len(coded.n_levels or ())
+    X, weights = np.asarray(coded.X[:, :d], np.float64), coded.counts
     strays = 0.0
     for edge in _VALLEYS:
         group, valley = scores < edge, (edge <= scores) & (scores < edge + 0.5)
@@ -76,3 +78,27 @@ def _held_out_scores(estimator: Any, given: Input) -> tuple[np.ndarray, np.ndarr
             model = fit_to(clone(estimator), rows_of(X, kept), own)
         scores[held] = typical_scores(model, rows_of(X, held))
     return scores[folds < n_folds], None if weights is None else weights[folds < n_folds]
+
+
+def typical_scores(estimator: Any, X: Any) -> np.ndarray:
+    """Log-densities, as if each row's missing values were typical of its component."""
+    if isinstance(estimator, Pipeline):
+        rows = estimator[:-1].transform(X) if len(estimator) > 1 else X
+        return typical_scores(estimator[-1], rows)
+    model = mixture_in(estimator)
+    if isinstance(model, TableMixture):
+        return model.score_samples(model.impute(X))
+    scores = model.score_samples(X)
+    if not hasattr(model, "impute"):
+        return scores
+    numbers = as_array(X, "X")
+    missing = np.isnan(numbers)
+    if len(holed := np.flatnonzero(missing.any(axis=1))):
+        rows = rows_of(X, holed)
+        # The mean of several components may lie between them all, so the likeliest one serves.
+        flat = hasattr(model, "means_")
+        typical = model.means_[model.predict(rows)] if flat else as_array(model.impute(rows), "X")
+        hidden = np.where(missing[holed], np.nan, typical)
+        whole, known = (model.score_samples(like(rows, each)) for each in (typical, hidden))
+        scores[holed] += whole - known
+    return scores

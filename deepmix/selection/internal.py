@@ -2,5 +2,12 @@
 
 from deepmix.selection._candidates import Candidate, Criterion
 from deepmix.selection._choice import Contest
-from deepmix.selection._models import Model, automatic, free_of_units
-from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to, seeded
+from deepmix.selection._models import Model
+from deepmix.selection._shared import (
+    Holder,
+    as_it_came,
+    check_held,
+    fit_to,
+    seeded,
+    shaped_like,
+)

@@ -41,6 +41,11 @@ class Coded:
     def n_levels(self) -> tuple[int, ...] | None:
         return None if self.schema is None else self.schema.n_levels
 
+    @property
+    def counts(self) -> np.ndarray:
+        """The weights, even where none were given."""
+        return np.ones(len(self.X)) if self.weights is None else self.weights
+
     @cached_property
     def ends(self) -> np.ndarray:
         return self.schema.ends(self.X)
@@ -54,7 +59,7 @@ class Coded:
     @cached_property
     def even_weights(self) -> np.ndarray:
         """For shapes: with none so far above the mean that one row could bend them to itself."""
-        return (self._weights / self._weights.mean()).clip(0, _HEAVIEST)
+        return (self.counts / self.counts.mean()).clip(0, _HEAVIEST)
 
     def part(self, rows: np.ndarray) -> Self:
         beside = {"weights": self.weights, "latent": self.latent}
@@ -81,12 +86,8 @@ class Coded:
         for column, x in columns.items():
             x, weights = x[~np.isnan(x)], self.even_weights[~np.isnan(x)]
             if column.levels:
-                if (
-                    order_pairs
-                    and schema.numbers
-                    and len(column.levels) == 2
-                    and column not in linked
-                ):
+                is_pair = len(column.levels) == 2 and column not in linked
+                if order_pairs and schema.numbers and is_pair:
                     grid = {"has_number": True, "step": 1.0, "low": 0.0, "high": 1.0}
                     changes[column] = grid | {"warp": normal_scores(x, weights, 1.0)}
             elif column in tied or not np.ptp(column.rounded(x)):
@@ -158,45 +159,37 @@ class Coded:
         counts, codes = np.zeros(1), np.column_stack([self.X[:, d:], flags])
         for rows in batches(np.arange(len(self.X)), len(model.weights)):
             posteriors = model.posteriors(model.rows(self.latent[rows], 1))
-            counts = counts + prior.typical.indicators(codes[rows]).T @ (
-                posteriors * self._weights[rows, None]
-            )
+            weighted = posteriors * self.counts[rows, None]
+            counts = counts + prior.typical.indicators(codes[rows]).T @ weighted
         schema = schema.having({column: {"nullable": True} for column in nullable})
         old, new = model.categories, prior.most_probable(counts)
         if old.parents == new.parents[: len(old.parents)]:
             new.probabilities[: len(old.probabilities)] = old.probabilities
         return schema, MixedModel(model.numbers, new)
 
-    @property
-    def _weights(self) -> np.ndarray:
-        return np.ones(len(self.X)) if self.weights is None else self.weights
-
     def _prior(self, flags: np.ndarray, least: float) -> CategoryPrior | None:
         d, n_levels = self.schema.d, self.schema.n_levels + (3,) * flags.shape[1]
         if not n_levels:
             return None
         codes, unit = np.column_stack([self.X[:, d:], flags]), row_weight(self.X, self.weights, d)
-        return prior_with_parents(codes, self._weights, n_levels, unit, flags.shape[1], least)
+        return prior_with_parents(codes, self.counts, n_levels, unit, flags.shape[1], least)
 
 
 def _ties(columns: dict[Column, np.ndarray]) -> tuple[set[Column], set[Column]]:
     """The columns of few values that determine another or that another determines; and those that
     are linked to one of these, to a category of over two levels, or to the nulls of a column, or
     that exclude a level of another."""
-    few = {
-        c: x
-        for c, x in columns.items()
-        if c.levels or len(np.unique(x)) <= min(_MOST_TIED, len(x) / 10)
-    }
-    flags = [1.0 * np.isnan(x) for x in columns.values() if np.isnan(x).any()]
+
+    def has_few_values(x: np.ndarray) -> bool:
+        return len(np.unique(x)) <= min(_MOST_TIED, len(x) / 10)
+
+    few = [column for column, x in columns.items() if column.levels or has_few_values(x)]
     if not few:
         return set(), set()
-    codes = np.column_stack(
-        [
-            np.where(np.isnan(x), -1, np.unique(x, return_inverse=True)[1])
-            for x in [*few.values(), *flags]
-        ]
-    )
+    flags = [1.0 * np.isnan(x) for x in columns.values() if np.isnan(x).any()]
+    variables = [columns[column] for column in few] + flags
+    places = (np.where(np.isnan(x), -1, np.unique(x, return_inverse=True)[1]) for x in variables)
+    codes = np.column_stack(list(places))
     links = links_of(codes, tuple(codes.max(axis=0) + 1))
     explained = np.maximum(links.explained, links.explained.T)[: len(few)]
     tied = (explained > DETERMINED).any(axis=1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._frames.reading import Type, Values, of_array
+from deepmix._frames.reading import Type, Values, of_array, of_values
 from deepmix.tables._text import as_dates, as_numbers, as_written, refuse_misread
 from deepmix.tables._warps import IDENTITY, Warp
 
@@ -96,6 +96,10 @@ class Column:
             )
         return _finite(self.name, given.values) + _offsets(given.values, self.type.zone)
 
+    def take_given(self, values: Any) -> np.ndarray:
+        """The same for a series, a list or one value."""
+        return self.take(of_values(values, self.nature == "label"))
+
     def give(self, values: np.ndarray) -> Values:
         """The inverse of `take`."""
         if self.nature == "date":
@@ -182,13 +186,11 @@ def _offsets(seconds: np.ndarray, zone: datetime.tzinfo | None) -> Any:
     """How far a zone's clock is ahead of UTC at these times. It changes on a quarter of an hour."""
     if zone is None:
         return 0.0
-    quarters, places = np.unique(
-        np.nan_to_num(seconds).clip(-6e10, 2.5e11) // 900, return_inverse=True
-    )
+    in_range = np.nan_to_num(seconds).clip(-6e10, 2.5e11)
+    quarters, places = np.unique(in_range // 900, return_inverse=True)
     times = (datetime.datetime.fromtimestamp(900 * quarter, zone) for quarter in quarters)
-    return np.array([(time.utcoffset() or datetime.timedelta()).total_seconds() for time in times])[
-        places
-    ]
+    offsets = [(time.utcoffset() or datetime.timedelta()).total_seconds() for time in times]
+    return np.array(offsets)[places]
 
 
 def _finite(name: Any, values: np.ndarray) -> np.ndarray:

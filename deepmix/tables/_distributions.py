@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from sklearn.utils import check_random_state
 
-from deepmix._frames.reading import Values, of_values
+from deepmix._frames.reading import Values
 from deepmix._frames.writing import natural
 from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.intervals import within
@@ -64,7 +64,7 @@ class CategoryDistribution:
         -------
         ndarray of shape (n,)
         """
-        codes = self._column.codes(self._column.take(of_values(x, self._column.nature == "label")))
+        codes = self._column.codes(self._column.take_given(x))
         logs = np.column_stack([np.log(self._chances), np.full(len(self._chances), -np.inf)])
         return logs[np.arange(len(logs)), codes]
 
@@ -121,10 +121,8 @@ class NumberDistribution(ColumnDistribution):
 
     def ppf(self, q: Any) -> np.ndarray:
         """The next level, unless what the levels below leave of ``q`` is reached before it."""
-        q, below = (
-            self._probabilities(q),
-            np.reshape(list(map(self._below, self._levels)), (-1, self.n_rows)),
-        )
+        q = self._probabilities(q)
+        below = np.reshape(list(map(self._below, self._levels)), (-1, self.n_rows))
         passed = self._chances.cumsum(axis=1) + (self._rest * below).T < q[:, None]
         left = (q - (self._chances * passed).sum(axis=1)) / self._rest
         found = self._value(self._latent.ppf(left.clip(1e-12, 1 - 1e-12)))
@@ -172,11 +170,8 @@ class NumberDistribution(ColumnDistribution):
         return self._column.possible(self._column.warp.inverse(latent))
 
     def _numbers(self, x: Any) -> np.ndarray:
-        values = (
-            self._column.take(of_values(x))
-            if self._column.nature != "number"
-            else np.asarray(x, float)
-        )
+        is_number = self._column.nature == "number"
+        values = np.asarray(x, float) if is_number else self._column.take_given(x)
         return self._each(values[0] if values.shape == (1,) else values)
 
     def _natural(self, values: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ class Input:
         if schema is None or self.frame is None:
             X, d = self.X, self.X.shape[1]
         else:
-            X, d = schema.encode(schema.align(self.frame)), schema.d
+            X, d = schema.coded(self.frame), schema.d
         draws = draws_of(X if classes is None else np.column_stack([X, classes]), self.weights, d)
         if draws is None or len(draws.origins) < 2:
             return Coded(X, self.weights, np.arange(len(X)), schema)

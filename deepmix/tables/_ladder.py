@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from deepmix._engine.driver import Limits, Run
 from deepmix._models.mixed.categories import CategoryPrior
@@ -38,6 +37,7 @@ _MAX_FULL = 200  # columns
 
 class _Rung(NamedTuple):
     loss: float  # of the held-out rows, in nats a row
+    size: int
     template: Any
     run: Run
     prior: CategoryPrior | None
@@ -64,24 +64,20 @@ class Ladder:
         """The best template, and its run on all the rows."""
         n, d, whole = len(self.rows), self.kept.schema.d, self.whole
         best: Any = best_size(self._flat(), self._patience)
-        suits_diagonals = (
-            _DIAGONAL_COLUMNS <= d <= min(_MAX_FULL, n / 50) and best.run.model.weights.size <= _FEW
-        )
-        if suits_diagonals and not (whole.has_intervals or self._late()):
-            deep = DeepGaussianMixture(
-                (1,), n_diagonals=32, n_scales=4, max_iter=40, **self.settings
-            )
+        is_wide = _DIAGONAL_COLUMNS <= d <= min(_MAX_FULL, n / 50)
+        if is_wide and best.size <= _FEW and not (whole.has_intervals or self._late()):
+            layers: Any = {"layer_sizes": (1,), "n_diagonals": 32, "n_scales": 4}
+            deep = DeepGaussianMixture(**layers, max_iter=40, **self.settings)
             run = run_whole(deep, self._table(self.kept, 1), self.deadline)
             best = min(best, self._rung(deep, run, whole.prior, None), key=lambda rung: rung.loss)
         whole.latent[self.rows], model = self.kept.latent, MixedModel.of(best.run.model)
         table = self._table(replace(whole, prior=best.prior), len(model.weights))
         run = resume(estimator_of(best.template, best.run), table, Limits(0, 0), model.categories)
-        return best.template, whole.refined(
-            run, self.rng, _LAST_ITERATIONS, self.deadline, best.shrink
-        )
+        run = whole.refined(run, self.rng, _LAST_ITERATIONS, self.deadline, best.shrink)
+        return best.template, run
 
     def _patience(self, last: _Rung, best: _Rung) -> int:
-        return -1 if self._late() else int(last.run.model.weights.size < _FEW)
+        return -1 if self._late() else int(last.size < _FEW)
 
     def _flat(self) -> Iterator[_Rung]:
         kept, k, prior, shrink = self.kept, 1, self.kept.prior, None
@@ -113,11 +109,10 @@ class Ladder:
 
     def _rung(self, template: Any, run: Run, prior: CategoryPrior | None, shrink: Any) -> _Rung:
         model = TableModel(self.kept.schema, MixedModel.of(run.model), template.n_jobs)
-        scores = logsumexp(model.joint(self.held_out.X), axis=1)
-        score = float(np.average(scores, weights=self.held_out.weights))
+        score = float(np.average(model.scores(self.held_out.X), weights=self.held_out.weights))
         if self.verbose:
             print(f"{' '.join(repr(template).split())}: {score:.3f}")
-        return _Rung(-score, template, run, prior, shrink)
+        return _Rung(-score, len(model.weights), template, run, prior, shrink)
 
     def _late(self) -> bool:
         return time.perf_counter() > self.deadline

@@ -1,39 +1,29 @@
 """The estimator of a table's density."""
 
 import time
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import logsumexp
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    DensityMixin,
-    TransformerMixin,
-    clone,
-)
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_integer, check_jobs
 from deepmix._engine.driver import Limits
+from deepmix._engine.rows import JobFactory, Rows
 from deepmix._frames import read_weights
-from deepmix._frames.reading import Values, of_values, read
+from deepmix._frames.reading import Values, computed, read
 from deepmix._frames.writing import filled
 from deepmix._gaussians import Gaussians
 from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.mixed.parents import DETERMINED
-from deepmix._models.start.sample import one_hot
 from deepmix._state import Fields, Saveable
 from deepmix._summary import summarise
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture import (
-    ColumnDistribution,
-    GaussianMixture,
-    Summary,
-)
+from deepmix.mixture import GaussianMixture, Summary
 from deepmix.mixture.internal import (
     MAX_SAMPLE_VALUES,
     TEMPLATES,
@@ -49,27 +39,14 @@ from deepmix.mixture.internal import (
     without_numbers,
 )
 from deepmix.tables._coded import Coded
-from deepmix.tables._distributions import CategoryDistribution
 from deepmix.tables._input import note_columns, read_input
 from deepmix.tables._ladder import MOST_COMPONENTS, Ladder
-from deepmix.tables._model import TableModel
+from deepmix.tables._model import TableJob, TableModel
 from deepmix.tables._saved import FIELDS, fields_of, table_model_of
 from deepmix.tables._schema import Schema
 
 
-def _as_in(source: Any) -> Any:
-    """Give a method the docstring that it has in every mixture."""
-
-    def decorate(method: Any) -> Any:
-        method.__doc__ = getattr(source, method.__name__).__doc__
-        return method
-
-    return decorate
-
-
-class TableMixture(
-    Saveable, ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, BaseEstimator
-):
+class TableMixture(Saveable, Density):
     """A mixture for a table as it comes: with categories, counts, dates, zeros, skew and nulls.
 
     It takes arrays, and the frames of pandas, polars and pyarrow. An ordered value is an interval
@@ -92,7 +69,7 @@ class TableMixture(
     random_state : int, RandomState or None
         Seeds the fit and `sample`.
     verbose : int, default=0
-        Above 0, it prints each model that it tries, with its held-out score.
+        Above 0, it prints each model that it tries, with its held-out score. Scoring shows a bar.
 
     Attributes
     ----------
@@ -126,8 +103,8 @@ class TableMixture(
     True
     """
 
-    _model: TableModel
-    _saved = dict.fromkeys(FIELDS, "_model")
+    _fitted: TableModel
+    _saved = dict.fromkeys(FIELDS, "_fitted")
 
     def __init__(
         self,
@@ -154,10 +131,8 @@ class TableMixture(
         Parameters
         ----------
         X : DataFrame or array-like of shape (n_samples, n_features)
-        y : None
-            Ignored.
-        sample_weight : array-like of shape (n_samples,), optional
-            A weight of 2 counts as the row twice.
+        y, sample_weight
+            As in `GaussianMixture.fit`.
 
         Returns
         -------
@@ -190,42 +165,7 @@ class TableMixture(
         ndarray of shape (n_samples,)
             In nats. A row with nulls has the density of its other values.
         """
-        return self._by_rows(X, lambda joint: logsumexp(joint, axis=1))
-
-    @_as_in(Density)
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        scores = self.score_samples(X)
-        return float(np.average(scores, weights=read_weights(sample_weight, len(scores))))
-
-    @_as_in(Density)
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        return self._by_rows(X, lambda joint: joint - logsumexp(joint, axis=1, keepdims=True))
-
-    @_as_in(Density)
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return np.exp(self.predict_log_proba(X))
-
-    @_as_in(Density)
-    def transform(self, X: Any) -> np.ndarray:
-        return self.predict_proba(X)  # type: ignore[no-any-return]
-
-    @_as_in(Density)
-    def predict(self, X: Any) -> np.ndarray:
-        return self._by_rows(X, lambda joint: joint.argmax(axis=1))
-
-    @_as_in(Density)
-    def bic(self, X: Any) -> float:
-        scores = self.score_samples(X)
-        return float(self._n_parameters() * np.log(len(scores)) - 2 * scores.sum())
-
-    @_as_in(Density)
-    def aic(self, X: Any) -> float:
-        return float(-2 * self.score_samples(X).sum() + 2 * self._n_parameters())
-
-    @_as_in(Density)
-    def icl(self, X: Any) -> float:
-        scores = self._by_rows(X, lambda joint: joint.max(axis=1))
-        return float(self._n_parameters() * np.log(len(scores)) - 2 * scores.sum())
+        return super().score_samples(X)
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, *, nulls: bool = True
@@ -251,8 +191,8 @@ class TableMixture(
         if n_samples > (limit := MAX_SAMPLE_VALUES // self.n_features_in_):
             raise ValueError(f"n_samples is limited to {limit:,}; got {n_samples:,}. Draw batches.")
         rng = check_random_state(self.random_state if random_state is None else random_state)
-        values, components = self._model.sample(int(n_samples), rng, nulls)
-        return self._model.schema.table(values), self._labels()[components]
+        values, components = self._fitted.sample(int(n_samples), rng, nulls)
+        return self._fitted.schema.table(values), self._labels()[components]
 
     def impute(self, X: Any, *, sample: bool = False, random_state: Any = None) -> Any:
         """Fill each null with its likeliest level, or with the possible value nearest its mean.
@@ -260,10 +200,8 @@ class TableMixture(
         Parameters
         ----------
         X : DataFrame or array-like of shape (n_samples, n_features)
-        sample : bool, default=False
-            Whether to draw each row's missing values together, as multiple imputation needs.
-        random_state : int, RandomState or None
-            Seeds the draws. With None, each call draws afresh.
+        sample, random_state
+            As in `GaussianMixture.impute`.
 
         Returns
         -------
@@ -271,12 +209,9 @@ class TableMixture(
             A copy, in which only null cells differ. Those of an ignored column stay null.
         """
         check_is_fitted(self)
-        X = X.compute() if hasattr(X, "__dask_graph__") else X
-        model, frame, fills = self._model, read(X), {}
-        values, rng = (
-            model.schema.align(frame),
-            check_random_state(random_state) if sample else None,
-        )
+        X, model, fills = computed(X), self._fitted, {}
+        frame, rng = read(X), check_random_state(random_state) if sample else None
+        values = model.schema.align(frame)
         for place, name in enumerate(model.schema.names_in(frame)):
             column, own = model.schema.columns[place], values[place].copy()
             if column.kind == "ignore" or not (null := ~Values(own, column.nature).known()).any():
@@ -289,7 +224,7 @@ class TableMixture(
             fills[name] = null, column.give_to(frame.column(name), own[null], same_library)
         return filled(X, frame, fills)
 
-    def predict_column(self, X: Any, column: Any) -> ColumnDistribution | CategoryDistribution:
+    def predict_column(self, X: Any, column: Any) -> Any:
         """The distribution of one column in each row, given the row's other known values.
 
         Parameters
@@ -305,9 +240,9 @@ class TableMixture(
             That of a column of dates takes and gives dates.
         """
         check_is_fitted(self)
-        schema = self._model.schema
+        schema = self._fitted.schema
         place = schema.place_of(column)
-        return self._model.predict(schema.align(read(X), unread=place), place)
+        return self._fitted.predict(schema.align(read(X), unread=place), place)
 
     def condition(self, values: Any) -> "TableMixture":
         """The distribution of the other columns, given the values of some.
@@ -326,17 +261,8 @@ class TableMixture(
             raise ValueError(
                 f"values must map columns to values, as in {{0: 1.5}}; got {values!r}."
             )
-        columns = self._model.schema.columns
-        known = {self._model.schema.place_of(name): value for name, value in values.items()}
-        if all(i in known or column.kind == "ignore" for i, column in enumerate(columns)):
-            raise ValueError("Leave at least one column free.")
-        row = [
-            column.take(of_values([known.get(i)], column.nature == "label"))
-            for i, column in enumerate(columns)
-        ]
-        result = TableMixture(warp=self.warp, n_jobs=self.n_jobs, random_state=self.random_state)
-        model = self._model.given(row, set(known))
-        return result._become(model, estimator_around(model.mixture.numbers))
+        schema = self._fitted.schema
+        return self._conditional({schema.place_of(name): value for name, value in values.items()})
 
     def summary(self) -> Summary:
         """A short table of the fit.
@@ -350,31 +276,29 @@ class TableMixture(
         kinds, labels = list(self.columns_.values()), self._labels()
         counts = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
         heading = [
-            f"TableMixture of {self.estimator_!r}"
-            if self._model.schema.numbers
-            else "TableMixture",
+            "TableMixture" + f" of {self.estimator_!r}" * bool(self._fitted.schema.numbers),
             f"{len(kinds):,} columns ({counts}), {self._n_parameters():,} parameters",
         ]
-        return summarise(heading, np.bincount(labels, self.weights_), self._model.profiles(labels))
+        return summarise(heading, np.bincount(labels, self.weights_), self._fitted.profiles(labels))
 
     @property
     def means_(self) -> np.ndarray:
-        return self._model.moments.means
+        return self._fitted.moments.means
 
     @property
     def covariances_(self) -> np.ndarray:
-        return self._model.moments.covariances(slice(None), slice(None))
+        return self._fitted.moments.covariances(slice(None), slice(None))
 
     def __deepmix_gaussians__(self) -> Gaussians:
-        if not self._model.moments.n_features:
+        if not self._fitted.moments.n_features:
             raise ValueError(
                 "This TableMixture has no numeric column, so it has no Gaussians. Compare it by "
                 "js_divergence, and look at it with summary()."
             )
-        return self._model.moments
+        return self._fitted.moments
 
     def __deepmix_state__(self) -> Fields:
-        return fields_of(self._model, self.estimator_)
+        return fields_of(self._fitted, self.estimator_)
 
     def __deepmix_restore__(self, fields: Fields) -> None:
         self._set_fields(fields)
@@ -384,7 +308,7 @@ class TableMixture(
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.string = True
         return tags
 
     @property
@@ -392,14 +316,11 @@ class TableMixture(
         return int(self._labels().max()) + 1
 
     def _n_parameters(self) -> int:
-        model, numbers = self._model, self._model.schema.numbers
+        model, numbers = self._fitted, self._fitted.schema.numbers
         of_numbers = n_parameters_of(self.estimator_) if numbers else len(self.weights_) - 1
         of_warps = sum(len(column.warp.knots[2:-2]) for column in numbers) * self.warp
-        return (
-            of_numbers
-            + of_warps
-            + model.mixture.categories.n_parameters(len(model.schema.variables))
-        )
+        of_levels = model.mixture.categories.n_parameters(len(model.schema.variables))
+        return of_numbers + of_warps + of_levels
 
     def _check_settings(self) -> None:
         check_jobs(self.n_jobs)
@@ -410,9 +331,8 @@ class TableMixture(
             )
         if not isinstance(self.warp, bool | np.bool_):
             raise ValueError(f"warp must be True or False; got {self.warp!r}.")
-        if self.max_time is not None and not (
-            isinstance(self.max_time, Real) and float(self.max_time) > 0
-        ):
+        is_positive = isinstance(self.max_time, Real) and float(self.max_time) > 0
+        if self.max_time is not None and not is_positive:
             raise ValueError(f"max_time must be None or above 0 seconds; got {self.max_time!r}.")
 
     @single_threaded_blas()
@@ -427,9 +347,8 @@ class TableMixture(
             template, run = Ladder(coded, settings, deadline, bool(self.verbose)).climb()
         else:
             template = clone(self.estimator)
-            template.set_params(
-                **{n: v for n, v in settings.items() if getattr(template, n) is None}
-            )
+            unset = {n: value for n, value in settings.items() if getattr(template, n) is None}
+            template.set_params(**unset)
             template = template if schema.numbers else without_numbers(template)
             run = run_whole(template, coded.with_parents().table(most, seed, self.n_jobs), deadline)
             warn_of_trouble(of_numbers(run), [column.name for column in schema.numbers])
@@ -440,7 +359,7 @@ class TableMixture(
 
     def _become(self, model: TableModel, estimator: Any) -> Self:
         schema = model.schema
-        self._model, self.estimator_, self.weights_ = model, estimator, model.weights
+        self._fitted, self.estimator_, self.weights_ = model, estimator, model.weights
         self.columns_ = {column.name: column.kind for column in schema.columns}
         note_columns(self, schema.names * schema.named, len(schema.columns))
         return self
@@ -449,24 +368,26 @@ class TableMixture(
         """The label of each component."""
         layer = getattr(self.estimator_, "label_layer", None)
         paths = np.arange(len(self.weights_))
-        return (
-            paths
-            if layer is None
-            else np.unravel_index(paths, self.estimator_.weights_.shape)[layer]
-        )
+        if layer is None:
+            return paths
+        return np.unravel_index(paths, self.estimator_.weights_.shape)[layer]
 
-    def _by_rows(self, X: Any, result: Any) -> np.ndarray:
-        """Some ``result`` of the joint log-densities of rows and labels, a batch at a time."""
+    def _model(self) -> TableModel:
+        return self._fitted
+
+    def _rows(self, X: Any, weights: Any = None) -> Rows:
+        """Coded. Their blocks go in turn, since the model gives each one to its threads."""
         check_is_fitted(self)
-        model, labels, parts = self._model, self._labels(), []
-        coded = model.schema.encode(model.schema.align(read(X)))
-        for batch in batches(np.arange(len(coded)), len(labels)):
-            joint = model.joint(coded[batch])
-            if labels.max() + 1 < len(labels):
-                members = one_hot(labels, labels.max() + 1) > 0
-                joint = np.column_stack([logsumexp(joint[:, each], axis=1) for each in members])
-            parts.append(result(joint))
-        return np.concatenate(parts)
+        coded = self._fitted.schema.coded(read(X))
+        return Rows(coded, read_weights(weights, len(coded)), allow_nan=True)
+
+    def _job(self, rows: Rows, output: str) -> JobFactory:
+        return partial(TableJob, self._fitted, self._labels(), output)
+
+    def _conditional(self, known: Any) -> "TableMixture":
+        result = TableMixture(warp=self.warp, n_jobs=self.n_jobs, random_state=self.random_state)
+        model = self._fitted.given(known)
+        return result._become(model, estimator_around(model.mixture.numbers))
 
 
 def table_mixture_of(
@@ -482,7 +403,7 @@ def settle(model: TableMixture, coded: Coded, seed: int) -> float:
     """Finish one that a search chose on latent rows, which it drew once, and tell how much higher
     their mean score is in the table's units. A parent must determine its child here, since a weaker
     one would explain the clusters away."""
-    fitted, mixture = model.estimator_, model._model.mixture
+    fitted, mixture = model.estimator_, model._fitted.mixture
     some = coded.part(np.arange(0, len(coded.X), 1 + len(coded.X) // 2000))
     before = mixture.scores(mixture.rows(some.latent, model.n_jobs))
     if coded.has_intervals:
@@ -491,13 +412,13 @@ def settle(model: TableMixture, coded: Coded, seed: int) -> float:
         run = coded.refined(run, np.random.default_rng(seed))
         fitted, mixture = estimator_of(fitted, run), MixedModel.of(run.model)
     model._become(TableModel(*coded.with_nulls(mixture, DETERMINED), model.n_jobs), fitted)
-    after = logsumexp(model._model.joint(some.X), axis=1)
+    after = model._fitted.scores(some.X)
     return float(np.average(after - before, weights=some.weights))
 
 
 def numbers_of(model: TableMixture, X: Any) -> np.ndarray:
     """The columns of ``X`` that the model's Gaussians are over."""
-    schema = model._model.schema
+    schema = model._fitted.schema
     pairs = zip(schema.columns, schema.align(read(X)), strict=True)
     return np.column_stack([values for column, values in pairs if column.numeric])
 
@@ -506,7 +427,3 @@ def fit_coded(model: TableMixture, coded: Coded) -> TableMixture:
     """Models of parts of one table compare only if they share its schema."""
     model._check_settings()
     return model._fit(coded)
-
-
-def model_in(model: TableMixture) -> TableModel:
-    return model._model

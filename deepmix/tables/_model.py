@@ -9,7 +9,8 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from deepmix._engine.moments import diagonals
-from deepmix._engine.rows import Rows
+from deepmix._engine.rows import Block, Rows
+from deepmix._engine.scoring import Scorer
 from deepmix._gaussians import Gaussians
 from deepmix._models.flat.student import free_model
 from deepmix._models.mixed.categories import batches
@@ -47,18 +48,21 @@ class TableModel:
     def row_width(self) -> int:
         """About how many values it takes to predict one row."""
         k, categories = len(self._flat.weights), self.mixture.categories
-        return k * (self.schema.d**2 // 4 + sum(categories.n_levels) + 1)
+        return k * (sum(categories.n_levels) + 4) + self.schema.d
 
     def joint(self, coded: np.ndarray) -> np.ndarray:
-        """``log p(row, component)``, as a density in the table's units.
+        """``log p(row, component)`` of shape ``(k, n)``, as a density in the table's units.
 
         A rounded row has the mean density of its cell, and a pile off a grid its probability.
         """
         X, codes = np.split(coded, [self.schema.d], axis=1)
         offsets = [0.0] if self.offsets is None else self.offsets
         joint = np.logaddexp.reduce([self._of_numbers(X + each) for each in offsets])
-        joint += self.mixture.categories.log_likelihoods(self._with_flags(codes)).T
-        return joint - self.schema.log_widths(codes)[:, None] - np.log(len(offsets))
+        joint += self.mixture.categories.log_likelihoods(self._with_flags(codes))
+        return joint - (self.schema.log_widths(codes) + np.log(len(offsets)))
+
+    def scores(self, coded: np.ndarray) -> np.ndarray:
+        return logsumexp(self.joint(coded), axis=0)
 
     def sample(
         self, n: int, rng: np.random.RandomState, nulls: bool = False
@@ -90,8 +94,8 @@ class TableModel:
         coded = schema.encode(values)
         if not column.numeric and column.has_number:
             is_own = np.arange(coded.shape[1]) == schema.numbers.index(column)
-            joints = [self.joint(np.where(is_own, code, coded)) for code in range(2)]
-            return CategoryDistribution(column, softmax(logsumexp(joints, axis=2).T, axis=1))
+            scores = [self.scores(np.where(is_own, code, coded)) for code in range(2)]
+            return CategoryDistribution(column, softmax(np.transpose(scores), axis=1))
         parts = [
             self._predict(coded[rows], column)
             for rows in batches(np.arange(len(coded)), self.row_width)
@@ -104,27 +108,29 @@ class TableModel:
             return CategoryDistribution(column, chances)
         return NumberDistribution(column, chances, Conditionals(*rest))
 
-    def given(self, values: list[np.ndarray], known: set[int]) -> "TableModel":
-        """The model of the other columns, given one row's values in the ``known`` places."""
-        schema, coded = self.schema, self.schema.encode(values)
+    def given(self, known: dict[int, Any]) -> "TableModel":
+        """The model of the other columns, given the values in some places."""
+        schema = self.schema
         columns = tuple(c for i, c in enumerate(schema.columns) if i not in known)
+        if all(column.kind == "ignore" for column in columns):
+            raise ValueError("Leave at least one column free.")
+        row = enumerate(schema.columns)
+        coded = schema.encode([c.take_given([known.get(i)]) for i, c in row])
         free = [i for i, column in enumerate(schema.numbers) if column in columns]
         joint, means, covariances, dof = self._given(coded, free)
         means, covariances = means[..., 0].T, covariances[..., 0].T
         covariances = covariances[..., 0] if self._flat.numbers.kind.diagonal else covariances
         if not free:  # A column of zeros, whose density is 1.
             means, covariances, dof = 0 * joint, 0 * joint + 0.5 / np.pi, None
-        numbers = free_model(
-            softmax(joint[:, 0]), means, covariances, dof if dof is None else dof[:, 0]
-        )
+        dof = None if dof is None else dof[:, 0]
+        numbers = free_model(softmax(joint[:, 0]), means, covariances, dof)
         owners = schema.variables + [column for column in schema.columns if column.nullable]
         kept = [i for i, column in enumerate(owners) if column in columns]
         categories = self._flat.categories.given(self._with_flags(coded[:, schema.d :]), kept)
         if not schema.named:
             columns = tuple(replace(column, name=i) for i, column in enumerate(columns))
-        return TableModel(
-            replace(schema, columns=columns), MixedModel(numbers, categories), self.n_jobs
-        )
+        mixture = MixedModel(numbers, categories)
+        return TableModel(replace(schema, columns=columns), mixture, self.n_jobs)
 
     @cached_property
     def moments(self) -> Gaussians:
@@ -183,21 +189,20 @@ class TableModel:
     def _of_numbers(self, X: np.ndarray) -> np.ndarray:
         (ends, logs), k = self._latent(X), len(self.weights)
         if np.array_equal(ends[0], ends[1], equal_nan=True):
-            rows = Rows(ends[0], allow_nan=True, n_jobs=self.n_jobs)
-            return MixedModel.of(self.mixture.numbers).joint(rows) + logs[:, None]
+            exact = Rows(ends[0], allow_nan=True, n_jobs=self.n_jobs)
+            return MixedModel.of(self.mixture.numbers).joint(exact).T + logs
         numbers, order = self._flat.numbers, np.argsort(self._coarseness, kind="stable")
         parts = []
         for rows in batches(np.arange(len(X)), len(numbers.weights)):
             joint = given_intervals(numbers, ends[:, rows], order, (), self.n_jobs).joint
             parts.append(np.logaddexp.reduce(joint.reshape(k, -1, len(rows)), axis=1))
-        return np.hstack(parts).T + logs[:, None]
+        return np.hstack(parts) + logs
 
     def _given(self, coded: np.ndarray, free: list[int]) -> Any:
         """The ``free`` numbers under each Gaussian, whose ``joint`` heeds the levels too."""
         order = [i for i in np.argsort(self._coarseness, kind="stable") if i not in free]
-        left = given_intervals(
-            self._flat.numbers, self._latent(coded)[0], np.array(order, int), free
-        )
+        ends = self._latent(coded)[0]
+        left = given_intervals(self._flat.numbers, ends, np.array(order, int), free, self.n_jobs)
         codes = self._with_flags(coded[:, self.schema.d :])
         return left._replace(joint=left.joint + self._flat.categories.log_likelihoods(codes))
 
@@ -212,22 +217,11 @@ class TableModel:
         shares = softmax(joint, axis=0)[:, :, None] * shares
         chances = (shares.sum(axis=0) / shares.sum(axis=(0, 2))[:, None])[:, : len(column.levels)]
         if not free:  # What no level takes of a number is at the last one.
-            ones = np.ones((len(coded), 1))
-            return (
-                chances,
-                ones,
-                ones * (column.levels[-1] if column.numeric else 0),
-                1e-99 * ones,
-                None,
-            )
+            ones, last = np.ones((len(coded), 1)), column.levels[-1] if column.numeric else 0
+            return chances, ones, last * ones, 1e-99 * ones, None
         joint = joint + np.log(shares[:, :, -1].clip(1e-300) / shares.sum(axis=2).clip(1e-300))
-        return (
-            chances,
-            joint.T,
-            means[0].T,
-            np.sqrt(covariances[0, 0].T),
-            dof if dof is None else dof.T,
-        )
+        scales = np.sqrt(covariances[0, 0])
+        return chances, joint.T, means[0].T, scales.T, None if dof is None else dof.T
 
     def _with_flags(self, codes: np.ndarray) -> np.ndarray:
         """Only draws heed them: elsewhere a null is a value that is unknown."""
@@ -245,7 +239,7 @@ class TableModel:
             return
         values = [np.full(len(shown), each.null) for each in self.schema.columns]
         values[self.schema.columns.index(column)][:] = np.fromiter(shown, object)
-        chances = np.exp(self.joint(self.schema.encode(values))) * (column.step or 1.0)
+        chances = np.exp(self.joint(self.schema.encode(values)).T) * (column.step or 1.0)
         for level, own in zip(shown, (chances / self.weights.clip(1e-300)).clip(0, 1), strict=True):
             if not column.numeric or _NOTABLE < self.weights @ own < 0.99:
                 level = f"{level:g}" if isinstance(level, float) else level
@@ -253,6 +247,20 @@ class TableModel:
 
     def _title(self, column: Column) -> str:
         return str(column.name) if self.schema.named else f"x{column.name}"
+
+
+class TableJob(Scorer):
+    """For coded rows. ``groups`` has the label of each component."""
+
+    def __init__(self, model: TableModel, groups: np.ndarray, output: str) -> None:
+        self.model, self.groups, self.output = model, groups, output
+        self.block_rows = 2**20 // len(groups)
+
+    def joint(self, block: Block) -> np.ndarray:
+        joint, n_labels = self.model.joint(block.X), self.groups.max() + 1
+        if n_labels == len(joint):
+            return joint
+        return np.array([logsumexp(joint[self.groups == each], axis=0) for each in range(n_labels)])
 
 
 # What a summary shows: the name of its unit, that in the column's own, and its origin.

@@ -68,9 +68,8 @@ def table_model_of(fields: Fields) -> TableModel:
     check_floats(categories.probabilities, "level_probabilities", shape, least=1e-300)
     for table in map(categories.table, categories.order):
         check_probabilities(table, "level_probabilities", table.shape, 2)
-    return TableModel(
-        schema, MixedModel(model_of(estimator), categories), estimator.n_jobs, offsets
-    )
+    mixture = MixedModel(model_of(estimator), categories)
+    return TableModel(schema, mixture, estimator.n_jobs, offsets)
 
 
 def _column(values: dict[str, Any]) -> Column:

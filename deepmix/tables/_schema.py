@@ -91,9 +91,8 @@ class Schema:
     def align(self, frame: Frame, unread: int | None = None) -> list[np.ndarray]:
         """Each column's values in another table. It may lack those ignored, and one ``unread``."""
         values = []
-        for place, (column, name) in enumerate(
-            zip(self.columns, self.names_in(frame), strict=True)
-        ):
+        for place, name in enumerate(self.names_in(frame)):
+            column = self.columns[place]
             if column.kind == "ignore" or place == unread:
                 values.append(np.full(frame.n_rows, column.null))
             elif name in frame.series:
@@ -104,17 +103,19 @@ class Schema:
                 )
         return values
 
+    def coded(self, frame: Frame) -> np.ndarray:
+        return self.encode(self.align(frame))
+
     def encode(self, values: list[np.ndarray]) -> np.ndarray:
         coded = np.zeros((len(values[0]), self.d + len(self.variables)))
         numbers, codes = iter(coded.T), iter(coded[:, self.d :].T)
         for column, own in zip(self.columns, values, strict=True):
             if column.levels:
                 code = column.codes(own)
-                own = (
-                    np.where(code < len(column.levels), np.nan, own)
-                    if column.numeric
-                    else np.where(code < 0, np.nan, code)
-                )
+            if column.levels and column.numeric:
+                own = np.where(code < len(column.levels), np.nan, own)
+            elif column.levels:
+                own = np.where(code < 0, np.nan, code)
             if column.n_codes:
                 next(codes)[:] = code
             if column.has_number:

@@ -2,5 +2,5 @@
 
 from deepmix.tables._coded import Coded
 from deepmix.tables._input import Input, note_columns, read_input
-from deepmix.tables._mixture import fit_coded, model_in, numbers_of, settle, table_mixture_of
+from deepmix.tables._mixture import fit_coded, numbers_of, settle, table_mixture_of
 from deepmix.tables._schema import Schema, kinds_in
