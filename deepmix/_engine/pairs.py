@@ -48,13 +48,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return room[skip : skip + math.prod(shape)].reshape(shape)
 
 
-def empty_maps(k: int, d: int, dtype: DTypeLike) -> np.ndarray:
-    """Room for ``k`` maps, where ``(row, 1) @ maps[g, :, :d]`` is white under Gaussian ``g``."""
-    return aligned_zeros((k, d + 1, padded_width(d, dtype)), dtype)
-
-
 def pair_distances(Y: np.ndarray, groups: Groups, maps: np.ndarray) -> np.ndarray:
-    """Distances ``(groups.length, len(groups.rows))`` of rows ``Y`` whose last column is 1."""
+    """Distances ``(groups.length, len(groups.rows))`` of rows ``Y`` whose last column is 1.
+
+    ``row @ maps[g, :, :d]`` is white under Gaussian ``g``. Their last axis has a `padded_width`.
+    """
     d = Y.shape[1] - 1
     distances = np.empty((groups.length, len(groups.rows)), Y.dtype)
     if use_kernels(distances.size * d * d):

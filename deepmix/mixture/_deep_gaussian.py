@@ -19,8 +19,11 @@ from deepmix._gaussians import Gaussians
 from deepmix._models.covariance.prior import rounding_share
 from deepmix._models.covariance.regularise import RELATIVE, Regulariser
 from deepmix._models.deep.diagonals.layer import Diagonals
+from deepmix._models.deep.e_step import PathSearch, Scoring
 from deepmix._models.deep.layers import Layers
+from deepmix._models.deep.m_step import Effort
 from deepmix._models.deep.prior import DeepPrior, Lent
+from deepmix._models.deep.schedule import PacedSteps
 from deepmix._models.deep.settings import (
     MAX_SCALES,
     MAX_VALUES,
@@ -30,6 +33,7 @@ from deepmix._models.deep.settings import (
     check_symmetries,
 )
 from deepmix._models.deep.start import FlatStart
+from deepmix._models.deep.steps import DeepSteps
 from deepmix._models.deep.summary import above_the_top, lower_nodes, top_nodes
 from deepmix._models.missing.conditioning import Known, condition
 from deepmix._models.steps import Resumed
@@ -319,8 +323,6 @@ class DeepGaussianMixture(Mixture):
     ) -> Layers | None:
         """`partial_fit` with `PacedSteps`. Returns the ``earlier`` of the next batch: the model
         that this one began from, or None if it added or replaced nodes."""
-        from deepmix._models.deep.schedule import PacedSteps
-
         before = self._model() if self.__sklearn_is_fitted__() else None
         pace = {"inertia": inertia, "momentum": momentum, "earlier": earlier}
         run = self._learn_batch(X, None, step_size, lambda steps: PacedSteps(**vars(steps) | pace))
@@ -330,10 +332,6 @@ class DeepGaussianMixture(Mixture):
         return check_layer_sizes(self.layer_sizes)
 
     def _steps(self, table: Table, resumed: Resumed | None) -> Steps:
-        from deepmix._models.deep.e_step import PathSearch
-        from deepmix._models.deep.m_step import Effort
-        from deepmix._models.deep.steps import DeepSteps
-
         rows, sizes, d = table.rows, self._sizes(), table.rows.n_features
         check_paths(sizes, d)
         check_diagonals(self.n_diagonals, sizes, d)
@@ -444,9 +442,7 @@ class DeepGaussianMixture(Mixture):
         )
 
     def _job(self, rows: Rows, output: str, shortlist: int | None = None) -> JobFactory:
-        from deepmix._models.deep.e_step import Scoring
-
-        layer = self._label_layer(self.weights_.ndim)
+        layer = None if output == "best_paths" else self._label_layer(self.weights_.ndim)
         size = None if shortlist is None else int(shortlist)
         return partial(Scoring, self._model(), rows.in_float32, output, layer, size)
 

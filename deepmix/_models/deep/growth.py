@@ -98,7 +98,7 @@ _Maps = list[tuple[np.ndarray, np.ndarray]]  # a matrix and a shift that act fir
 
 def _halves(model: Layers, parents: np.ndarray, rng: np.random.Generator) -> _Maps:
     """Cut top nodes across their longest axis in standardised columns, as k-means would."""
-    weights, means, d = model.weights.ravel(), model.path_means(), model.n_features
+    weights, means, d = model.weights.ravel(), model.path_means, model.n_features
     variances = weights @ (model.path_variances() + (means - weights @ means) ** 2)
     roots = model.matrices[0][parents] / np.sqrt(variances)[:, None]
     axes = rng.standard_normal((len(parents), d, 1))

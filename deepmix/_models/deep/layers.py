@@ -1,6 +1,7 @@
 """The parameters of a Deep GMM, in the data's own units."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -39,6 +40,11 @@ class Layers:
     def n_features(self) -> int:
         return int(self.biases[0].shape[1])
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each path is one Gaussian: with no diagonals, scales or symmetries."""
+        return len(self.diagonals) == 1 and self.scales.tolist() == [1] and self.symmetries.trivial
+
     def node_weights(self, layer: int) -> np.ndarray:
         return marginal(self.weights, layer)
 
@@ -48,25 +54,36 @@ class Layers:
         intercepts = log_of(self.scale_weights) - self.n_features * np.log(self.scales)
         return slopes, intercepts
 
-    def lower_maps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The matrix and the bias of each lower path."""
+    @cached_property
+    def lower_matrices(self) -> np.ndarray:
+        """The product of each lower path's matrices."""
         d = self.n_features
-        matrices, biases = np.eye(d)[None], np.zeros((1, d))
-        for A, b in zip(self.matrices[1:], self.biases[1:], strict=True):
-            matrices = (A @ matrices[:, None]).reshape(-1, d, d)
-            biases = (np.einsum("nij,qj->qni", A, biases) + b).reshape(-1, d)
-        return matrices, biases
+        products = np.eye(d)[None]
+        for A in self.matrices[1:]:
+            products = (A @ products[:, None]).reshape(-1, d, d)
+        return products
 
+    @cached_property
+    def inverses(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the top matrices, and of the lower paths'."""
+        return np.linalg.inv(self.matrices[0]), np.linalg.inv(self.lower_matrices)
+
+    @cached_property
+    def top_log_dets(self) -> np.ndarray:
+        return np.linalg.slogdet(self.matrices[0])[1]
+
+    @cached_property
     def path_means(self) -> np.ndarray:
         """``(n_paths, d)``."""
-        matrices, biases = self.lower_maps()
-        means = (self.biases[0] @ matrices.mT).transpose(1, 0, 2) + biases
-        return means.reshape(-1, self.n_features)
+        means = self.biases[0]
+        for A, b in zip(self.matrices[1:], self.biases[1:], strict=True):
+            means = ((means @ A.mT).swapaxes(0, 1) + b).reshape(-1, self.n_features)
+        return means
 
     def path_roots(self) -> np.ndarray:
         """The product of each path's matrices, ``(n_paths, d, d)``."""
         d = self.n_features
-        return (self.lower_maps()[0].reshape(-1, d) @ self.matrices[0]).reshape(-1, d, d)
+        return (self.lower_matrices.reshape(-1, d) @ self.matrices[0]).reshape(-1, d, d)
 
     def path_variances(self) -> np.ndarray:
         roots = self.path_roots()
@@ -103,11 +120,11 @@ class Layers:
 
     def gaussians(self, names: tuple[str, ...] = ()) -> Gaussians:
         """One for each path and diagonal, in C order."""
-        lower, diagonals, d = self.lower_maps()[0], self.diagonals, self.n_features
+        lower, diagonals, d = self.lower_matrices, self.diagonals, self.n_features
         shape = (self.sizes[0], len(lower), len(diagonals))
         weights = self.weights.reshape(*shape[:2], 1) * diagonals.weights[:, None]
         shifts = (diagonals.biases @ self.matrices[0].mT)[:, None] @ lower.mT
-        means = self.path_means().reshape(*shape[:2], 1, d) + shifts
+        means = self.path_means.reshape(*shape[:2], 1, d) + shifts
 
         def covariances(chosen: Index, columns: Index) -> np.ndarray:
             tops, below, own = np.unravel_index(np.arange(weights.size)[chosen], shape)
@@ -155,7 +172,7 @@ def marginal(values: np.ndarray, axis: int) -> np.ndarray:
     return values.sum(axis=tuple(other for other in range(values.ndim) if other != axis))
 
 
-def chunks(count: int, values_each: int) -> list[slice]:
-    """Slices of a batch of small matrices that stay in cache."""
-    at_once = max(1, 2**16 // values_each)
+def chunks(count: int, values_each: int, room: int = 2**16) -> list[slice]:
+    """Slices of a batch that hold about ``room`` values each. By default, they stay in cache."""
+    at_once = max(1, room // values_each)
     return [slice(start, start + at_once) for start in range(0, count, at_once)]

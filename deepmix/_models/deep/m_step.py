@@ -130,9 +130,9 @@ def _scales(statistics: PathStatistics, old: Layers) -> np.ndarray:
 
 def _add_expected_moments(moments: Moments, model: Layers, counts: np.ndarray) -> None:
     """Add what the model expects of ``counts (N_0, n_lower)`` of each path's own rows."""
-    d, top, lower = model.n_features, model.sizes[0], model.lower_maps()[0]
+    d, top, lower = model.n_features, model.sizes[0], model.lower_matrices
     weights = counts * (model.scale_weights @ model.scales**-2)[:, None]
-    means = model.path_means().reshape(top, -1, d)
+    means = model.path_means.reshape(top, -1, d)
     for part in chunks(top, lower.size):  # In place: the scatter of all paths is large.
         roots = (lower.reshape(-1, d) @ model.matrices[0][part]).reshape(-1, d, d)
         roots *= np.sqrt(counts[part]).reshape(-1, 1, 1)

@@ -3,7 +3,6 @@
 A missing value spoils the sharing of layers, so every Gaussian is listed, and all are tried.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,10 @@ from deepmix._engine.posteriors import log_of, softmax
 from deepmix._models.covariance.types import COVARIANCE_TYPES
 from deepmix._models.deep.diagonals.paths import DiagonalPaths
 from deepmix._models.deep.layers import Layers
-from deepmix._models.deep.paths import Paths, RowSums
+from deepmix._models.deep.paths import Paths, RowSums, sum_out
 from deepmix._models.deep.settings import MAX_VALUES
 from deepmix._models.flat.model import FlatModel
 from deepmix._models.missing.incomplete import measure_incomplete
-
-_PIECE_VALUES = 2**21
 
 
 def component_gaussians(model: Layers) -> FlatModel:
@@ -39,13 +36,6 @@ def component_gaussians(model: Layers) -> FlatModel:
     return FlatModel.of(COVARIANCE_TYPES["full"], weights, means, covariances)
 
 
-def pieces(X: np.ndarray, paths: Paths) -> Iterator[slice]:
-    """Spans of rows whose arrays over Gaussians and scales stay small."""
-    n_gaussians = paths.n_components * len(paths.model.diagonals)
-    size = max(1, _PIECE_VALUES // (n_gaussians * max(len(paths.slopes), X.shape[1])))
-    return (slice(start, start + size) for start in range(0, len(X), size))
-
-
 class IncompletePaths:
     """``joint`` is ``log p(observed values, component)``, in the order of ``rows``."""
 
@@ -59,15 +49,13 @@ class IncompletePaths:
         terms = paths.slopes[:, None, None] * self._distances
         terms += log_of(model.scale_weights).T[:, paths.tops.repeat(n_diagonals), None]
         terms -= np.log(model.scales)[:, None, None] * rows.n_observed
-        shares, totals = softmax(terms.reshape(len(terms), -1))
-        self._scale_shares = shares.reshape(terms.shape)
-        energies = rows.marginal(-2 * totals.reshape(terms.shape[1:]))
+        self._scale_shares, totals = sum_out(terms)
+        energies = rows.marginal(-2 * totals)
         each = gaussians.offsets()[:, None] - (energies + rows.n_observed * np.log(2 * np.pi)) / 2
-        each = each.reshape(-1, n_diagonals, len(X)).swapaxes(0, 1)
-        shares, totals = softmax(each.reshape(n_diagonals, -1))
-        self._diagonal_shares = shares.reshape(each.shape).swapaxes(0, 1)
+        shares, totals = sum_out(each.reshape(-1, n_diagonals, len(X)).swapaxes(0, 1))
+        self._diagonal_shares = shares.swapaxes(0, 1)
         costs = np.tile(paths.noise_costs, len(model.symmetries))
-        self.joint = totals.reshape(-1, len(X)) - costs[:, None]
+        self.joint = totals - costs[:, None]
 
     def imputed(self) -> np.ndarray:
         """The rows ``(d, n)`` in their own order, with each NaN replaced by its mean."""

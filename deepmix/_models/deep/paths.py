@@ -11,8 +11,8 @@ import numpy as np
 
 from deepmix._engine.distances import Quadratics
 from deepmix._engine.moments import group_by, listed_moments
-from deepmix._engine.pairs import Groups, empty_maps, pair_distances
-from deepmix._engine.posteriors import log_of, softmax
+from deepmix._engine.pairs import Groups, aligned_zeros, padded_width, pair_distances
+from deepmix._engine.posteriors import EXACT_FLOOR, log_of, softmax
 from deepmix._kernels.switch import use_kernels
 from deepmix._models.deep.layers import Layers, chunks
 
@@ -56,7 +56,7 @@ class _Whitening(NamedTuple):
 
     centre: np.ndarray
     undo: np.ndarray  # (n_symmetries, d + 1, d + 1), to the row before each symmetry
-    maps: np.ndarray  # to each path's white space, as in `empty_maps`
+    maps: np.ndarray  # to each path's white space, as `pair_distances` reads them
 
 
 class Paths:
@@ -70,11 +70,7 @@ class Paths:
         self.n_lower = self.count // model.sizes[0]
         self.n_components = self.count * len(model.symmetries)
         self.tops = np.arange(self.n_components) % self.count // self.n_lower
-        self.means = model.path_means()
-        lower = model.lower_maps()[0]
-        self.top_inverses = np.linalg.inv(model.matrices[0])
-        self.lower_inverses = np.linalg.inv(lower)
-        log_dets = np.linalg.slogdet(model.matrices[0])[1][:, None] + np.linalg.slogdet(lower)[1]
+        log_dets = model.top_log_dets[:, None] + np.linalg.slogdet(model.lower_matrices)[1]
         self.noise_costs = np.zeros(self.count) if noise is None else self._noise_costs(noise)
         offsets = log_of(model.weights.ravel()) - log_dets.ravel() - d / 2 * np.log(2 * np.pi)
         self.path_offsets = offsets - self.noise_costs
@@ -99,7 +95,7 @@ class Paths:
     def over_scales(self, distances: np.ndarray, tops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For distances under these top nodes: the scales' posteriors, and the log of their sum."""
         terms = self.intercepts.T.take(tops, axis=1) + self.slopes[:, None] * distances
-        return (np.ones_like(terms), terms[0]) if len(terms) == 1 else softmax(terms, floor=-40.0)
+        return sum_out(terms, floor=-40.0)
 
     def copies(self, X: np.ndarray, used: np.ndarray | None = None) -> np.ndarray:
         """What `sweep` reads: the centred rows before each symmetry in turn, and a column of 1.
@@ -167,36 +163,45 @@ class Paths:
         return distances, totals.reshape(paths.shape) + self.path_offsets[paths]
 
     def _noise_costs(self, noise: np.ndarray) -> np.ndarray:
-        top, lower = self.top_inverses, self.lower_inverses
+        top, lower = self.model.inverses
         spreads = ((lower * noise) @ lower.mT).reshape(len(lower), -1)
         precisions = (top.mT @ top).reshape(len(top), -1)
         return 0.5 * (precisions @ spreads.T).ravel()
 
     @cached_property
     def _quadratics(self) -> Quadratics:
-        model, d = self.model, self.model.n_features
-        whiten = (self.top_inverses[:, None] @ self.lower_inverses).reshape(-1, d, d)
-        return Quadratics(self.means, whiten, model.path_roots, self.in_float32, model.symmetries)
+        model, (top, lower) = self.model, self.model.inverses
+        whiten = (top[:, None] @ lower).reshape(-1, *top.shape[1:])
+        gaussians = model.path_means, whiten, model.path_roots
+        return Quadratics(*gaussians, self.in_float32, model.symmetries)
 
     @cached_property
     def whitening(self) -> _Whitening:
-        top, lower = self.top_inverses, self.lower_inverses
+        top, lower = self.model.inverses
         symmetries, d = self.model.symmetries, self.model.n_features
-        centre = symmetries.matrices.mean(axis=0) @ np.median(self.means, axis=0)
+        centre = symmetries.matrices.mean(axis=0) @ np.median(self.model.path_means, axis=0)
         undo = np.tile(np.eye(d + 1), (len(symmetries), 1, 1))
         undo[:, :d, :d] = symmetries.inverses.mT
         undo[:, d, :d] = symmetries.inverses @ centre - centre  # 0, if they are a group
-        residuals = (self.means - centre).reshape(len(top), len(lower), d, 1)
+        residuals = (self.model.path_means - centre).reshape(len(top), len(lower), d, 1)
         shifts = (top[:, None] @ (lower @ residuals))[..., 0]
         sizes = np.abs(top).max(axis=2)
         furthest = max(np.abs(shifts).max(), np.abs(top @ undo[:, d, :d].T).max())
         fits = furthest < _MAX_WHITE and sizes.min() > 1e-12 and sizes.max() < 1e12
         dtype = np.float32 if self.in_float32 and fits else np.float64
-        maps = empty_maps(self.count, d, dtype)
+        maps = aligned_zeros((self.count, d + 1, padded_width(d, dtype)), dtype)
         by_node = maps.reshape(len(top), len(lower), d + 1, -1)[..., :d]
         np.matmul(lower.mT.astype(dtype), top.mT[:, None].astype(dtype), out=by_node[:, :, :d])
         by_node[:, :, d] = -shifts
         return _Whitening(centre, undo.astype(dtype), maps)
+
+
+def sum_out(terms: np.ndarray, floor: float = EXACT_FLOOR) -> tuple[np.ndarray, np.ndarray]:
+    """From log-densities: the posteriors along their first axis, and the log of the sum over it."""
+    if len(terms) == 1:
+        return np.ones_like(terms), terms[0]
+    shares, totals = softmax(terms.reshape(len(terms), -1), floor=floor)
+    return shares.reshape(terms.shape), totals.reshape(terms.shape[1:])
 
 
 def copies_needed(

@@ -53,7 +53,7 @@ class DeepPrior:
 
     @classmethod
     def of(cls, model: Layers, root: np.ndarray, lent: Lent, reg: Regulariser) -> "DeepPrior":
-        weights, means = model.weights.ravel(), model.path_means()
+        weights, means = model.weights.ravel(), model.path_means
         noise = reg.amount(weights, means, model.path_variances())
         return cls(root, weights @ means, noise, reg.floor, lent)
 
@@ -78,17 +78,15 @@ class DeepPrior:
         return lent * shares[:, 0], -lent * len(weights) * float(log_total[0])
 
     def diagonal_sizes(self, model: Layers) -> tuple[np.ndarray, np.ndarray, float]:
-        """``T`` along each top node's axes; the best ``c`` of each diagonal; and the penalty.
+        """``root`` along each top node's axes; the best ``c`` of each diagonal; and the penalty.
 
         A node's diagonals share its strength, so that equal ones have the node's own penalty.
         """
-        deviations, d = model.diagonals.deviations, model.n_features
-        roots = np.linalg.solve(model.matrices[0], self.root)
-        whiten = np.linalg.norm(roots, axis=2)[:, None] / deviations
-        log_dets = np.log(deviations).sum(axis=2) - np.linalg.slogdet(roots)[1][:, None]
-        each = CovariancePrior(self.lent.top / len(model.diagonals), np.ones(d))
-        sizes, penalty = each.sizes(whiten.reshape(-1, d), log_dets.ravel())
-        return roots @ roots.mT, sizes.reshape(log_dets.shape), penalty
+        deviations, roots = model.diagonals.deviations, model.inverses[0] @ self.root
+        traces = np.vecdot(np.vecdot(roots, roots)[:, None], deviations**-2)
+        log_dets = np.log(deviations).sum(axis=2) + model.top_log_dets[:, None]
+        each = CovariancePrior(self.lent.top / len(model.diagonals), self.root)
+        return roots, *each.sizes_at(traces, log_dets)
 
     def inverse_maps(self, model: Layers) -> list[np.ndarray]:
         """Each lower layer's inverses ``(N, d + 1, d + 1)``, acting on ``(h - centre, 1)``."""

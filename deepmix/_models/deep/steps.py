@@ -116,7 +116,7 @@ class DeepSteps(MixtureSteps[Layers]):
     def collapse(self, model: Layers, names: Any = ()) -> list[Collapse]:
         """A few small nodes hold the outliers, and a smaller model would do worse."""
         counts = model.weights.reshape(model.sizes[0], -1) * self.weight_seen / self.rows.row_weight
-        spreads = model.path_means(), model.path_variances()
+        spreads = model.path_means, model.path_variances()
         needed, has_prior = model.n_features + 1, self.prior.lent.top > 0
         found = find_collapse(self.regulariser, counts, *spreads, needed, has_prior, names)
         is_harmless = has_prior and counts[counts.sum(axis=1) < needed].sum() < 0.01 * counts.sum()

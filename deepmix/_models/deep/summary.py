@@ -19,7 +19,7 @@ def top_nodes(model: Layers, names: tuple[str, ...]) -> Gaussians:
     variances = (shares * (means - centres[:, None]) ** 2).sum(axis=1)
     spectra = np.einsum("nj,nji->ni", model.diagonals.weights, model.diagonals.deviations**2)
     spectra *= (model.scale_weights @ model.scales**2)[:, None]
-    lower, by_path = model.lower_maps()[0], shares.reshape(n_top, -1, len(model.diagonals))
+    lower, by_path = model.lower_matrices, shares.reshape(n_top, -1, len(model.diagonals))
     for node, A in enumerate(model.matrices[0]):
         variances[node] += by_path[node].sum(axis=1) @ ((lower @ A) ** 2 @ spectra[node])
     return Gaussians.listed(model.node_weights(0), centres, variances, names=names)

@@ -23,7 +23,7 @@ _MAX_ITER = 10  # on the lower layers, whose loss is only approximate
 def add_noise(moments: DiagonalMoments, model: Layers, noise: np.ndarray) -> None:
     """Add what a variance of ``noise`` in each column adds to the sums."""
     n_top, d = model.sizes[0], model.n_features
-    top, lower = np.linalg.inv(model.matrices[0]), np.linalg.inv(model.lower_maps()[0])
+    top, lower = model.inverses
     weights = moments.weights.reshape(n_top, len(lower), -1)
     slopes = moments.slopes.reshape(n_top, len(lower), d, d + 1)
     for part in chunks(n_top, lower.size):
@@ -60,7 +60,8 @@ def _lent_rows(model: Layers, prior: DeepPrior) -> DiagonalMoments:
     squares = of_parent[:, :, None] * (t**2 + variances * precisions)
     slopes = np.tile(prior.lent.diagonals * np.eye(d, d + 1), (model.sizes[0], 1, 1))
     of_typical = prior.lent.top / len(diagonals)
-    typical, sizes, _ = prior.diagonal_sizes(model)
+    roots, sizes, _ = prior.diagonal_sizes(model)
+    typical = roots @ roots.mT
     factors = of_typical * sizes[:, :, None] * precisions
     squares += factors * np.einsum("nii->ni", typical)[:, None]
     slopes[:, :, :d] += factors.sum(axis=1)[:, :, None] * typical
@@ -125,7 +126,7 @@ class DiagonalLoss(LowerLoss):
         self.shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300))[..., None]
         slopes = moments.slopes.reshape(*counts.shape, d, d + 1)
         self.slopes = slopes - self.shares[..., None] * sums.gradient[:, None]
-        self.whiten = np.linalg.inv(old.matrices[0])
+        self.whiten = old.inverses[0]
         self.roots = np.tile(np.eye(d + 1), (len(counts), 1, 1))  # from (u, 1) to (h - centre, 1)
         self.roots[:, :d, :d] = old.matrices[0]
         self.roots[:, :d, d] = old.biases[0] - prior.centre
@@ -150,8 +151,7 @@ class DiagonalLoss(LowerLoss):
 
     def _sides(self, top: Any) -> tuple[np.ndarray, np.ndarray]:
         d, sums = self.old.n_features, self.sums
-        log_dets = np.linalg.slogdet(self.prior.whiten @ self.old.matrices[0])[1]
-        sizes = np.exp(2 * log_dets / d)
+        sizes = np.exp(2 * (self.old.top_log_dets - np.linalg.slogdet(self.prior.root)[1]) / d)
         counts = self.counts.reshape(len(sizes), -1)
         precisions = np.tensordot(counts.T * sizes, self.whiten.mT @ self.whiten, axes=1)
         stiffness = sums.weights * sums.precisions.mean(axis=2) / sums.rows.sum(axis=1)[:, None]

@@ -55,8 +55,9 @@ class DiagonalPaths(Paths):
         super().__init__(model, in_float32 and fits)
         self.noise_distances = np.zeros((self.count, len(diagonals)))
         if noise is not None:
-            for part in chunks(model.sizes[0], self.lower_inverses.size):
-                variances = (self.top_inverses[part, None] @ self.lower_inverses) ** 2 @ noise
+            top, lower = model.inverses
+            for part in chunks(len(top), lower.size):
+                variances = (top[part, None] @ lower) ** 2 @ noise
                 by_node = self.noise_distances.reshape(model.sizes[0], self.n_lower, -1)
                 by_node[part] = variances @ diagonals.deviations[part].mT ** -2
 
@@ -101,8 +102,10 @@ class DiagonalPaths(Paths):
         """The sums that these moments of each path's diagonals hold."""
         diagonals, d = self.model.diagonals, self.model.n_features
         shape = (self.model.sizes[0], self.n_lower, len(diagonals))
-        whiten = (self.top_inverses[:, None] @ self.lower_inverses)[:, :, None]
-        residuals = moments.means.reshape(*shape, d) - self.means.reshape(*shape[:2], 1, d)
+        top, lower = self.model.inverses
+        whiten = (top[:, None] @ lower)[:, :, None]
+        centres = self.model.path_means.reshape(*shape[:2], 1, d)
+        residuals = moments.means.reshape(*shape, d) - centres
         u = (whiten @ residuals[..., None])[..., 0]
         scatter = whiten @ moments.scatter.reshape(*shape, d, d) @ whiten.mT
         factors = 1 / diagonals.deviations[:, None]

@@ -15,7 +15,7 @@ from deepmix._kernels.switch import use_kernels
 from deepmix._models.covariance.triangles import inverse_lower
 from deepmix._models.deep.diagonals.layer import Diagonals
 from deepmix._models.deep.layers import Layers, chunks
-from deepmix._models.deep.paths import Candidates, Paths, dense_rows
+from deepmix._models.deep.paths import Paths, dense_rows
 from deepmix._models.start.k_means import k_means, nearest
 from deepmix._threads import thread_map
 
@@ -36,22 +36,6 @@ def selection_pays(model: Layers, shortlist: int | None, n_rows: int) -> bool:
     if shortlist is None or shortlist > _MAX_SIZE:
         return False
     return model.sizes[0] >= _MANY_NODES and n_rows >= 4 * _count_samples(model)
-
-
-class Shortlist:
-    """The paths under each row's ``size`` best summaries."""
-
-    def __init__(self, paths: Paths, size: int) -> None:
-        self.paths, self.size = paths, size
-        self.summaries = Summaries(paths)
-        self.ranking: Summaries | GaussianSelection = self.summaries
-
-    def select(self, n_jobs: int | None) -> None:
-        """From now on, rank only the nodes that `GaussianSelection` leaves for a row."""
-        self.ranking = GaussianSelection(self.summaries, n_jobs)
-
-    def __call__(self, X: np.ndarray) -> Candidates:
-        return self.paths.listed(X, self.ranking.rank(X, self.size)[0], self.paths.n_lower)
 
 
 class Summaries:
@@ -83,9 +67,7 @@ class Summaries:
         size = min(size, len(places))
         chosen = np.empty((len(X), size), np.int64)
         values = np.empty((len(X), size))
-        at_once = dense_rows(len(places))
-        for start in range(0, len(X), at_once):
-            span = slice(start, start + at_once)
+        for span in chunks(len(X), 1, dense_rows(len(places))):
             distances = self.distances(X[span], nodes).reshape(len(places), -1)
             if use_kernels(distances.size * max(len(self.slopes), X.shape[1])):
                 from deepmix._models.deep.path_kernels import rank
@@ -123,9 +105,9 @@ def _without_diagonals(model: Layers) -> Layers:
 
 def _node_moments(model: Layers) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the covariance of the paths under each top node."""
-    weights, lower, d = model.node_weights(0), model.lower_maps()[0], model.n_features
+    weights, lower, d = model.node_weights(0), model.lower_matrices, model.n_features
     shares = model.weights.reshape(len(weights), -1) / weights[:, None]
-    path_means = model.path_means().reshape(*shares.shape, d)
+    path_means = model.path_means.reshape(*shares.shape, d)
     means = np.einsum("nq,nqi->ni", shares, path_means)
     residuals = (path_means - means[:, None]) * np.sqrt(shares)[:, :, None]
     covariances = residuals.mT @ residuals
