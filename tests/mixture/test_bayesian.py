@@ -17,15 +17,8 @@ from deepmix.transport import compare_mixtures
 kinds = pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 
 
-def random_start(estimator):
-    reason = "A random start differs between weighted and repeated rows."
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
-
-
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # on its tiny tables
-@parametrize_with_checks(
-    [BayesianGaussianMixture(2, max_iter=5)], expected_failed_checks=random_start
-)
+@parametrize_with_checks([BayesianGaussianMixture(2, max_iter=5)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -38,17 +38,9 @@ def model(request):
     return clone(request.param).set_params(random_state=0)
 
 
-def random_start(estimator):
-    if getattr(estimator, "n_components", 2) > 1:
-        reason = "A random start differs between weighted and repeated rows."
-        return {"check_sample_weight_equivalence_on_dense_data": reason}
-    return {}
-
-
 @parametrize_with_checks(
     [kind(k) for kind in (GaussianMixture, StudentMixture) for k in (1, 2)]
-    + [DeepGaussianMixture((2, 2))],
-    expected_failed_checks=random_start,
+    + [DeepGaussianMixture((2, 2))]
 )
 @pytest.mark.few_rows
 def test_scikit_learn_checks(estimator, check):

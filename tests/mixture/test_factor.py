@@ -51,15 +51,10 @@ def model(request):
     return FactorMixture(3, 2, noise=noise, tied_loadings=tied, random_state=0)
 
 
-def random_start(estimator):
-    reason = "A random start differs between weighted and repeated rows."
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
-
-
 @pytest.mark.few_rows
 @pytest.mark.stops_early
 @pytest.mark.filterwarnings("ignore:.*sit on single values")  # of the checks' tiny tables
-@parametrize_with_checks([FactorMixture(2, max_iter=5)], expected_failed_checks=random_start)
+@parametrize_with_checks([FactorMixture(2, max_iter=5)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

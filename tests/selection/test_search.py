@@ -35,14 +35,9 @@ def search(*sizes, **settings):
     return MixtureSearch(*sizes, random_state=0, **settings)
 
 
-def random_start(estimator):
-    reason = "A random start differs between weighted and repeated rows."
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
-
-
 # On the checks' tiny tables, every mixture of two components may collapse.
 @pytest.mark.at_edge
-@parametrize_with_checks([search([1, 2], models=["EEI"])], expected_failed_checks=random_start)
+@parametrize_with_checks([search([1, 2], models=["EEI"])])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

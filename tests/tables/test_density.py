@@ -35,13 +35,8 @@ def only(**columns):
     return pd.DataFrame(columns).reindex(columns=["home", "income", "debt", "age"])
 
 
-def random_start(estimator):
-    reason = "A random start differs between weighted and repeated rows."
-    return {"check_sample_weight_equivalence_on_dense_data": reason}
-
-
 @pytest.mark.few_rows
-@parametrize_with_checks([TableMixture(GaussianMixture())], expected_failed_checks=random_start)
+@parametrize_with_checks([TableMixture(GaussianMixture())])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
