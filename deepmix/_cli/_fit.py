@@ -35,7 +35,7 @@ def _fit_detector(options: Namespace, paths: list[Any]) -> tuple[Any, str]:
 
 
 def _fit_density(options: Namespace, paths: list[Any]) -> tuple[Any, str]:
-    geometry = Geometry.of(options.patch_size or 8, options.color)
+    geometry = Geometry(options.patch_size or 8, options.color)
     model = PatchDensity(
         patch_model(options.layers, geometry) if options.layers else None,
         patch_size=geometry.size,

@@ -3,6 +3,7 @@
 import numpy as np
 
 N_QUANTILES = 2001
+_LEVELS = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES
 _TAIL = 20  # Quantiles at each end that set how fast the score grows beyond them.
 
 
@@ -13,7 +14,7 @@ def calibrate(log_densities: np.ndarray) -> np.ndarray:
             "The estimator gives some training patches a log-density that is not finite. Use one "
             "whose density is positive everywhere."
         )
-    return np.quantile(log_densities, _levels())
+    return np.quantile(log_densities, _LEVELS)
 
 
 def anomaly_scores(log_densities: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
@@ -21,13 +22,9 @@ def anomaly_scores(log_densities: np.ndarray, quantiles: np.ndarray) -> np.ndarr
 
     Past the quantiles each tail is taken as exponential, so that stranger still scores higher.
     """
-    levels, rise = _levels(), np.log(2 * _TAIL + 1)
-    scores = np.interp(log_densities, quantiles, -np.log(2 * np.minimum(levels, 1 - levels)))
+    rise = np.log(2 * _TAIL + 1)
+    scores = np.interp(log_densities, quantiles, -np.log(2 * np.minimum(_LEVELS, 1 - _LEVELS)))
     low, high = quantiles[0], quantiles[-1]
     scores += np.maximum(low - log_densities, 0) * rise / max(quantiles[_TAIL] - low, 1e-6)
     scores += np.maximum(log_densities - high, 0) * rise / max(high - quantiles[-_TAIL - 1], 1e-6)
     return scores
-
-
-def _levels() -> np.ndarray:
-    return (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES

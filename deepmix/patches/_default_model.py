@@ -2,7 +2,7 @@
 
 import math
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,33 +12,23 @@ from deepmix.mixture import DeepGaussianMixture, GaussianMixture, StudentMixture
 from deepmix.mixture.internal import Budget
 from deepmix.patches._geometry import Geometry
 
-
-class _Rung(NamedTuple):
-    """The default model for budgets of up to so many core-seconds, or so many patches."""
-
-    seconds: float
-    patches: float
-    layer_sizes: tuple[int, ...]
-    n_diagonals: int
-    n_scales: int
-    shortlist: int = 4
-
-
+# For budgets of up to so many core-seconds, or so many patches: layer_sizes, n_diagonals, n_scales
+# and shortlist.
 # Chosen on held-out photographs. Diagonals take over much of the work of scales, and in a short
 # time they gain more than a lower layer does. Among hundreds of top nodes, most of the time goes to
 # ranking those, so a lower layer costs little, and it overfits less than more diagonals would.
 # The last shortlist alone was chosen on training patches.
-_LADDER = [
-    _Rung(1, 3e4, (4,), 1, 12),
-    _Rung(3, 1e5, (4,), 4, 12),
-    _Rung(8, 4e5, (8,), 8, 4),
-    _Rung(20, 1.5e6, (16,), 16, 4),
-    _Rung(70, 5e6, (32,), 32, 4),
-    _Rung(180, 1.4e7, (64,), 32, 4),
-    _Rung(320, 2e7, (96,), 48, 4),
-    _Rung(1000, 5e7, (160,), 32, 8),
-    _Rung(2400, 1e8, (224, 4), 24, 6),
-    _Rung(math.inf, math.inf, (384, 8), 24, 6, shortlist=8),  # So many nodes overlap more.
+_LADDER: list[tuple[float, float, tuple[int, ...], int, int, int]] = [
+    (1, 3e4, (4,), 1, 12, 4),
+    (3, 1e5, (4,), 4, 12, 4),
+    (8, 4e5, (8,), 8, 4, 4),
+    (20, 1.5e6, (16,), 16, 4, 4),
+    (70, 5e6, (32,), 32, 4, 4),
+    (180, 1.4e7, (64,), 32, 4, 4),
+    (320, 2e7, (96,), 48, 4, 4),
+    (1000, 5e7, (160,), 32, 8, 4),
+    (2400, 1e8, (224, 4), 24, 6, 4),
+    (math.inf, math.inf, (384, 8), 24, 6, 8),  # So many nodes overlap more.
 ]
 _VISITS_A_SECOND = 1e7  # of a patch to a node, on one core
 
@@ -46,15 +36,14 @@ _VISITS_A_SECOND = 1e7  # of a patch to a node, on one core
 def default_estimator(
     geometry: Geometry, budget: Budget, n_jobs: int | None
 ) -> DeepGaussianMixture:
-    effort = _effort(geometry)
-    seconds = budget.seconds * count_threads(n_jobs) / max(effort, 1)
-    patches = budget.n_rows / max(effort, 1)
-    rung = next(rung for rung in _LADDER if seconds <= rung.seconds or patches <= rung.patches)
-    n_top, *lower = rung.layer_sizes
+    effort = max(_effort(geometry), 1)
+    seconds = budget.seconds * count_threads(n_jobs) / effort
+    patches = budget.n_rows / effort
+    rung = next(rung for rung in _LADDER if seconds <= rung[0] or patches <= rung[1])
+    (n_top, *lower), n_diagonals, n_scales, shortlist = rung[2:]
     n_top = min(n_top, path_limit(geometry.width, 8) // math.prod(lower))
     model = patch_model((n_top, *lower), geometry)
-    model.set_params(n_diagonals=rung.n_diagonals, n_scales=rung.n_scales, shortlist=rung.shortlist)
-    return model
+    return model.set_params(n_diagonals=n_diagonals, n_scales=n_scales, shortlist=shortlist)
 
 
 def patch_model(layer_sizes: tuple[int, ...], geometry: Geometry) -> DeepGaussianMixture:

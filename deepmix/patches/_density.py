@@ -147,9 +147,8 @@ class PatchDensity(
 
         Parameters
         ----------
-        images : arrays, paths or folders, one or many
-        y : None
-            Ignored.
+        images, y
+            As in `fit`.
 
         Returns
         -------
@@ -205,9 +204,8 @@ class PatchDensity(
 
         Parameters
         ----------
-        image : array or path
-        stride : int, default=1
-            Pixels between two patches.
+        image, stride
+            As in `score_map`.
         shortlist : "auto" or None, default="auto"
             As in `score_map`.
 
@@ -247,9 +245,8 @@ class PatchDensity(
 
         Parameters
         ----------
-        images : arrays, paths or folders, one or many
-        y : None
-            Ignored.
+        images, y
+            As in `fit`.
 
         Returns
         -------
@@ -298,7 +295,7 @@ class PatchDensity(
     def _n_features_out(self) -> int:
         """With this, scikit-learn names the columns of `transform`, and offers ``set_output``."""
         describer = self._describer()
-        return describer.describe(np.zeros(describer.geometry.shape), 0, misfits=False).shape[1]
+        return describer.describe(np.zeros(describer.geometry.shape), 0, misfits=False).size
 
     def _describer(self) -> Describer:
         geometry = self._fitted_geometry()
@@ -311,7 +308,8 @@ class PatchDensity(
         def describe(index: int) -> tuple[np.ndarray, int]:
             picture = Picture.of(listed[index], index).check_size(geometry.size)
             patches = spread_patches(picture.pixels, geometry.size, self._seed)
-            (levels,) = Levels.of(replace(picture, pixels=patches), geometry, self._bits).images
+            column = replace(picture, pixels=patches.reshape(-1, *patches.shape[2:]))
+            levels = Levels.of(column, geometry, self._bits).images[0].reshape(-1, *geometry.shape)
             means = describer.describe(levels, self._seed, misfits).mean(axis=0, dtype=np.float64)
             return means, picture.pixels.shape[0] * picture.pixels.shape[1]
 
@@ -319,7 +317,7 @@ class PatchDensity(
 
     def _fitted_geometry(self) -> Geometry:
         check_is_fitted(self)
-        geometry = Geometry.of(self.patch_size, self.color)
+        geometry = Geometry(self.patch_size, self.color)
         if getattr(self.estimator_, "n_features_in_", geometry.width) != geometry.width:
             raise ValueError(
                 "color or patch_size changed after the fit. Set it back, or fit again."
@@ -329,11 +327,10 @@ class PatchDensity(
     def _check_state(self, fields: Fields) -> None:
         check_integer("seed", fields["seed"], 0)
         require(fields["bits"] in range(8, 17), "bits must be from 8 to 16")
+        size, color = self.patch_size, self.color
         require(
-            getattr(fields["estimator"], "n_features_in_", None)
-            == Geometry.of(self.patch_size, self.color).width,
-            f"Its estimator must be fitted to patches of patch_size={self.patch_size} and "
-            f"color={self.color}",
+            getattr(fields["estimator"], "n_features_in_", None) == Geometry(size, color).width,
+            f"Its estimator must be fitted to patches of patch_size={size} and color={color}",
         )
         check_floats(fields["quantiles"], "quantiles", (N_QUANTILES,))
         require((np.diff(fields["quantiles"]) >= 0).all(), "quantiles must be in rising order")
@@ -358,7 +355,7 @@ class PatchDensity(
 
 def fit_until(density: PatchDensity, images: Any, stop: Callable[[], bool]) -> None:
     """`PatchDensity.fit`, whose stream ends, with its last complete model, once ``stop()``."""
-    geometry = Geometry.of(density.patch_size, density.color)
+    geometry = Geometry(density.patch_size, density.color)
     density._check_settings()
     if density.max_time is not None and density.n_patches is None:
         check_time(density.estimator, geometry, density.max_time, density.n_jobs)

@@ -2,8 +2,6 @@
 
 import os
 import warnings
-from dataclasses import asdict
-from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -15,14 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from deepmix._checks import check_amount
-from deepmix._pictures import Picture, list_images, masks_for
+from deepmix._pictures import list_images, masks_for
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix._threads import thread_map
 from deepmix.mixture import GaussianMixture
 from deepmix.patches._defects.notes import Notes, assumption, suspicion
 from deepmix.patches._defects.scoring import N_BANDS, combine, loss_map
-from deepmix.patches._defects.surface import Surface, quarters
-from deepmix.patches._defects.training import FOLDS, SurfaceReader, Training
+from deepmix.patches._defects.surface import Source, Surface
+from deepmix.patches._defects.training import FOLDS, Training
 from deepmix.patches._defects.verdict import Region, pictures_needed, regions, robust_threshold
 from deepmix.patches._defects.views import VIEWS
 from deepmix.patches._sampling import generator
@@ -83,13 +81,13 @@ class DefectDetector(Saveable, BaseEstimator):
     _baselines: np.ndarray
     threshold_: float
     _notes: Fields
-    _keeps_fill: bool  # Whether black slivers count as a part of the surface.
+    _keeps_fill: bool
     _saved = {
         "densities": "_densities",
         "baselines": "_baselines",
         "threshold": "threshold_",
         "notes": "_notes",
-        "keeps_fill": "_keeps_fill",
+        "keeps_fill": "_keeps_fill",  # whether black slivers count as a part of the surface
     }
 
     def __init__(
@@ -132,18 +130,15 @@ class DefectDetector(Saveable, BaseEstimator):
         if self.max_time is not None:
             check_amount("max_time", self.max_time)
         training = Training(generator(self.random_state), self.max_time, self.n_jobs, self.verbose)
-        listed = list_images(images)
-        sources = _sources(listed, mask)
-        places = _first_copies(listed, mask)  # A copy in another fold would not be held out.
-        sources = [sources[place] for place in places]
+        sources = _without_copies(_sources(images, mask))
         split = len(sources) < FOLDS  # No whole picture could be held out.
         if split:
-            wholes = [source() for source in sources]
-            sources = [part for whole in wholes for part in quarters(whole)]
+            wholes = [Surface(*source) for source in sources]
+            sources = [part for whole in wholes for part in whole.quarters()]
             rate /= 4
         fit = training.run(sources, find_suspects=not split)
-        suspects = [places[index] for index in fit.suspects]
-        names = [_name_of(listed[place], place) for place in suspects]
+        suspects = [sources[index][2] for index in fit.suspects]
+        names = [_name_of(sources[index]) for index in fit.suspects]
         doubts = [suspicion(fit, names)] if names else []
         if split or len(fit.held_out) + len(names) < pictures_needed(rate):
             doubts.insert(0, assumption(self.false_alarm_rate, fit, split))
@@ -153,7 +148,7 @@ class DefectDetector(Saveable, BaseEstimator):
         self.threshold_ = robust_threshold(fit.held_out, rate)
         self._densities = fit.densities
         self._baselines, self._keeps_fill = fit.baselines, False
-        self._notes = asdict(Notes(suspects, names, doubts, sorted(map(list, sizes))))
+        self._notes = Notes(suspects, names, doubts, sorted(map(list, sizes)))._asdict()
         if split:  # Quarters lack the middle of a picture, and the picture itself is sound.
             peak = max(self._cells(whole, self.n_jobs).max() for whole in wholes)
             self.threshold_ = max(self.threshold_, 1.001 * float(peak))
@@ -169,9 +164,8 @@ class DefectDetector(Saveable, BaseEstimator):
 
         Parameters
         ----------
-        images : arrays, paths or folders, one or many
-        mask : array, path, or a list with one for each picture, optional
-            True, or white, where to look.
+        images, mask
+            As in `fit`.
 
         Returns
         -------
@@ -179,9 +173,11 @@ class DefectDetector(Saveable, BaseEstimator):
             From 0 up. Higher is stranger.
         """
         check_is_fitted(self)
-        sources = _sources(list_images(images), mask, self._keeps_fill)
+        sources = _sources(images, mask)
         inner = self.n_jobs if len(sources) == 1 else 1
-        peaks = thread_map(lambda source: self._cells(source(), inner).max(), sources, self.n_jobs)
+        peaks = thread_map(
+            lambda x: self._cells(Surface(*x, self._keeps_fill), inner).max(), sources, self.n_jobs
+        )
         bar = tqdm(peaks, total=len(sources), unit="image", delay=1.0, disable=not self.verbose)
         return np.array(list(bar), np.float64)
 
@@ -190,9 +186,8 @@ class DefectDetector(Saveable, BaseEstimator):
 
         Parameters
         ----------
-        images : arrays, paths or folders, one or many
-        mask : array, path, or a list with one for each picture, optional
-            True, or white, where to look.
+        images, mask
+            As in `fit`.
 
         Returns
         -------
@@ -205,9 +200,8 @@ class DefectDetector(Saveable, BaseEstimator):
 
         Parameters
         ----------
-        images : arrays, paths or folders, one or many
-        mask : array, path, or a list with one for each picture, optional
-            True, or white, where to look.
+        images, mask
+            As in `fit`.
 
         Returns
         -------
@@ -234,7 +228,7 @@ class DefectDetector(Saveable, BaseEstimator):
             From 0 up, and 0 off the mask. Higher is stranger.
         """
         check_is_fitted(self)
-        surface = Surface(Picture.of(image), masks_for(mask, 1)[0], self._keeps_fill)
+        surface = Surface(image, masks_for(mask, 1)[0], keep_fill=self._keeps_fill)
         return surface.upsampled(self._cells(surface, self.n_jobs))
 
     def find(self, image: Any, mask: Any = None) -> list[Region]:
@@ -242,9 +236,8 @@ class DefectDetector(Saveable, BaseEstimator):
 
         Parameters
         ----------
-        image : array or path
-        mask : array or path, optional
-            True, or white, where to look.
+        image, mask
+            As in `anomaly_map`.
 
         Returns
         -------
@@ -256,11 +249,11 @@ class DefectDetector(Saveable, BaseEstimator):
     def _cells(self, surface: Surface, n_jobs: int | None) -> np.ndarray:
         if doubt := notes_of(self).odd_size(surface.picture):
             warnings.warn(doubt, stacklevel=3)
-        views = [VIEWS[name] for name in self._densities]
-        pairs = zip(views, self._densities.values(), strict=True)
+        pairs = [(VIEWS[name], density) for name, density in self._densities.items()]
         losses = list(thread_map(lambda pair: loss_map(*pair, surface), pairs, n_jobs))
         surface.check_seen(any(not np.isnan(each).all() for each in losses))
-        return combine(views, losses, self._baselines, surface.cells)
+        named = dict(zip(self._densities, losses, strict=True))
+        return combine(named, self._baselines, surface.cells)
 
     def _check_state(self, fields: Fields) -> None:
         densities = fields["densities"]
@@ -285,25 +278,20 @@ def notes_of(detector: DefectDetector) -> Notes:
     return Notes(**detector._notes)
 
 
-def _name_of(image: Any, index: int) -> str:
-    return os.fspath(image) if isinstance(image, str | os.PathLike) else f"Image {index}"
+def _sources(images: Any, mask: Any) -> list[Source]:
+    listed = list_images(images)
+    return list(zip(listed, masks_for(mask, len(listed)), range(len(listed)), strict=True))
 
 
-def _first_copies(listed: list[Any], mask: Any) -> list[int]:
-    """The places of the pictures that repeat no earlier one under the same mask."""
-    firsts: dict[str, int] = {}
-    masks = masks_for(mask, len(listed))
-    for place, image in enumerate(listed):
+def _name_of(source: Source) -> str:
+    image, _, place = source
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else f"Image {place}"
+
+
+def _without_copies(sources: list[Source]) -> list[Source]:
+    """A copy in another fold would not be held out. Under another mask, it is no copy."""
+    firsts: dict[str, Source] = {}
+    for image, mask, place in sources:
         content = Path(image).read_bytes() if isinstance(image, str | os.PathLike) else image
-        firsts.setdefault(joblib.hash((content, masks[place])), place)
+        firsts.setdefault(joblib.hash((content, mask)), (image, mask, place))
     return list(firsts.values())
-
-
-def _sources(listed: list[Any], mask: Any, keep_fill: bool = False) -> list[SurfaceReader]:
-    """For each picture, a call that reads it."""
-    masks = masks_for(mask, len(listed))
-
-    def read(index: int) -> Surface:
-        return Surface(Picture.of(listed[index], index), masks[index], keep_fill)
-
-    return [partial(read, index) for index in range(len(listed))]

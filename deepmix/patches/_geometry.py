@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -22,20 +22,15 @@ class Geometry:
     """
 
     size: int
-    channels: int = 1
+    color: bool = False
 
     def __post_init__(self) -> None:
         check_integer("patch_size", self.size, 2)
         if self.size > MAX_PATCH_SIZE:
             raise ValueError(f"patch_size is limited to {MAX_PATCH_SIZE}; got {self.size}.")
         object.__setattr__(self, "size", int(self.size))  # numpy's small integers overflow.
-
-    @classmethod
-    def of(cls, patch_size: Any, color: Any = False) -> Self:
-        """The geometry that a user's settings describe."""
-        if not isinstance(color, bool | np.bool_):
-            raise ValueError(f"color must be True or False; got {color!r}.")
-        return cls(patch_size, 3 if color else 1)
+        if not isinstance(self.color, bool | np.bool_):
+            raise ValueError(f"color must be True or False; got {self.color!r}.")
 
     @classmethod
     def of_width(cls, width: int) -> Self:
@@ -43,15 +38,15 @@ class Geometry:
         for channels in (1, 3):
             size = math.isqrt((width + 1) // channels)
             if size > 1 and channels * size**2 - 1 == width:
-                return cls(size, channels)
+                return cls(size, channels == 3)
         raise ValueError(
             f"The model has {width} columns, and a patch has patch_size**2 - 1, or "
             "3 * patch_size**2 - 1 in colour. Fit it to rows of sample_patches."
         )
 
     @property
-    def color(self) -> bool:
-        return self.channels == 3
+    def channels(self) -> int:
+        return 3 if self.color else 1
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,11 +69,6 @@ class Geometry:
         """A view of every patch, with shape ``map_shape + shape``."""
         windows = sliding_window_view(image, self.shape)[::stride, ::stride]
         return windows[:, :, 0] if self.color else windows
-
-    def offsets(self, pitch: int) -> np.ndarray:
-        """From a patch's corner to its values, in a flat image with ``pitch`` values a line."""
-        lines = pitch * np.arange(self.size)
-        return np.add.outer(lines, np.arange(self.size * self.channels)).ravel()
 
     def to_rows(self, patches: np.ndarray) -> np.ndarray:
         """Rows from a stack of float patches, flattened or not."""

@@ -91,16 +91,17 @@ class Novelty(NamedTuple):
         step = 1 + _STRIPE // patches.shape[1]
 
         def describe(top: int) -> np.ndarray:
-            return _describe_grid(describer, patches[top : top + step], (seed, top))
+            return describer.describe(patches[top : top + step], (seed, top))
 
-        lines: deque[np.ndarray] = deque()  # those of the last window, each summed across it
-        sums, scores = np.zeros(()), []
+        # The last lines of a summed-area table, since the whole could fill the memory.
+        table: deque[Any] = deque([0.0], maxlen=n_cells + 1)
+        scores = []
         for line in chain.from_iterable(run(describe, range(0, len(patches), step))):
-            lines.append(_running_sums(line, n_cells))
-            sums = sums + lines[-1]
-            if len(lines) == n_cells:
-                scores.append(self._scores(describer.summarise(sums / n_cells**2), n_cells))
-                sums -= lines.popleft()
+            table.append(table[-1] + np.insert(line, 0, 0, axis=0).cumsum(axis=0, dtype=float))
+            if len(table) > n_cells:
+                sums = table[-1] - table[0]
+                means = (sums[n_cells:] - sums[:-n_cells]) / n_cells**2
+                scores.append(self._scores(describer.summarise(means), n_cells))
         offset = -((n_cells - 1) * stride + size - 1) / 2 / stride
         between = {"output_shape": image.shape[:2], "order": 1, "mode": "nearest"}
         return ndimage.affine_transform(np.array(scores), np.eye(2) / stride, offset, **between)
@@ -128,12 +129,12 @@ def calibrate_novelty(
     chosen = np.union1d(split.held_out, rng.permutation(len(split.tiles))[:n_tiles])
     tiles, held = [split.tiles[place] for place in chosen], np.isin(chosen, split.held_out)
 
-    def sample(index: int) -> np.ndarray:
+    def mean(index: int) -> np.ndarray:
         # Each tile has its own noise, which is all that flat ones differ by.
-        return describer.describe(spread_patches(tiles[index], size, seed), (seed, index))
+        patches = spread_patches(tiles[index], size, seed)
+        return describer.describe(patches, (seed, index)).mean(axis=0, dtype=float)
 
-    samples = run(sample, range(len(tiles)))
-    means = describer.summarise(np.array([each.mean(axis=0, dtype=float) for each in samples]))
+    means = describer.summarise(np.array(list(run(mean, range(len(tiles))))))
     shift = means[held].mean(axis=0) - means[~held].mean(axis=0)
     residuals = means - np.outer(held, shift) - means[~held].mean(axis=0)
     # As James and Stein do, keep only the share of the shift that chance does not explain.
@@ -151,11 +152,12 @@ def calibrate_novelty(
     side = round((_MAX_CELLS + 4) * math.sqrt(min(n_tiles, 4 * len(tiles)) / count))
 
     def crop(index: int) -> np.ndarray:
+        """The summed-area table of the descriptions in a part of a picture."""
         patches = describer.geometry.windows(pictures[index], _stride(size))
         room = np.maximum(np.array(patches.shape[:2]) - side, 0) + 1
         top, left = np.random.default_rng((seed, index)).integers(room)
         inside = patches[top : top + side, left : left + side]
-        cells = _describe_grid(describer, inside, (seed, index))
+        cells = describer.describe(inside, (seed, index))
         return np.pad(cells.cumsum(axis=0).cumsum(axis=1), [(1, 0), (1, 0), (0, 0)])
 
     grids = list(run(crop, range(count)))
@@ -165,40 +167,37 @@ def calibrate_novelty(
 
     def windows(side: int) -> np.ndarray:
         step = 1 + side // 4 + math.isqrt(n_cells // 20_000)
-        each = (_window_means(grid, side, step).reshape(-1, grid.shape[2]) for grid in grids)
-        return describer.summarise(np.vstack(list(each)))
+        near, far = slice(0, -side, step), slice(side, None, step)
+        sums = (x[far, far] - x[near, far] - x[far, near] + x[near, near] for x in grids)
+        rows = np.vstack([each.reshape(-1, each.shape[2]) for each in sums])
+        return describer.summarise(rows / side**2)
 
     # A metric takes a hundred windows that do not overlap, so few pictures give it small ones.
     usual = windows(min(_count_cells(WINDOW, size), largest, 1 + math.isqrt(n_cells // 100)))
-    wholes, parts = (_Folds.of(each, twins(each), n_misfits) for each in (means, usual))
-    rows = [wholes.marks(twins(means), len(means))]
-    rows += [parts.marks(twins(windows(k)), n_cells / k**2) for k in range(1, largest + 1)]
+    whole, *of_wholes = _folded(means, twins(means), n_misfits)
+    part, *of_parts = _folded(usual, twins(usual), n_misfits)
+    rows = [_marks(twins(means), of_wholes, len(means))]
+    rows += [_marks(twins(windows(k)), of_parts, n_cells / k**2) for k in range(1, largest + 1)]
     area = float(np.median([tile.shape[0] * tile.shape[1] for tile in tiles]))
-    centres, whitenings = map(np.array, zip(wholes.metric, parts.metric, strict=True))
+    centres, whitenings = map(np.array, zip(whole, part, strict=True))
     marks, depths = map(np.array, zip(*rows, strict=True))
     return Novelty(centres, whitenings, marks, depths, area)
 
 
-class _Folds(NamedTuple):
-    """A metric of all descriptions, and one without each fold. Neighbours share a fold."""
+def _folded(values: np.ndarray, twins: np.ndarray, n_misfits: int) -> list[Any]:
+    """The metric of all descriptions, then one without each fold. Neighbours share a fold."""
+    both, places = np.stack([values, twins]), np.arange(len(values))
+    folds = [places[:0], *np.array_split(places, _FOLDS)]
+    return [_metric(np.vstack(list(np.delete(both, fold, axis=1))), n_misfits) for fold in folds]
 
-    metric: tuple[np.ndarray, np.ndarray]
-    others: list[tuple[np.ndarray, np.ndarray]]
 
-    @classmethod
-    def of(cls, values: np.ndarray, twins: np.ndarray, n_misfits: int) -> "_Folds":
-        both, places = np.vstack([values, twins]), np.arange(len(values))
-        folds = (np.r_[fold, len(values) + fold] for fold in np.array_split(places, _FOLDS))
-        others = [_metric(np.delete(both, fold, axis=0), n_misfits) for fold in folds]
-        return cls(_metric(both, n_misfits), others)
-
-    def marks(self, values: np.ndarray, n_independent: float) -> tuple[np.ndarray, float]:
-        """A new distance passes the k-th highest of n with probability k / (n + 1)."""
-        folds = zip(np.array_split(values, _FOLDS), self.others, strict=True)
-        logs = np.concatenate([_log_distances(fold, *metric) for fold, metric in folds])
-        depth = math.log(min(n_independent, len(logs)) + 1)
-        marks = np.quantile(logs, 1 - np.exp(-depth * _MARKS), method="weibull")
-        return marks + 1e-6 * _MARKS, depth
+def _marks(values: np.ndarray, metrics: list[Any], n_independent: float) -> tuple[Any, float]:
+    """A new distance passes the k-th highest of n with probability k / (n + 1)."""
+    folds = zip(np.array_split(values, _FOLDS), metrics, strict=True)
+    logs = np.concatenate([_log_distances(fold, *metric) for fold, metric in folds])
+    depth = math.log(min(n_independent, len(logs)) + 1)
+    marks = np.quantile(logs, 1 - np.exp(-depth * _MARKS), method="weibull")
+    return marks + 1e-6 * _MARKS, depth
 
 
 def _metric(values: np.ndarray, n_misfits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -223,18 +222,3 @@ def _stride(size: int) -> int:
 
 def _count_cells(window: float, size: int) -> int:
     return round((window - size) / _stride(size)) + 1
-
-
-def _describe_grid(describer: Describer, patches: np.ndarray, seed: Any) -> np.ndarray:
-    return describer.describe(patches, seed).reshape(*patches.shape[:2], -1)
-
-
-def _running_sums(values: np.ndarray, length: int) -> np.ndarray:
-    totals = np.cumsum(np.insert(values, 0, 0, axis=0), axis=0, dtype=np.float64)
-    return totals[length:] - totals[:-length]
-
-
-def _window_means(sums: np.ndarray, side: int, step: int) -> np.ndarray:
-    """From a summed-area table."""
-    near, far = slice(0, -side, step), slice(side, None, step)
-    return (sums[far, far] - sums[near, far] - sums[far, near] + sums[near, near]) / side**2

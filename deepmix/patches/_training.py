@@ -28,10 +28,11 @@ def train(
         model = clone(density.estimator)
     else:
         model = default_estimator(levels.geometry, budget, density.n_jobs)
-    for name in _unset(model, "random_state"):
-        model.set_params(**{name: int(rng.integers(2**31))})
-    for name in _unset(model, "n_jobs"):
-        model.set_params(**{name: density.n_jobs})
+    for name, value in model.get_params().items():  # and those of the estimators that it holds
+        if value is None and name.split("__")[-1] == "random_state":
+            model.set_params(**{name: int(rng.integers(2**31))})
+        elif value is None and name.split("__")[-1] == "n_jobs":
+            model.set_params(**{name: density.n_jobs})
     if given and density.max_time is None:
         budget = Budget.of(int(density.n_patches or _SAMPLE), None)
         model.fit(levels.draw(int(budget.n_rows), rng, np.float64))
@@ -39,12 +40,6 @@ def train(
         draw = partial(levels.draw, rng=rng, dtype=np.float32)
         train_on_stream(model, draw, budget, stop, bool(density.verbose))
     return model, budget
-
-
-def _unset(model: Any, setting: str) -> list[str]:
-    """Where a setting is None, in an estimator or in those that it holds."""
-    settings = model.get_params().items()
-    return [name for name, value in settings if name.split("__")[-1] == setting and value is None]
 
 
 @cache

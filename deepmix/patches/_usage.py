@@ -46,7 +46,7 @@ class Describer:
         return len(_LIMITS) * len(self.orders)
 
     def describe(self, patches: np.ndarray, seed: Any, misfits: bool = True) -> np.ndarray:
-        """The descriptions of a stack of patches in levels."""
+        """The descriptions of patches in levels, in a stack or on a grid."""
         geometry, rng = self.geometry, np.random.default_rng(seed)
         X = Levels([], geometry, self.bits).rows(patches, rng, np.float64)
         described = []
@@ -56,7 +56,7 @@ class Describer:
             bands = np.eye(len(_CONTRASTS) + 1)[np.searchsorted(_CONTRASTS, values.std(axis=1))]
             first = self._misfits(rows, values, rescore) if misfits else []
             described.append(np.column_stack([*first, parts, bands]).astype(np.float32))
-        return np.vstack(described)
+        return np.vstack(described).reshape(*patches.shape[: -len(geometry.shape)], -1)
 
     def summarise(self, means: np.ndarray) -> np.ndarray:
         """Mean descriptions with the roots of their shares, which vary alike, large or small."""
@@ -94,12 +94,12 @@ class Describer:
 
 
 def spread_patches(pixels: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """Patches from all over a picture, one under another. No other pixel is read."""
-    height, width = (side - size + 1 for side in pixels.shape[:2])
+    """A stack of patches from all over a picture. No other pixel is read."""
+    windows = Geometry(size, color=pixels.ndim == 3).windows(pixels)
+    height, width = windows.shape[:2]
     n = min(1 + height * width // 4, _SAMPLE)
     places = (np.arange(n) + np.random.default_rng(seed).random(n)) * (height * width / n)
-    tops, lefts = np.divmod(places.astype(int)[:, None, None], width)
-    return np.concatenate(pixels[tops + np.arange(size)[:, None], lefts + np.arange(size)])
+    return windows[np.divmod(places.astype(int), width)]
 
 
 def _differences(size: int, order: int) -> np.ndarray:

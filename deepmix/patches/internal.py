@@ -6,14 +6,3 @@ from deepmix.patches._defects.verdict import regions, tint
 from deepmix.patches._density import fit_until, novelty_of
 from deepmix.patches._detector import notes_of
 from deepmix.patches._geometry import Geometry
-
-__all__ = [
-    "Geometry",
-    "Notes",
-    "fit_until",
-    "notes_of",
-    "novelty_of",
-    "patch_model",
-    "regions",
-    "tint",
-]

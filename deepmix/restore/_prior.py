@@ -47,7 +47,7 @@ class PatchPrior:
 
     @classmethod
     def of(cls, gaussians: Gaussians, color: bool) -> "PatchPrior":
-        geometry = Geometry.of(Geometry.of_width(gaussians.n_features).size, color)
+        geometry = Geometry(Geometry.of_width(gaussians.n_features).size, color)
         bases = Eigenbases.of(gaussians, geometry)
         return cls(geometry, bases, Tree.of(bases))
 

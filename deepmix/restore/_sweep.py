@@ -76,8 +76,8 @@ class Sweeper:
         corners = jittered_corners(image.shape, geometry.size, step.stride, self.rng)
         if self.wanted is not None:
             corners = corners[:, self.wanted[corners[0], corners[1]]]
-        pitch = image[0].size
-        offsets = geometry.offsets(pitch)
+        pitch, lines = image[0].size, np.arange(geometry.size)
+        offsets = np.add.outer(pitch * lines, np.arange(geometry.size * geometry.channels)).ravel()
         coefficients = tree.coefficients(_SELECTION_NOISE * step.noise)
         prior_filter = WienerFilter(self.prior.bases, step.noise, offsets)
         if adapted is not None:

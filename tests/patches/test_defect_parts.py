@@ -8,10 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, stats
 
 from deepmix import GaussianMixture
-from deepmix._pictures import Picture
 from deepmix.patches._defects import filters
-from deepmix.patches._defects.scoring import N_BANDS, baseline, combine, loss_map, scorer_of
-from deepmix.patches._defects.surface import Surface
+from deepmix.patches._defects.scoring import N_BANDS, baseline, combine, loss_map
+from deepmix.patches._defects.surface import Surface, eroded
 from deepmix.patches._defects.verdict import (
     Region,
     regions,
@@ -20,7 +19,8 @@ from deepmix.patches._defects.verdict import (
     threshold,
     tint,
 )
-from deepmix.patches._defects.views import VIEWS
+from deepmix.patches._defects.views import VIEWS, View
+from deepmix.patches.internal import Geometry
 
 IMAGE = np.random.default_rng(0).random((45, 70, 3))
 
@@ -34,7 +34,8 @@ def test_log_densities(both_ways, d, n):
     rows = rng.standard_normal((n, d), np.float32)
     parts = [stats.multivariate_normal(means[k], covariances[k]).pdf(rows) for k in range(2)]
     density = GaussianMixture.from_parameters(weights, means, covariances)
-    for found in both_ways(lambda: scorer_of(density)(rows)):
+    view = View(lambda _: (np.ones((n, 1), bool), lambda i, j: rows[i]), 8, d)
+    for found in both_ways(lambda: -loss_map(view, density, None)[:, 0]):
         assert_allclose(
             found - d / 2 * np.log(2 * np.pi), np.log(np.dot(weights, parts)), atol=1e-4
         )
@@ -52,33 +53,33 @@ def test_energies(lines, both_ways):
     counted = np.pad(seen[1:-1, 1:-1], 1)
     squares = np.dstack([counted * np.square(each) for each in [1, *responses]])
     expected = squares[:44, :68].reshape(11, 4, 17, 4, -1).sum(axis=(1, 3))
-    for found in both_ways(lambda: filters.energy_sums(image, seen, lines, 4)):
+    for found in both_ways(lambda: filters.energy_sums(image, seen[1:-1, 1:-1].copy(), lines, 4)):
         assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("name", "top", "left"), [("patches_1", 11, 19), ("colour_4", 3, 5)])
 def test_patch_rows_are_the_geometrys(name, top, left):
-    view, surface = VIEWS[name], Surface(Picture.of(IMAGE))
-    windows = view.geometry.windows(surface.colours if view.color else surface.grey[0])
-    features = view.features(surface)
-    expected = view.geometry.to_rows(windows[[top, 0, -1], [left, 0, -1]])
-    assert_allclose(features.rows(np.array([3, 0, -1]), np.array([5, 0, -1])), expected, atol=1e-6)
+    surface, geometry = Surface(IMAGE), Geometry(2, True) if "colour" in name else Geometry(6)
+    windows = geometry.windows(surface.colours if geometry.color else surface.grey[0])
+    _, rows = VIEWS[name].features(surface)
+    expected = geometry.to_rows(windows[[top, 0, -1], [left, 0, -1]])
+    assert_allclose(rows(np.array([3, 0, -1]), np.array([5, 0, -1])), expected, atol=1e-6)
 
 
 def test_grain_has_the_change_of_its_energies_across_each_place():
-    view, surface = VIEWS["grain_1"], Surface(Picture.of(IMAGE))
-    logs = view.energies(surface)[1]
-    expected = np.hstack([logs[2, 3], logs[4, 3] - logs[0, 3], logs[2, 5] - logs[2, 1]])
-    assert_allclose(view.features(surface).rows(np.array([2]), np.array([3]))[0], expected)
+    _, rows = VIEWS["grain_1"].features(Surface(IMAGE))
+    found = rows(np.array([2, 4, 0, 2, 2]), np.array([3, 3, 3, 5, 1]))
+    here, below, above, right, left = found[:, :12]
+    assert_allclose(found[0], np.hstack([here, below - above, right - left]))
 
 
 @pytest.mark.parametrize(("name", "deviation"), [("patches_1", 1), ("grain_1", 0)])
 def test_losses_are_pooled_where_places_lie_close(name, deviation):
-    view, surface = VIEWS[name], Surface(Picture.of(IMAGE))
+    view, surface = VIEWS[name], Surface(IMAGE)
     density = GaussianMixture.from_parameters([1], np.zeros((1, view.width)), [np.eye(view.width)])
-    features = view.features(surface)
-    valid, losses = features.valid, np.zeros(features.valid.shape)
-    losses[valid] = np.square(features.rows(*np.nonzero(valid))).sum(axis=1) / 2
+    valid, rows = view.features(surface)
+    losses = np.zeros(valid.shape)
+    losses[valid] = np.square(rows(*np.nonzero(valid))).sum(axis=1) / 2
     sums, counts = (
         ndimage.gaussian_filter(each, deviation, mode="constant", radius=3)[valid]
         for each in (losses, 1.0 * valid)
@@ -113,17 +114,17 @@ def test_the_edge_of_a_mask_has_the_zones_of_a_pictures_edge():
 
 def test_a_score_is_the_length_of_the_deviations_above_minus_one():
     usual = np.full((N_BANDS, N_BANDS), 5.0), np.full((N_BANDS, N_BANDS), 2.0)
-    maps = [np.float32([[5 + 2 * z]]) for z in (2, 3, -4)]
-    score = combine([VIEWS["patches_1"]] * 3, maps, np.array([usual] * 3), np.ones((1, 1), bool))
+    deviations = {"patches_1": 2, "patches_4": 3, "roughness_2": -4}
+    maps = {name: np.float32([[5 + 2 * z]]) for name, z in deviations.items()}
+    score = combine(maps, np.array([usual] * 3), np.ones((1, 1), bool))
     assert_allclose(score, np.hypot(3, 4))
 
 
 @pytest.mark.parametrize("size", [2, 3, 5, 6])
 def test_erosion(size):
     mask = IMAGE[:, :, 0] > 0.03
-    padded = np.pad(mask, (size // 2, (size - 1) // 2), constant_values=True)
-    squares = np.lib.stride_tricks.sliding_window_view(padded, (size, size))
-    assert_array_equal(Surface(Picture.of(IMAGE), mask).eroded(0, size), squares.all(axis=(2, 3)))
+    squares = np.lib.stride_tricks.sliding_window_view(mask, (size, size))
+    assert_array_equal(eroded(mask, size), squares.all(axis=(2, 3)))
 
 
 @pytest.mark.parametrize(("n", "rate"), [(9, 0.1), (30, 0.1), (150, 0.01), (30, 0.01), (10, 0.01)])

@@ -214,7 +214,7 @@ def test_no_picture_is_scored_by_a_density_that_was_fitted_to_it(monkeypatch):
 
     def spy(view, density, surface):
         losses = loss_map(view, density, surface)
-        if view is training.VIEWS["patches_1"]:
+        if view is training.TRAINED["patches_1"]:
             medians[surface.picture.name] = np.median(losses)
         return losses
 

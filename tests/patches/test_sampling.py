@@ -102,7 +102,7 @@ def test_bad_sizes(size):
 
 @given(st.integers(2, 5), st.booleans())
 def test_a_geometry_takes_patches_to_rows_and_back(size, color):
-    geometry = Geometry.of(size, color)
+    geometry = Geometry(size, color)
     image = np.random.default_rng(0).random((9, 12, 3) if color else (9, 12))
     patch = geometry.windows(image, 2)[1, 3]
     assert_array_equal(patch, image[2 : 2 + size, 6 : 6 + size])

@@ -24,7 +24,7 @@ from deepmix.restore._search import FlatTail, Tree, augmented
 from deepmix.restore._sweep import Step, Sweeper, jittered_corners, rows_at
 from deepmix.restore._wiener import WienerFilter
 
-GREY, COLOUR = Geometry(3), Geometry(3, 3)
+GREY, COLOUR = Geometry(3), Geometry(3, color=True)
 
 
 def mixture(geometry, symmetries=None, k=3):

@@ -9,11 +9,11 @@ _WORK = 2**30
 _DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
 
 
-def energy_sums(image: np.ndarray, seen: np.ndarray | None, lines: bool, factor: int) -> np.ndarray:
+def energy_sums(image: np.ndarray, seen: np.ndarray, lines: bool, factor: int) -> np.ndarray:
     """For each square of ``factor`` pixels a side: how many count, then each filter's energy.
 
-    A pixel counts if it has eight neighbours and is ``seen``. The three filters are the second
-    differences across, down and mixed. The eight of ``lines`` are the positive and then the
+    ``seen`` says which count, of the pixels that have eight neighbours. The three filters are the
+    second differences across, down and mixed. The eight of ``lines`` are the positive and then the
     negative parts of the second differences in four directions.
     """
     height, width = (side // factor for side in image.shape)
@@ -21,7 +21,6 @@ def energy_sums(image: np.ndarray, seen: np.ndarray | None, lines: bool, factor:
         from deepmix.patches._defects import kernels
 
         sums = np.zeros((height, width, 9 if lines else 4), np.float32)
-        seen = np.zeros((0, 0), bool) if seen is None else seen
         kernels.add_energies(image, seen, lines, factor, sums)
         return sums
 
@@ -33,8 +32,7 @@ def energy_sums(image: np.ndarray, seen: np.ndarray | None, lines: bool, factor:
         responses = [*np.maximum(second, 0), *np.minimum(second, 0)]
     else:
         responses = [*second[:2], near(1, 1) - near(-1, 1) - near(1, -1) + near(-1, -1)]
-    counted = np.zeros_like(image)
-    counted[1:-1, 1:-1] = 1 if seen is None else seen[1:-1, 1:-1]
+    counted = np.pad(seen, 1).astype(np.float32)
     energies = np.dstack([counted, *(counted * each**2 for each in responses)])
     squares = energies[: height * factor, : width * factor]
     return squares.reshape(height, factor, width, factor, -1).sum(axis=(1, 3))

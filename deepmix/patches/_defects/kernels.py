@@ -1,4 +1,4 @@
-"""The compiled form of `filters.energy_sums`. All arrays are contiguous float32."""
+"""The compiled form of `filters.energy_sums`. All arrays are contiguous."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from deepmix._kernels.compile import kernel
 def add_energies(
     image: np.ndarray, seen: np.ndarray, lines: bool, factor: int, out: np.ndarray
 ) -> None:
-    """Add `filters.energy_sums` to ``out``. An empty ``seen`` is true everywhere."""
+    """Add `filters.energy_sums` to ``out``."""
     height, width = image.shape[0], image.shape[1] - 2
     zero = np.float32(0)
     sums = np.zeros((out.shape[2], width + 2), np.float32)
@@ -17,11 +17,9 @@ def add_energies(
     for i in range(len(out)):
         sums[:] = 0
         for y in range(max(i * factor, 1), min((i + 1) * factor, height - 1)):
-            if seen.size:
-                for x in range(width):
-                    weight[x] = seen[y, x + 1]
             count, centre = sums[0, 1:], image[y, 1:]
             for x in range(width):
+                weight[x] = seen[y - 1, x]
                 count[x] += weight[x]
             for way in range(4 if lines else 2):
                 down, across = ((0, 1), (1, 0), (1, 1), (1, -1))[way]

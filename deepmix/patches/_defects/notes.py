@@ -1,6 +1,6 @@
 """What a detector remembers of its training pictures, and what it tells a user of them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from deepmix.patches._defects.verdict import pictures_needed
 _FAR = 1.5  # times a side of the nearest training picture
 
 
-@dataclass(frozen=True)
-class Notes:
+class Notes(NamedTuple):
     suspects: list[int]  # places in the training list
     suspect_names: list[str]
     warnings: list[str]
@@ -22,19 +21,15 @@ class Notes:
     @classmethod
     def of(cls, fields: Fields) -> "Notes":
         """From a saved mapping, which is checked."""
-        names = set(cls.__dataclass_fields__)
+        names = set(cls._fields)
         require(isinstance(fields, dict) and set(fields) == names, f"notes must be {sorted(names)}")
         notes = cls(**fields)
         texts = notes.suspect_names, notes.warnings
         require(is_list(notes.suspects, int), "suspects must be whole numbers")
         require(all(is_list(each, str) for each in texts), "Its names and warnings must be text")
-        require(
-            is_list(notes.sizes, list)
-            and all(
-                is_list(size, int) and len(size) == 2 and min(size) > 0 for size in notes.sizes
-            ),
-            "sizes must be heights and widths",
-        )
+        pairs = is_list(notes.sizes, list) and all(is_list(size, int) for size in notes.sizes)
+        sound = pairs and all(len(size) == 2 and min(size) > 0 for size in notes.sizes)
+        require(sound, "sizes must be heights and widths")
         return notes
 
     def odd_size(self, picture: Picture) -> str | None:

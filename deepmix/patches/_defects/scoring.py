@@ -1,6 +1,6 @@
 """From the densities of a surface's views to one score a cell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
@@ -11,7 +11,7 @@ from deepmix._engine.posteriors import softmax
 from deepmix.mixture import GaussianMixture
 from deepmix.mixture.internal import model_of
 from deepmix.patches._defects.surface import CELL, Surface
-from deepmix.patches._defects.views import View, blur
+from deepmix.patches._defects.views import VIEWS, View, blur
 
 # A place's zone is its band of distance, in places, from the top or bottom and from either side.
 _BANDS = (1, 2, 3, 4, 6, 8, 12)
@@ -24,27 +24,19 @@ _OFFSET = 1.0  # deviations. With it, a place that is a little odd in many views
 
 
 def loss_map(view: View, density: GaussianMixture, surface: Surface) -> np.ndarray:
-    """The log loss, or minus the log-density, at each place of a view; NaN off the mask."""
-    features, score = view.features(surface), scorer_of(density)
-    losses = np.zeros(features.valid.shape, np.float32)
-    i, j = np.nonzero(features.valid)
-    if not len(i):
-        return losses + np.nan
-    n_blocks = 1 + len(i) * view.width // _BLOCK
-    for places in zip(np.array_split(i, n_blocks), np.array_split(j, n_blocks), strict=True):
-        losses[places] = -score(features.rows(*places))
-    if view.pooled:
-        sums = blur(np.dstack([losses, features.valid]))
-        np.divide(sums[:, :, 0], sums[:, :, 1], out=losses, where=features.valid)
-    return np.where(features.valid, losses, np.nan)
-
-
-def scorer_of(density: GaussianMixture) -> Callable[[np.ndarray], np.ndarray]:
-    """`GaussianMixture.score_samples` of float32 rows, without its term in ``2 pi``."""
-    model = model_of(density)
+    """At each place of a view, minus the log-density but for its ``2 pi``; NaN off the mask."""
+    valid, rows = view.features(surface)
+    losses, known = np.zeros(valid.shape, np.float32), np.flatnonzero(valid)
+    model, step = model_of(density), _BLOCK // view.width
     distances = Differences(model.means, model.whiten(), model.variances())
     offsets = model.offsets()
-    return lambda rows: softmax(distances(rows), -0.5, offsets, normalise=False, may_round=True)[1]
+    for places in (known[start : start + step] for start in range(0, len(known), step)):
+        found = distances(rows(*np.divmod(places, valid.shape[1])))
+        losses.put(places, -softmax(found, -0.5, offsets, normalise=False, may_round=True)[1])
+    if view.step == CELL:  # Places that lie so close are better averaged.
+        sums = blur(np.dstack([losses, valid]))
+        np.divide(sums[:, :, 0], sums[:, :, 1], out=losses, where=valid)
+    return np.where(valid, losses, np.nan)
 
 
 def baseline(losses: Sequence[np.ndarray]) -> np.ndarray:
@@ -76,22 +68,21 @@ def baseline(losses: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack([means.reshape(N_BANDS, N_BANDS), deviations])
 
 
-def combine(
-    views: Sequence[View], losses: Sequence[np.ndarray], baselines: np.ndarray, cells: np.ndarray
-) -> np.ndarray:
+def combine(losses: dict[str, np.ndarray], baselines: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """The score of each of the ``cells`` that is true: the length of its vector of deviations.
 
-    One view alone can so raise an alarm, and several that agree raise it sooner.
+    ``losses`` are by the name of the view. One view alone can raise an alarm, and several that
+    agree raise it sooner.
     """
     total = np.zeros(cells.shape, np.float32)
-    for view, values, usual in zip(views, losses, baselines, strict=True):
+    for (name, values), usual in zip(losses.items(), baselines, strict=True):
         if not values.size:
             continue
         means, deviations = usual.reshape(2, -1).astype(np.float32)
         zones = _zones(values)
         excess = (values - means.take(zones)) / deviations.take(zones)
         excess[np.isnan(excess)] = 0
-        if (factor := view.step // CELL) > 1:
+        if (factor := VIEWS[name].step // CELL) > 1:
             size = factor * excess.shape[1], factor * excess.shape[0]
             excess = np.asarray(Image.fromarray(excess).resize(size, Image.Resampling.BILINEAR))
         excess = np.square(np.maximum(excess + _OFFSET, 0))

@@ -3,9 +3,8 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +15,9 @@ from tqdm.auto import tqdm
 from deepmix._threads import count_threads, thread_map
 from deepmix.mixture import GaussianMixture
 from deepmix.patches._defects.scoring import baseline, combine, loss_map
-from deepmix.patches._defects.surface import Surface
+from deepmix.patches._defects.surface import CELL, Source, Surface
 from deepmix.patches._defects.verdict import suspects_among
-from deepmix.patches._defects.views import TRAINED, VIEWS, View
+from deepmix.patches._defects.views import TRAINED, View
 
 FOLDS = 3
 _GLARING = 5  # times the highest sound score
@@ -28,46 +27,28 @@ _ROWS_A_SECOND = 1000  # of each view, that one core fits in every fold
 _ROWS_A_COLUMN, _PLACES_A_COLUMN = 30, 60  # that a component needs. Neighbouring places overlap.
 _FLOOR = 1e-3  # of a typical row's variance, added to every component's
 _GAINS, _BRIGHTER = (1.1, 1.35), 0.5  # of longer exposures, and their rows beside the true ones
+# When each pass over the pictures stops. Without a time limit: after so many pixels, and no fewer
+# than so many pictures. With one: at this share of it.
+_SAMPLED = 32e6
+_PASSES = {"reading": (_SAMPLED, 2 * FOLDS, 0.25), "calibrating": (200e6, 20, 0.8)}
 
-SurfaceReader = Callable[[], Surface]
-
-
-class _Pass(NamedTuple):
-    """When one pass over the pictures stops."""
-
-    title: str
-    pixels: float  # Without a time limit, after so many,
-    pictures: int  # and no fewer than these.
-    share: float  # With one, at this share of it.
+Folds = dict[str, list[GaussianMixture]]  # by the name of the view, a density without each fold
 
 
-_SAMPLING = _Pass("reading", 32e6, 2 * FOLDS, 0.25)
-_CALIBRATING = _Pass("calibrating", 200e6, 20, 0.8)
-
-
-@dataclass(frozen=True)
-class Fit:
+class Fit(NamedTuple):
     densities: dict[str, GaussianMixture]  # by the name of the view
     baselines: np.ndarray
     held_out: np.ndarray  # the scores of the pictures that are taken as sound
     suspects: dict[int, float]  # the scores of the others, by their places among the sources
-    sizes: set[tuple[int, int]]
+    sizes: set[tuple[int, ...]]
 
 
-@dataclass(frozen=True)
-class _Sample:
-    rows: dict[str, np.ndarray]
-    n_places: dict[str, float]
-    n_pixels: int
-    in_colour: bool
+class _Seen(NamedTuple):
+    """What a pass keeps of a picture."""
 
-
-@dataclass(frozen=True)
-class _HeldOut:
-    losses: list[np.ndarray]
+    values: dict[str, np.ndarray]  # by the name of the view: a sample of rows, or all the losses
     cells: np.ndarray
-    n_pixels: int
-    size: tuple[int, int]
+    shape: tuple[int, ...]  # of the whole picture's pixels
 
 
 class Training:
@@ -87,14 +68,14 @@ class Training:
             rows = max_time * count_threads(n_jobs) * _ROWS_A_SECOND
             self.n_rows = int(np.clip(rows, _ROWS / 60, _ROWS))
 
-    def run(self, sources: Sequence[SurfaceReader], find_suspects: bool) -> Fit:
+    def run(self, sources: Sequence[Source], find_suspects: bool) -> Fit:
         order = self.rng.permutation(len(sources))
         sources = [sources[i] for i in order]
         samples = self._sample(sources)
         glaring = np.zeros(len(sources), bool)
         folds = self._fit_folds(samples, glaring)
         held = self._hold_out(sources, folds)
-        scores = self._scores(folds, held, glaring)
+        scores = self._scores(held, glaring)
         odd = suspects_among(scores) & find_suspects
         glaring = odd & (scores > _GLARING * scores[~odd].max())
         # A glaring flaw widens the baselines and teaches two folds, so it may hide fainter ones.
@@ -102,77 +83,67 @@ class Training:
             if self.max_time is None:
                 folds = self._fit_folds(samples, glaring)
                 held = self._hold_out(sources, folds)
-            scores = self._scores(folds, held, glaring)
+            scores = self._scores(held, glaring)
             odd = glaring | suspects_among(scores)
         suspects = np.flatnonzero(odd)  # A time limit may leave sampled pictures unjudged.
         kept = [each for i, each in enumerate(samples) if i not in suspects]
-        rows = [np.vstack([each.rows[name] for each in kept]) for name in folds]
+        rows = [np.vstack([each.values[name] for each in kept]) for name in folds]
         final = self._fit([clone(of_view[0]) for of_view in folds.values()], rows)
         return Fit(
             densities=dict(zip(folds, final, strict=True)),
             baselines=_baselines([held[i] for i in np.flatnonzero(~glaring)]),
             held_out=scores[~odd],
             suspects=dict(sorted((int(order[i]), float(scores[i])) for i in suspects)),
-            sizes={held[i].size for i in np.flatnonzero(~odd)},
+            sizes={held[i].shape[:2] for i in np.flatnonzero(~odd)},
         )
 
-    def _hold_out(
-        self, sources: Sequence[SurfaceReader], folds: dict[str, list[GaussianMixture]]
-    ) -> list[_HeldOut]:
-        def hold_out(index: int) -> _HeldOut:
-            surface = sources[index]()
-            losses = [loss_map(VIEWS[name], folds[name][index % FOLDS], surface) for name in folds]
-            return _HeldOut(losses, surface.cells, surface.grey[0].size, surface.shape)
+    def _hold_out(self, sources: Sequence[Source], folds: Folds) -> list[_Seen]:
+        def losses(index: int, surface: Surface) -> dict[str, np.ndarray]:
+            fold = index % FOLDS
+            return {name: loss_map(TRAINED[name], folds[name][fold], surface) for name in folds}
 
-        return list(self._read(hold_out, len(sources), _CALIBRATING))
+        return self._read(losses, sources, "calibrating")
 
-    def _scores(self, names: Iterable[str], held: list[_HeldOut], odd: np.ndarray) -> np.ndarray:
+    def _scores(self, held: list[_Seen], odd: np.ndarray) -> np.ndarray:
         """Each picture's score, against the baselines of the other folds' sound pictures."""
 
         def without(fold: int) -> np.ndarray:
             return _baselines([x for i, x in enumerate(held) if i % FOLDS != fold and not odd[i]])
 
-        views = [VIEWS[name] for name in names]
         baselines = list(thread_map(without, range(FOLDS), self.n_jobs))
-        maps = (combine(views, x.losses, baselines[i % FOLDS], x.cells) for i, x in enumerate(held))
+        maps = (combine(x.values, baselines[i % FOLDS], x.cells) for i, x in enumerate(held))
         return np.array([each.max() for each in maps], float)
 
-    def _sample(self, sources: Sequence[SurfaceReader]) -> list[_Sample]:
+    def _sample(self, sources: Sequence[Source]) -> list[_Seen]:
         seeds = self.rng.integers(2**31, size=len(sources))
 
-        def sample(index: int) -> _Sample:
-            surface = sources[index]()
+        def sample(index: int, surface: Surface) -> dict[str, np.ndarray]:
             rng = np.random.default_rng(seeds[index])
-            n_pixels = surface.grey[0].size
-            wanted = self.n_rows * max(1 / len(sources), n_pixels / _SAMPLING.pixels)
-            # Clipping is the one effect of exposure that the log leaves, so it is learned.
-            brighter = surface.overexposed(rng.uniform(*_GAINS))
+            wanted = self.n_rows * max(1 / len(sources), surface.grey[0].size / _SAMPLED)
             parts = [(surface, wanted)]
-            if brighter is not None:
+            # Clipping is the one effect of exposure that the log leaves, so it is learned.
+            if brighter := surface.overexposed(rng.uniform(*_GAINS)):
                 parts.append((brighter, wanted * _BRIGHTER))
             rows = {
                 name: np.vstack([_draw(view, part, math.ceil(n), rng) for part, n in parts])
                 for name, view in TRAINED.items()
             }
-            places = {name: _interior_places(view, surface) for name, view in TRAINED.items()}
             surface.check_seen(any(map(len, rows.values())))
-            return _Sample(rows, places, n_pixels, surface.pixels.ndim == 3)
+            return rows
 
-        return list(self._read(sample, len(sources), _SAMPLING))
+        return self._read(sample, sources, "reading")
 
-    def _fit_folds(
-        self, samples: list[_Sample], odd: np.ndarray
-    ) -> dict[str, list[GaussianMixture]]:
+    def _fit_folds(self, samples: list[_Seen], odd: np.ndarray) -> Folds:
         """For each view that the pictures can fill, a density without each fold."""
-        colour = any(sample.in_colour for sample in samples)
+        colour = any(len(sample.shape) == 3 for sample in samples)
         dealt = [(i % FOLDS, each) for i, each in enumerate(samples) if not odd[i]]
         names, mixtures, tables = [], [], []
         for name, view in TRAINED.items():
             *parts, whole = (
-                np.vstack([each.rows[name] for own, each in dealt if own != fold])
+                np.vstack([each.values[name] for own, each in dealt if own != fold])
                 for fold in range(FOLDS + 1)
             )
-            places = sum(each.n_places[name] for each in samples) * (1 - 1 / FOLDS)
+            places = sum(_interior_places(view, each.cells) for each in samples) * (1 - 1 / FOLDS)
             room = min(places / _PLACES_A_COLUMN, len(whole) / _ROWS_A_COLUMN) / view.width
             enough = places > 8 * view.width and min(map(len, parts)) > 2 * view.width
             if enough and (colour or not view.color):
@@ -191,45 +162,49 @@ class Training:
             # A component for a rare or flat patch rests on the floor, which is there for that.
             # The held-out baseline measures the result, and the advice is not for a user to take.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            return list(self._bar(fitted, len(tables), "fitting"))
+            return list(tqdm(fitted, "fitting", len(tables), disable=not self.verbose))
 
-    def _read(self, job: Callable[[int], Any], n: int, limits: _Pass) -> Iterator[Any]:
-        """The job's result for each picture, within the limits."""
-        pixels = 0
-        with closing(thread_map(job, range(n), self.n_jobs)) as results:
-            for count, result in enumerate(self._bar(results, n, limits.title), 1):
-                yield result
-                pixels += result.n_pixels
+    def _read(self, job: Callable[..., Any], sources: Sequence[Source], title: str) -> list[_Seen]:
+        """The job's values for each picture, within the limits of that pass."""
+
+        def read(index: int) -> tuple[_Seen, int]:
+            surface = Surface(*sources[index])
+            seen = _Seen(job(index, surface), surface.cells, surface.picture.pixels.shape)
+            return seen, surface.grey[0].size
+
+        (pixels, pictures, share), kept = _PASSES[title], []
+        with closing(thread_map(read, range(len(sources)), self.n_jobs)) as results:
+            for seen, n_pixels in tqdm(results, title, len(sources), disable=not self.verbose):
+                kept.append(seen)
+                pixels -= n_pixels
                 if self.max_time is None:
-                    enough = pixels >= limits.pixels and count >= limits.pictures
+                    enough = pixels <= 0 and len(kept) >= pictures
                 else:
-                    late = time.perf_counter() - self.began > limits.share * self.max_time
-                    enough = late and count >= 2 * FOLDS
+                    late = time.perf_counter() - self.began > share * self.max_time
+                    enough = late and len(kept) >= 2 * FOLDS
                 if enough:
-                    return
-
-    def _bar(self, items: Any, total: int, title: str) -> Any:
-        return tqdm(items, desc=title, total=total, disable=not self.verbose)
+                    break
+        return kept
 
 
-def _baselines(held: list[_HeldOut]) -> np.ndarray:
-    return np.stack([baseline(of_view) for of_view in zip(*(x.losses for x in held), strict=True)])
+def _baselines(held: list[_Seen]) -> np.ndarray:
+    return np.stack([baseline([each.values[name] for each in held]) for name in held[0].values])
 
 
 def _draw(view: View, surface: Surface, n: int, rng: np.random.Generator) -> np.ndarray:
     """The rows of up to ``n`` different places."""
-    features = view.features(surface)
-    places = np.flatnonzero(features.valid)
+    valid, rows = view.features(surface)
+    places = np.flatnonzero(valid)
     if not len(places):
         return np.empty((0, view.width), np.float32)
     chosen = rng.choice(places, min(n, len(places)), replace=False)
-    return features.rows(*np.unravel_index(chosen, features.valid.shape))
+    return rows(*np.unravel_index(chosen, valid.shape))
 
 
-def _interior_places(view: View, surface: Surface) -> float:
+def _interior_places(view: View, cells: np.ndarray) -> float:
     """About how many places of a view lie clear of the edges."""
-    height, width = (max(side // view.step - 4, 0) for side in surface.grey[0].shape)
-    return float(height * width * surface.cells.mean())
+    height, width = (max(CELL * side // view.step - 4, 0) for side in cells.shape)
+    return float(height * width * cells.mean())
 
 
 def _mixture(size: int, rows: np.ndarray, rng: np.random.Generator) -> GaussianMixture:

@@ -100,10 +100,10 @@ def suspects_among(scores: np.ndarray) -> np.ndarray:
 
     At most a quarter do.
     """
-    if len(scores) < _LEAST_TO_COMPARE:
-        return np.zeros(len(scores), bool)
-    least = max(np.sort(scores)[-(len(scores) // 4) - 1], 2 * np.median(scores))
     odd = np.zeros(len(scores), bool)
+    if len(scores) < _LEAST_TO_COMPARE:
+        return odd
+    least = max(np.sort(scores)[-(len(scores) // 4) - 1], 2 * np.median(scores))
     for _ in range(5):
         odd = scores > max(_extrapolated(scores[~odd], _SUSPECT_RATE / len(scores)), least)
     return odd
