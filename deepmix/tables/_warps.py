@@ -34,7 +34,9 @@ class Warp(NamedTuple):
     def __call__(self, x: np.ndarray, side: Literal["left", "right"] = "right") -> np.ndarray:
         piece, part = _locate(self.knots, x, side)
         curve = part + self.bends[piece] * part * (1 - part)
-        return self.heights[piece] + np.diff(self.heights)[piece] * curve
+        y = self.heights[piece] + np.diff(self.heights)[piece] * curve
+        # Rounding must not give a value at a knot an interval of its own.
+        return np.where(part == 1, self.heights[piece + 1], y)
 
     def log_slopes(self, x: np.ndarray) -> np.ndarray:
         piece, part = _locate(self.knots, x)

@@ -171,6 +171,13 @@ def test_a_warp_is_monotone_with_the_slope_and_the_inverse_that_it_gives(seed):
     assert_allclose((warp(x + 1e-7) - y) / 1e-7, np.exp(logs), rtol=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_value_at_a_knot_scores_as_its_neighbours_do(seed):
+    X = np.random.default_rng(seed).lognormal(size=(500, 3))
+    model = TableMixture(GaussianMixture(2), random_state=0).fit(X)
+    assert_allclose(model.score_samples(X), model.score_samples(X * (1 + 1e-12)), atol=1e-6)
+
+
 def test_the_gradient_of_the_warps_is_that_of_finite_differences():
     rng = np.random.default_rng(0)
     grids = [np.linspace(-3, 3, count) for count in (5, 8)]
