@@ -23,6 +23,7 @@ from deepmix.patches.internal import Notes, tint
 MAX_SHOWN = 300  # pictures. The rest are only listed, so that the page stays small enough to open.
 _SIDE = 640  # pixels, at most
 _LISTED = 3  # regions of a picture
+_OUTWARDS = np.array([-1, -1, 1, 1])  # from left, top, right and bottom
 _FILTERS = {"defective": "Defective", "sound": "Sound", "missed": "Missed", "alarm": "False alarms"}
 _ERROR_KINDS = {"Missed": "missed", "False alarm": "alarm"}
 _STYLE = """
@@ -119,14 +120,8 @@ class Report:
         marked = Image.composite(colours.convert("RGB"), plain, colours)
         pen, thickness = ImageDraw.Draw(marked), max(max(width, height) // 160, 2)
         for region in regions:
-            top, left, bottom, right = (scale * edge for edge in region["box"])
-            gap = 2 * thickness
-            corners = (
-                max(left - gap, 0),
-                max(top - gap, 0),
-                min(right + gap, width - 1),
-                min(bottom + gap, height - 1),
-            )
+            box = scale * np.array(region["box"])[[1, 0, 3, 2]] + 2 * thickness * _OUTWARDS
+            corners = box.clip(0, [width - 1, height - 1] * 2).tolist()
             pen.rectangle(corners, outline="cyan", width=thickness)
         if not regions:
             row, column = divmod(int(values.argmax()), values.shape[1])
@@ -136,10 +131,7 @@ class Report:
     def _chart(self) -> str:
         """Each score as a dot on a log scale, in a line for each labelled folder."""
         scores = [max(result["score"], 0.1) for result in self.results]
-        low, high = np.array(
-            [min(*scores, self.threshold, np.inf), max(*scores, self.threshold, 0)]
-        )
-        low, high = low / 1.1, high * 1.1
+        low, high = min([*scores, self.threshold]) / 1.1, max([*scores, self.threshold]) * 1.1
 
         def across(score: float) -> str:
             return f"{130 + 650 * np.log(score / low) / np.log(high / low):.0f}"
@@ -180,14 +172,12 @@ class Report:
 
     def _filters(self) -> str:
         counts = Counter(kind for result in self.results for kind in _kinds(result))
-        labels = {"all": f"All ({len(self.results)})"}
-        labels |= {
-            kind: f"{name} ({counts[kind]})" for kind, name in _FILTERS.items() if counts[kind]
-        }
+        counts["all"] = len(self.results)
         return "".join(
             f'<input type="radio" name="show" id="{kind}"{" checked" * (kind == "all")}>'
-            f'<label for="{kind}">{label}</label>'
-            for kind, label in labels.items()
+            f'<label for="{kind}">{name} ({counts[kind]})</label>'
+            for kind, name in ({"all": "All"} | _FILTERS).items()
+            if counts[kind] or kind == "all"
         )
 
 

@@ -80,7 +80,7 @@ class Stack:
     def colours(self) -> slice | list[int]:
         """The bands but for alpha."""
         bands = self.values.shape[3]
-        if self.alpha is None or self.alpha == bands - 1:
+        if self.alpha in (None, bands - 1):
             return slice(self.alpha)
         return [band for band in range(bands) if band != self.alpha]
 

@@ -24,12 +24,16 @@ class Original:
     pixels: np.ndarray
     white: float
     holes: np.ndarray | None  # (planes, height, width): where a value is unknown, and a guess
+    kept: np.ndarray  # the cells that a result leaves as they are
 
     @classmethod
     def of(cls, stack: Stack, missing: np.ndarray | None = None) -> "Original":
         """``missing`` marks pixels that may hold anything, as cells with no data may."""
+        kept = stack.no_data
         if missing is not None:
             stack = stack.without(missing[..., None])
+            empty = stack.no_data.all(axis=(1, 2), keepdims=True)  # Nothing can fill those.
+            kept = ~missing[..., None] | empty
         pixels, white, holes = stack.values[..., stack.colours], stack.white, None
         known = ~stack.no_data[..., stack.colours]
         if pixels.dtype.kind == "f":
@@ -38,7 +42,7 @@ class Original:
             pixels, white, holes = _filled(stack, known), 1.0, np.any(~known, axis=3)
         rows = (row for plane in pixels for row in plane)
         copies = pixels.shape[3] == 3 and all((row == row[:, :1]).all() for row in rows)
-        return cls(stack, pixels[..., :1] if copies else pixels, white, holes)
+        return cls(stack, pixels[..., :1] if copies else pixels, white, holes, kept)
 
     def check(self, side: int) -> None:
         name, (_, height, width, _) = self.stack.name, self.pixels.shape
@@ -52,7 +56,7 @@ class Original:
         holes = None if self.holes is None else self.holes[planes]
         return Blocks.of(self.pixels[planes], self.white, holes, side)
 
-    def result(self, restored: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    def result(self, restored: np.ndarray) -> np.ndarray:
         """Those channels in the shape that was given, but with its own alpha and ``kept`` cells."""
         stack = self.stack
         whole = np.clip(restored, *stack.limits, out=restored)
@@ -62,7 +66,7 @@ class Original:
             if stack.alpha is not None:
                 alpha = stack.values[..., stack.alpha] / stack.white
                 whole[..., stack.alpha] = np.nan_to_num(alpha, nan=1.0)
-        np.divide(stack.values, stack.white, out=whole, where=kept)
+        np.divide(stack.values, stack.white, out=whole, where=self.kept)
         return whole.reshape(stack.shape)
 
 
@@ -91,7 +95,13 @@ def _filled(stack: Stack, known: np.ndarray) -> np.ndarray:
 
 def check_sigma(sigma: Any, original: Original) -> Noise:
     if isinstance(sigma, Noise):
-        return sigma._for_channels(original.pixels.shape[3])
+        if len(sigma._growths) not in (0, channels := original.pixels.shape[3]):
+            raise ValueError(
+                f"sigma is the noise of {len(sigma._growths)} channel(s), and the picture has "
+                f"{channels}; equal channels count as one. Estimate the noise from a picture of "
+                "the same kind, or give its .sigma, for white noise."
+            )
+        return sigma
     bounded = original.stack.bounded
     most = 1.0 if bounded else float(original.pixels.max()) - float(original.pixels.min()) or 1.0
     if isinstance(sigma, Real) and not isinstance(sigma, bool) and 0 <= float(sigma) <= most:

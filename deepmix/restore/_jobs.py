@@ -1,5 +1,6 @@
 """Denoising, inpainting and deblurring."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,10 @@ from deepmix.patches import PatchDensity
 from deepmix.restore._estimates import noise_in
 from deepmix.restore._inputs import Original, check_kernel, check_mask
 from deepmix.restore._noise.model import Noise
-from deepmix.restore._noise.spectrum import Spectrum
-from deepmix.restore._problems.blurred import Blurred
+from deepmix.restore._problems.blurred import deblurred
 from deepmix.restore._problems.masked import inpainted
 from deepmix.restore._problems.noisy import denoised
 from deepmix.restore._run import run
-from deepmix.restore._sweep import Sweeper
-from deepmix.restore._tiles import Place
 
 
 @single_threaded_blas()
@@ -95,13 +93,7 @@ def denoise(
     >>> bool(np.std(denoise(noisy) - clean) < 0.025)
     True
     """
-
-    def solve(planes: np.ndarray, noise: Spectrum, place: Place, sweeper: Sweeper) -> Any:
-        return denoised(planes, noise, sweeper) if noise.level else None
-
-    original = Original.of(Stack.of(image))
-    restored = run(original, solve, sigma, prior, n_jobs, "denoising" if verbose else None)
-    return original.result(restored, original.stack.no_data)
+    return run(Original.of(Stack.of(image)), denoised, sigma, prior, n_jobs, verbose, "denoising")
 
 
 def inpaint(
@@ -128,7 +120,7 @@ def inpaint(
     Returns
     -------
     ndarray
-        Floats in [0, 1] or in their own range, in the image's shape, with its alpha unchanged.
+        As in `denoise`.
 
     Examples
     --------
@@ -141,14 +133,8 @@ def inpaint(
     """
     stack = Stack.of(image)
     missing = check_mask(mask, stack.values.shape[:3])
-    original = Original.of(stack, missing)
-
-    def solve(planes: np.ndarray, noise: Spectrum, place: Place, sweeper: Sweeper) -> Any:
-        return inpainted(planes, missing[place], sweeper) if missing[place].any() else None
-
-    restored = run(original, solve, 0.0, prior, n_jobs, "inpainting" if verbose else None)
-    empty = original.stack.no_data.all(axis=(1, 2), keepdims=True)  # Nothing can fill those.
-    return original.result(restored, ~missing[..., None] | empty)
+    solve = partial(inpainted, missing)
+    return run(Original.of(stack, missing), solve, 0.0, prior, n_jobs, verbose, "inpainting")
 
 
 def deblur(
@@ -178,7 +164,7 @@ def deblur(
     Returns
     -------
     ndarray
-        Floats in [0, 1] or in their own range, in the image's shape, with its alpha unchanged.
+        As in `denoise`.
 
     Examples
     --------
@@ -191,9 +177,5 @@ def deblur(
     """
     original = Original.of(Stack.of(image))
     blur = check_kernel(kernel, original.pixels.shape[1:3])
-
-    def solve(planes: np.ndarray, noise: Spectrum, place: Place, sweeper: Sweeper) -> Any:
-        return Blurred(planes, blur, noise, sweeper.prior.bases.contrast).solve(sweeper)
-
-    restored = run(original, solve, sigma, prior, n_jobs, "deblurring" if verbose else None, blur)
-    return original.result(restored, original.stack.no_data)
+    solve = partial(deblurred, blur)
+    return run(original, solve, sigma, prior, n_jobs, verbose, "deblurring", blur)

@@ -1,6 +1,6 @@
 """A picture's channels, recombined into the planes that the prior restores."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class Planes:
             axes, spectra = principal_axes(patches), (Spectrum(1.0),) * channels
             scales, clipping = np.ones(channels), np.full((2, channels), unit)
         gain = _gain(patches * scales, unit * spectra[0].level, prior.bases.contrast, bounded)
-        noises = [_scaled(spectrum, gain * unit) for spectrum in spectra]
+        factor = gain * unit
+        noises = [Spectrum(factor * x.white, factor * x.smeared, x.width) for x in spectra]
         if prior.geometry.color:
             axes, groups = np.eye(3), [(slice(None), noises[0])]
         else:
@@ -71,7 +72,3 @@ def _gain(patches: np.ndarray, noise: float, prior_contrast: float, bounded: boo
     ratio = prior_contrast / contrast if contrast else 1.0
     gain = 1.0 if bounded and ratio <= _LEAST_GAIN else ratio
     return max(gain, FAINTEST * prior_contrast / noise) if noise else gain
-
-
-def _scaled(spectrum: Spectrum, factor: float) -> Spectrum:
-    return replace(spectrum, white=factor * spectrum.white, smeared=factor * spectrum.smeared)

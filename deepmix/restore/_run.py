@@ -14,10 +14,10 @@ from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._planes import Planes
 from deepmix.restore._prior import prepare
 from deepmix.restore._sweep import Sweeper
-from deepmix.restore._tiles import Place, restore_tiles
+from deepmix.restore._tiles import restore_tiles
 
-# From some planes of a tile, their noise and their place, it gives them restored, or else None.
-Solver = Callable[[np.ndarray, Spectrum, Place, Sweeper], np.ndarray | None]
+# From some planes of a tile and their noise, it gives them restored, or else None.
+Solver = Callable[[np.ndarray, Spectrum, Sweeper], np.ndarray | None]
 
 
 @single_threaded_blas()
@@ -27,10 +27,10 @@ def run(
     sigma: Any,
     density: PatchDensity | None,
     n_jobs: int | None,
-    title: str | None,
+    verbose: int,
+    title: str,
     blur: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The restored channels. A ``title`` shows a progress bar."""
     check_jobs(n_jobs)
     prior = prepare(density, color=original.pixels.shape[3] == 3)
     original.check(prior.geometry.size)
@@ -43,12 +43,12 @@ def run(
 
     each = list(thread_map(planes_of, range(len(noises)), n_jobs))
 
-    def restore(place: Place, sweeper: Sweeper) -> np.ndarray:
-        given = np.divide(original.pixels[place], original.white, dtype=np.float64)
-        planes, changed = each[place[0]], False
+    def restore(sweeper: Sweeper) -> np.ndarray:
+        given = np.divide(original.pixels[sweeper.place], original.white, dtype=np.float64)
+        planes, changed = each[sweeper.place[0]], False
         values = planes.split(given)
         for group, spectrum in planes.groups:
-            if (result := solve(values[:, :, group].copy(), spectrum, place, sweeper)) is None:
+            if (result := solve(values[:, :, group].copy(), spectrum, sweeper)) is None:
                 sweeper.advance(1)
             else:
                 values[:, :, group], changed = result, True
@@ -56,5 +56,6 @@ def run(
 
     single = original.stack.values.dtype.kind == "f" and original.stack.values.itemsize <= 4
     out = np.zeros(original.pixels.shape, np.float32 if single else np.float64)
-    restore_tiles(restore, out, prior, 0 if blur is None else max(blur.shape), n_jobs, title)
-    return out
+    reach = 0 if blur is None else max(blur.shape)
+    restore_tiles(restore, out, prior, reach, n_jobs, title if verbose else None)
+    return original.result(out)

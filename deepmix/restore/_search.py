@@ -7,6 +7,7 @@ noise each scale is another shape, which changes at every step.
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import helmert
@@ -96,8 +97,7 @@ class Tree:
     def of(cls, bases: Eigenbases) -> "Tree":
         labels, branches = _cluster(bases)
         leaves = FlatTail(bases, _LEAF_RANK, np.argsort(labels, kind="stable"))
-        ends = np.cumsum(np.bincount(labels))
-        runs = [slice(*run) for run in zip([0, *ends[:-1]], ends, strict=True)]
+        runs = [slice(*run) for run in pairwise([0, *np.cumsum(np.bincount(labels))])]
         return cls(FlatTail(branches, _BRANCH_RANK), leaves, runs)
 
     def coefficients(self, noise: float) -> tuple[np.ndarray, np.ndarray]:

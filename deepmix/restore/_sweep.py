@@ -18,6 +18,8 @@ _CHUNK_VALUES = 5 * 2**16
 # It gains 0.03 dB on BSD68.
 _SELECTION_NOISE = 0.91
 
+Place = tuple[int, slice, slice]  # a plane of the stack, and rows and columns in it
+
 
 class Step(NamedTuple):
     noise: float  # the deviation that the prior is told to remove
@@ -58,6 +60,7 @@ class Sweeper:
     prior: PatchPrior
     rng: np.random.Generator
     n_jobs: int
+    place: Place = (0, slice(None), slice(None))  # of the tile that it serves
     advance: Callable[[float], None] = lambda share: None  # is told of the work that is done
     adapted: FlatTail | None = None  # components that were learned from this picture
     wanted: np.ndarray | None = None  # for each corner, whether its patch matters

@@ -17,11 +17,9 @@ MARGIN = 16  # Half of it is thrown away, and over the rest a tile fades into it
 _MOST_TILES = 8  # in hand at a time, which bounds the memory. Other threads work within them.
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
-Place = tuple[int, slice, slice]  # a plane of the stack, and rows and columns in it
-
 
 def restore_tiles(
-    restore: Callable[[Place, Sweeper], np.ndarray],
+    restore: Callable[[Sweeper], np.ndarray],
     out: np.ndarray,
     prior: PatchPrior,
     reach: int,
@@ -52,8 +50,8 @@ def restore_tiles(
         advance(0)
         plane, (rows, down), (columns, across) = spans[index]
         rng = np.random.default_rng(index % (len(spans) // len(out)))
-        sweeper = Sweeper(prior, rng, threads // outer, advance)
-        return restore((plane, rows, columns), sweeper) * np.outer(down, across)[:, :, None]
+        sweeper = Sweeper(prior, rng, threads // outer, (plane, rows, columns), advance)
+        return restore(sweeper) * np.outer(down, across)[:, :, None]
 
     with bar, ThreadPoolExecutor(outer) as pool:
         try:
@@ -72,10 +70,7 @@ def _spans(side: int, margin: int) -> list[tuple[slice, np.ndarray]]:
     for start, stop in pairwise(cuts):
         span = slice(max(start - margin, 0), min(stop + margin, side))
         places = np.arange(span.start, span.stop) + 0.5
-        weights = np.ones(len(places))
-        if start > 0:
-            weights *= np.clip(0.5 + (places - start) / MARGIN, 0, 1)
-        if stop < side:
-            weights *= np.clip(0.5 + (stop - places) / MARGIN, 0, 1)
+        rising = np.clip(0.5 + (places - start) / MARGIN, start == 0, 1)  # An edge does not fade.
+        weights = rising * np.clip(0.5 + (stop - places) / MARGIN, stop == side, 1)
         spans.append((span, weights.astype(np.float32)))
     return spans

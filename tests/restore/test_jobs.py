@@ -194,8 +194,8 @@ def test_tiles_leave_no_seam_and_threads_change_nothing(job, grey, noisy, monkey
 def test_a_failure_stops_the_other_tiles():
     started, stopped = threading.Event(), []
 
-    def restore(place, sweeper):
-        if place[2].start == 0:
+    def restore(sweeper):
+        if sweeper.place[2].start == 0:
             started.wait()
             raise KeyboardInterrupt
         started.set()
@@ -203,7 +203,7 @@ def test_a_failure_stops_the_other_tiles():
             for _ in range(1000):
                 sweeper.advance(0)
                 threading.Event().wait(0.01)
-        stopped.append(place)
+        stopped.append(sweeper)
 
     with pytest.raises(KeyboardInterrupt):
         _tiles.restore_tiles(restore, np.zeros((1, 1, 1000, 1)), prepare(None, False), 0, 2, None)

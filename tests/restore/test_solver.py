@@ -18,7 +18,7 @@ from deepmix.restore._adapt import adapted_components, signal_variances
 from deepmix.restore._eigenbases import Eigenbases
 from deepmix.restore._noise.spectrum import Spectrum
 from deepmix.restore._prior import PatchPrior, prepare
-from deepmix.restore._problems.blurred import Blurred
+from deepmix.restore._problems.blurred import deblurred
 from deepmix.restore._problems.noisy import without_white
 from deepmix.restore._search import FlatTail, Tree, augmented
 from deepmix.restore._sweep import Step, Sweeper, jittered_corners, rows_at
@@ -199,20 +199,21 @@ def test_the_tiles_weights_sum_to_one(side, margin):
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (2, 5), (1, 4)])
-def test_the_step_of_deblurring_solves_its_least_squares(shape):
+def test_the_step_of_deblurring_solves_its_least_squares(shape, monkeypatch):
     rng = np.random.default_rng(0)
     kernel, observed = rng.dirichlet(np.ones(np.prod(shape))).reshape(shape), rng.random((9, 11))
-    problem = Blurred(observed[:, :, None].astype(np.float32), kernel, Spectrum(0.02), 0.1)
-    estimate = rng.random(problem.scene.shape, np.float32)
+    estimate, calls = rng.random((8 + shape[0], 10 + shape[1], 1), np.float32), []
+    monkeypatch.setattr(Sweeper, "__call__", lambda _, *given: calls.append(given) or estimate)
+    sweeper = Sweeper(prepare(None, False), None, 1)
+    deblurred(kernel, observed[:, :, None].astype(np.float32), Spectrum(0.02), sweeper)
+    found, step = calls[1]
     units = np.eye(estimate.size).reshape(-1, *estimate.shape[:2])
     A = np.array([convolve2d(unit, kernel, "valid").ravel() for unit in units]).T / 0.02
-    slack = 2 * problem.steps[1].noise
-    weight = slack**-2
+    weight = (2 * step.noise) ** -2
     expected = np.linalg.solve(
         A.T @ A + weight * np.eye(estimate.size),
         A.T @ observed.ravel() / 0.02 + weight * estimate.ravel(),
     )
-    found = problem.correct(estimate, slack)
     np.testing.assert_allclose(found.ravel(), expected, atol=2e-3)
 
 

@@ -26,11 +26,8 @@ class Blocks:
         side = min(side, *pixels.shape[1:3])
         windows = sliding_window_view(pixels, (side, side), axis=(1, 2))
         area = pixels[..., 0].size
-        count = min(
-            16 * area // max(side, SIDE) ** 2 + 1,
-            _MOST_BLOCKS,
-            _MOST_VALUES // windows[0, 0, 0].size + 1,
-        )
+        most = min(_MOST_BLOCKS, _MOST_VALUES // windows[0, 0, 0].size + 1)
+        count = min(16 * area // max(side, SIDE) ** 2 + 1, most)
         places = np.random.default_rng(0).integers(windows.shape[:3], size=(count, 3))
         if holes is not None:
             unknown = sliding_window_view(holes, (side, side), axis=(1, 2))[tuple(places.T)]
@@ -55,8 +52,8 @@ class Blocks:
             return self._where(np.zeros(len(self.values), bool))
         if not clipped:
             return blocks
-        values = blocks.values[..., np.ptp(blocks.values, axis=(0, 1, 2)) > 0]
-        share = ((values == 0) | (values == 1)).mean(axis=(1, 2, 3))
+        shares = ((blocks.values == 0) | (blocks.values == 1)).mean(axis=(1, 2))
+        share = shares[:, np.ptp(blocks.values, axis=(0, 1, 2)) > 0].mean(axis=1)
         return blocks._where(share <= max(0.05, np.quantile(share, 0.25)))
 
     def have_scattered_zeros(self) -> bool:
@@ -68,14 +65,12 @@ class Blocks:
         return bool(changes > max(0.02, by_chance / 2))
 
     def _where(self, kept: np.ndarray) -> "Blocks":
-        return Blocks(self.values[kept], self.independence)
+        return self if kept.all() else Blocks(self.values[kept], self.independence)
 
 
 def _partly_flat(values: np.ndarray) -> np.ndarray:
     """Whether each block has a flat row, a flat column or a flat cell."""
     count, side, _, channels = values.shape
-    if side < 2 * _CELL:
-        return np.zeros(count, bool)
     n_cells = side // _CELL
     cells = values[:, : n_cells * _CELL, : n_cells * _CELL]
     cells = cells.reshape(count, n_cells, _CELL, n_cells, _CELL, channels)

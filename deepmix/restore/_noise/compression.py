@@ -54,6 +54,6 @@ def _step(values: np.ndarray) -> int:
     multiples = values[np.abs(values) > 1][:2000] / _STEPS[:, None]
     counted = np.abs(multiples) > 0.25
     counts = counted.sum(axis=1)
-    closeness = np.where(counted, np.cos(2 * np.pi * multiples), 0).sum(axis=1) / (counts + 1)
+    closeness = np.vecdot(np.cos(2 * np.pi * multiples, dtype=np.float32), counted) / (counts + 1)
     closeness[counts < _LEAST_VALUES] = 0
     return int(_STEPS[closeness.argmax()]) if closeness.max() > 0.5 else 0

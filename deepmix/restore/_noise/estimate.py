@@ -58,9 +58,7 @@ def _fit(blocks: Blocks, most_misfit: float, scale: float, blur: np.ndarray | No
     growths = [each if each.deviation > least else Growth(each.middle, least) for each in growths]
     pairs = list(zip(growths, channels, strict=True))
     even = np.stack([each.stabilise(channel) / each.deviation for each, channel in pairs], axis=-1)
-    photons = np.min(
-        [each.photons_at(channel.mean(axis=(1, 2))) for each, channel in pairs], axis=0
-    )
+    photons = np.min([each.photons_at(x.mean(axis=(1, 2))) for each, x in pairs], axis=0)
     even = even[photons >= min(_FEW_PHOTONS, np.quantile(photons, 0.9, method="lower"))]
     white = scale * np.linalg.norm([1 / each.deviation for each in growths])
 

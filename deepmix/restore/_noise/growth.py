@@ -77,10 +77,9 @@ class Growth:
         """
         if not self.slope:
             return values - self.middle
-        _, at_middle = self._photons()
         counts = self.photons_at(values)
         roots = 2 * np.sqrt(np.maximum(counts, 0) + 3 / 8) + np.minimum(counts, 0) * 2 / _ROOT
-        return self.deviation * (roots - 2 * np.sqrt(at_middle))
+        return self.deviation * (roots - 2 * np.sqrt(self._photons()[1]))
 
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Undo `stabilise`. The mean of a root is under the root of the mean, so this is the

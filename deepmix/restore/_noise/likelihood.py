@@ -1,7 +1,5 @@
 """The level of white noise that the prior finds likeliest, in a picture full of texture."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.optimize import minimize_scalar
 
@@ -21,11 +19,11 @@ def likeliest_white(blocks: np.ndarray, most: float) -> float:
     and the two quarters beside it tell whether it is quiet.
     """
     prior = prepare(None, color=False)
-    size = prior.geometry.size
+    size, bases = prior.geometry.size, prior.bases
     corners = blocks.reshape(-1, 2, size, 2, size).swapaxes(2, 3).reshape(-1, 4, size**2)
     variances = corners.var(axis=2)
-    gain = _CONTRAST * prior.bases.contrast / np.sqrt(blocks.var(axis=(1, 2)).mean())
-    gain = max(gain, FAINTEST * prior.bases.contrast / most)
+    gain = _CONTRAST * bases.contrast / np.sqrt(blocks.var(axis=(1, 2)).mean())
+    gain = max(gain, FAINTEST * bases.contrast / most)
     around = variances[:, [1, 0, 0, 1]] + variances[:, [2, 3, 3, 2]]
     quiet = np.argsort(around, axis=None)[: around.size // 4 + 1]
     values = corners.reshape(-1, size**2)[quiet[:: len(quiet) // _MOST_PATCHES + 1]]
@@ -34,23 +32,19 @@ def likeliest_white(blocks: np.ndarray, most: float) -> float:
     bounds = np.log([noise / 2, noise])
     for tolerance in _TOLERANCES:
         components, _ = prior.tree.search(rows, prior.tree.coefficients(noise))
-        loss = _loss(rows, components, prior.bases)
-        noise = float(np.exp(minimize_scalar(loss, bounds=bounds, options={"xatol": tolerance}).x))
+        paths, orders = np.divmod(components, len(bases.orders))
+        residuals = np.take_along_axis(rows, bases.orders[orders], axis=1) - bases.means[paths]
+        squares = np.empty((len(rows), size**2 - 1, 1), np.float32)
+        for path in np.unique(paths):
+            squares[paths == path, :, 0] = (residuals[paths == path] @ bases.axes[path].T) ** 2
+        given, options = (squares, paths, bases), {"xatol": tolerance}
+        noise = float(np.exp(minimize_scalar(_loss, bounds=bounds, args=given, options=options).x))
     return float(noise / gain)
 
 
-def _loss(rows: np.ndarray, components: np.ndarray, bases: Eigenbases) -> Callable[[float], float]:
-    """The negative log-likelihood of the log of the noise, given each row's component."""
-    paths, orders = np.divmod(components, len(bases.orders))
-    residuals = np.take_along_axis(rows, bases.orders[orders], axis=1) - bases.means[paths]
-    squares = np.empty((len(rows), bases.variances.shape[1], 1), np.float32)
-    for path in np.unique(paths):
-        squares[paths == path, :, 0] = (residuals[paths == path] @ bases.axes[path].T) ** 2
-
-    def loss(log_noise: float) -> float:
-        precisions, constants = bases.under_noise(np.exp(log_noise))
-        distances = (precisions[paths] @ squares)[:, :, 0]
-        joint = constants[paths].astype(np.float64) - 0.5 * distances
-        return -float(np.logaddexp.reduce(joint, axis=1).mean())
-
-    return loss
+def _loss(log_noise: float, squares: np.ndarray, paths: np.ndarray, bases: Eigenbases) -> float:
+    """The negative log-likelihood of rows, from their squared coordinates under their paths."""
+    precisions, constants = bases.under_noise(np.exp(log_noise))
+    distances = (precisions[paths] @ squares)[:, :, 0]
+    joint = constants[paths].astype(np.float64) - 0.5 * distances
+    return -float(np.logaddexp.reduce(joint, axis=1).mean())

@@ -60,10 +60,8 @@ class Noise:
         if deviations.max() > 1.5 * deviations.min():
             parts[0] += f" ({', '.join(f'{each:.3g}' for each in deviations)} by channel)"
         first = self._spectra[0]
-        if first.smeared:
-            parts.append(f"smeared over {2.355 * first.width:.1f} pixels")  # at half its height
-        else:
-            parts.append("white")
+        spread = 2.355 * first.width  # at half its height
+        parts.append(f"smeared over {spread:.1f} pixels" if first.smeared else "white")
         if len(deviations) > 1:
             correlations = self._covariance() / np.outer(deviations, deviations)
             correlation = correlations[np.triu_indices(len(deviations), 1)].mean()
@@ -73,15 +71,6 @@ class Noise:
             parts.append("growing with brightness")
         unsure = "; no part is smooth enough to tell smeared noise from texture"
         return ", ".join(parts) + unsure * first.is_unsure
-
-    def _for_channels(self, channels: int) -> "Noise":
-        if self._growths and channels != len(self._growths):
-            raise ValueError(
-                f"sigma is the noise of {len(self._growths)} channel(s), and the picture has "
-                f"{channels}; equal channels count as one. Estimate the noise from a picture of "
-                "the same kind, or give its .sigma, for white noise."
-            )
-        return self
 
     def _grows(self) -> bool:
         return any(growth.slope for growth in self._growths)

@@ -11,7 +11,7 @@ from deepmix.restore._noise.blocks import SIDE, Bands
 from deepmix.restore._noise.likelihood import likeliest_white
 
 _QUIET = 0.075
-_WIDTHS = np.geomspace(0.3, 4, 40)  # pixels
+_WIDTHS = np.geomspace(0.3, 4, 40).tolist()  # pixels
 _FINEST = 0.35  # cycles a pixel, past which white noise is measured
 _TAIL = 0.2  # about what is left of a power that falls as 1 / frequency**2.5
 _COARSE = 0.125  # cycles a pixel, under which even quiet blocks have texture
@@ -93,9 +93,7 @@ class Spectrum:
         too wide for a block to show its strength. So only the width is fitted.
         """
         white = float(power.min() ** 0.5)
-        candidates = [
-            Spectrum(white, _COLOUR_ALLOWANCE * self.smeared, float(width)) for width in _WIDTHS
-        ]
+        candidates = [Spectrum(white, _COLOUR_ALLOWANCE * self.smeared, x) for x in _WIDTHS]
         fitted = np.array([bands.mean(each.power(bands.frequencies)) for each in candidates])
         return candidates[(np.log(fitted / power)[:, 1:] ** 2).sum(axis=1).argmin()]
 
@@ -133,5 +131,5 @@ def _fit(bands: Bands, power: np.ndarray) -> Spectrum:
         parts[1] = min(parts[1], (power / transfer)[~used].min())
         error = (np.log(design @ parts)[used] ** 2).sum()
         if error < least:
-            best, least = Spectrum(math.sqrt(parts[0]), math.sqrt(parts[1]), float(width)), error
+            best, least = Spectrum(math.sqrt(parts[0]), math.sqrt(parts[1]), width), error
     return best

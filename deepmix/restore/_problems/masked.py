@@ -1,6 +1,7 @@
 """Inpainting."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import maximum_filter, uniform_filter
@@ -12,8 +13,10 @@ _N_STEPS = 16
 _MOMENTUM = 0.88
 
 
-def inpainted(guess: np.ndarray, missing: np.ndarray, sweeper: Sweeper) -> np.ndarray:
-    """``guess`` has the known pixels, and a smooth fill where ``missing`` is true."""
+def inpainted(masks: np.ndarray, guess: np.ndarray, _: object, sweeper: Sweeper) -> Any:
+    """``guess`` has the known pixels, and a smooth fill where the stack's ``masks`` are true."""
+    if not (missing := masks[sweeper.place]).any():
+        return None
     size = sweeper.prior.geometry.size
     wanted = maximum_filter(missing, size, mode="constant", origin=-(size // 2))
     sweeper = replace(sweeper, wanted=wanted)

@@ -26,14 +26,14 @@ _KNOTS = (0, 0.1, 0.2, 0.3, 0.45)  # the peaks of those bands, in cycles a pixel
 _BAND = (0.3, 0.9)  # The coarse copy fades out between these shares of its frequencies.
 
 
-def denoised(observed: np.ndarray, noise: Spectrum, sweeper: Sweeper) -> np.ndarray:
+def denoised(observed: np.ndarray, noise: Spectrum, sweeper: Sweeper) -> np.ndarray | None:
     """Where noise is smeared, the picture is sharpened until it is about white, and blurred back.
 
     Sharpening has a limit, so the prior is told of more fine noise than there is, and takes detail
     for it. Wherever a band of frequencies lost far more than the noise has, that is given back.
     """
     if not noise.smeared:
-        return without_white(observed, noise.level, sweeper)
+        return without_white(observed, noise.level, sweeper) if noise.level else None
     frequencies = np.hypot.outer(*(np.arange(side) / (2 * side) for side in observed.shape[:2]))
     whitening, noise_power = noise.whitening(frequencies)[:, :, None], noise.power(frequencies)
     sharpened = _picture(_cosines(observed) * whitening)
