@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-_CELL = 8
-_MOST_IN_CELLS = 2**22
+_CELL = 8  # pixels a side, whose mean has an eighth of their noise
+_MOST_IN_CELLS = 2**22  # values, which bounds the time and the memory
 _LOOKED_AT = 2**16  # pixels of a picture, to judge its depth
 _LEAST_CODE = 999  # in size, of the numbers that by custom stand for "no data"
+_FILLS = (-999, -9999, -99999, -999999, -32767, -32768, -65504)  # the commonest of those
 _GAP = 2**16  # Beside a number so many times larger, float32 leaves a picture under 8 bits.
 
 
@@ -74,6 +75,15 @@ def far_cells(values: np.ndarray) -> np.ndarray | np.bool_:
     upper = distinct[len(distinct) // 2 :]
     far = upper[1:][(upper[1:] / _GAP > upper[:-1]) & (upper[1:] >= _LEAST_CODE)]
     return known & (sizes >= far.min(initial=np.inf))
+
+
+def fill_cells(values: np.ndarray) -> np.ndarray | np.bool_:
+    """Where a customary fill, such as -9999, lies further below the rest than they spread."""
+    low = np.fmin.reduce(values, axis=None).item()
+    if low not in _FILLS or not (rest := values[values > low]).size:
+        return np.False_
+    least, most = rest.min().item(), rest.max().item()
+    return (values == low) & (least - low > most - least)
 
 
 def limits_of(planes: np.ndarray) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from deepmix._pictures.depths import far_cells, limits_of, white_level
+from deepmix._pictures.depths import far_cells, fill_cells, limits_of, white_level
 from deepmix._pictures.picture import pixels_of
 from deepmix._pictures.reading import converted_planes, reading
 
@@ -34,7 +34,7 @@ class Stack:
             stack = cls._of_array(np.asarray(image), "The image")
         # Floats, and the wide integers of a file, have no white, and keep their own range.
         if stack.values.dtype.kind == "f" or (is_file and stack.values.itemsize > 2):
-            stack = stack.without(far_cells(stack.values))
+            stack = stack.without(far_cells(stack.values) | fill_cells(stack.values))
         else:
             stack = replace(stack, white=white_level(stack.values, stack.name))
         if np.ma.is_masked(image):
@@ -66,6 +66,7 @@ class Stack:
                 stored = tiff.arranged(tiff.stored())
                 stored = np.ascontiguousarray(stored).reshape(-1, *stored.shape[-3:])
                 stack = cls(tiff.shown(stored), tiff.lacks_data(stored), tiff.alpha, (), name)
+                stack = stack.without(fill_cells(stored))  # as stored, before integers are shifted
             else:
                 stack = cls._of_array(np.stack(list(converted_planes(tiff, file))), name)
         count, height, width, bands = stack.values.shape

@@ -77,8 +77,9 @@ class ResultFile:
             values += self.levels[0]
         if self.dtype.kind in "iu":
             low, high = np.iinfo(self.dtype).min, np.nextafter(np.iinfo(self.dtype).max + 1.0, 0)
-            np.clip(np.rint(values, out=values), low, high, out=values)
-        return values.astype(self.dtype)
+            return np.clip(np.rint(values, out=values), low, high, out=values).astype(self.dtype)
+        most = np.finfo(self.dtype).max  # Sharpening can pass that of float16.
+        return np.clip(values, -most, most, out=values).astype(self.dtype)
 
     def _read_metadata(self, file: BinaryIO) -> tuple[set[str], set[str]]:
         """Names for what Pillow finds in the original, and for what reading it has lost."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-N_QUANTILES = 2001
+N_QUANTILES = 2001  # as saved models hold. Each stands for 10 of the patches that are scored.
 _LEVELS = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES
 _TAIL = 20  # Quantiles at each end that set how fast the score grows beyond them.
 

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from deepmix._checks import check_integer
 
-MAX_PATCH_SIZE = 32
+MAX_PATCH_SIZE = 32  # A covariance then has a million values, or nine in colour.
 
 
 @dataclass(frozen=True)

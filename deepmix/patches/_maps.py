@@ -12,7 +12,7 @@ from deepmix.mixture import DeepGaussianMixture
 from deepmix.mixture.internal import BatchScorer, model_of
 from deepmix.patches._levels import Levels
 
-_TILE_VALUES = 2**23
+_TILE_VALUES = 2**23  # in the patches that a thread holds, which bounds the memory
 _SCORED = 20_000  # Patches for the calibration, and for `score`.
 # Each model's search, beside a digest of the parameters that it was built from.
 _BEAMS: WeakKeyDictionary[Any, tuple[str, Any]] = WeakKeyDictionary()

@@ -19,7 +19,7 @@ from deepmix.patches._usage import Describer, spread_patches
 WINDOW = 48  # pixels a side, of the windows that the metric is fitted to
 _ENOUGH, _LEAST = 20, 8  # pictures or tiles
 _HELD_OUT = 8  # One in so many is held out, and at most so many.
-_FOLDS = 10
+_FOLDS = 10  # so that each distance is judged by a metric of nine tenths of the rest
 _USAGE_WEIGHT = 0.2  # beside the misfits. Usage varies much with what a picture shows.
 _MAX_CELLS = 32  # a side, of the largest windows that are calibrated
 _MARKS = np.linspace(0, 1, 17)  # shares of the highest score that a sample can measure

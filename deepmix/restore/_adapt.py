@@ -14,10 +14,10 @@ from deepmix.restore._sweep import Sweeper, jittered_corners, rows_at
 _MAX_VALUES = 2**21  # in the patches to learn from
 _LEAST_ENERGY = 1.3  # times the noise's. Patches with less have nothing to teach.
 _LEAST_ROWS = 3  # of a component, for each dimension
-_ITERATIONS = 2
+_ITERATIONS = 2  # of hard EM. Each scores all the textured patches again.
 _RANK = 0.5  # as a share of a patch's values
 _WEIGHT = 0.2  # beside the prior's 1, if all patches were used
-_LOG_SCALES = np.linspace(-1.4, 1.4, 7)
+_LOG_SCALES = np.linspace(-1.4, 1.4, 7)  # variances from a quarter to four times its own
 _SCALE_WEIGHTS = np.exp(-(_LOG_SCALES**2) / 0.72) / np.exp(-(_LOG_SCALES**2) / 0.72).sum()
 
 

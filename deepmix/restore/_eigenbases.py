@@ -13,7 +13,7 @@ from deepmix._pictures import LUMA
 from deepmix.patches.internal import Geometry
 
 MAX_VALUES = 2**26  # in the covariances of all the components
-_STUDENT_SCALES = 12
+_STUDENT_SCALES = 12  # as many as the shipped prior has
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ _BEAM = 2  # branches that each patch tries
 _FEW = 64  # With so few components, or so few patches, it is quicker to try all.
 _BLOCK_VALUES = 2**17  # Projections in hand at a time, which then stay in the cache.
 _BRANCH_RANK, _LEAF_RANK = 0.375, 0.25  # as shares of a patch's values
-_BRANCH_SCALES = 16
-_K_MEANS_ITERATIONS = 8
+_BRANCH_SCALES = 16  # which share out the sizes of a branch's leaves
+_K_MEANS_ITERATIONS = 8  # which bounds the time to prepare a prior
 _RIDGE = 0.05  # Shapes are compared under noise of this share of their mean variance.
 
 

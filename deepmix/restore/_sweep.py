@@ -13,7 +13,7 @@ from deepmix.restore._prior import PatchPrior
 from deepmix.restore._search import FlatTail, augmented
 from deepmix.restore._wiener import WienerFilter
 
-_CHUNK_VALUES = 5 * 2**16
+_CHUNK_VALUES = 5 * 2**16  # in the patches that a thread holds, which bounds the memory
 # Components are chosen as if under this share of the noise, so that faint texture survives.
 # It gains 0.03 dB on BSD68.
 _SELECTION_NOISE = 0.91

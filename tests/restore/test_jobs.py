@@ -255,7 +255,9 @@ def test_a_picture_near_the_limits_of_size_is_restored_as_any_other(scale, grey,
 
 
 @pytest.mark.parametrize("share", [0.01, 0.6])
-@pytest.mark.parametrize("marks", [[-3.4e38], [1e20, -1e10], np.linspace(-3e38, -1e35, 64)])
+@pytest.mark.parametrize(
+    "marks", [[-3.4e38], [-9999], [1e20, -1e10], np.linspace(-3e38, -1e35, 64)]
+)
 def test_cells_far_past_the_picture_hold_no_data(marks, share, noisy):
     truth, empty = np.tile(np.linspace(10, 30, 64), (48, 1)), np.zeros((48, 64), bool)
     empty.flat[: int(share * empty.size)] = True
@@ -264,6 +266,18 @@ def test_cells_far_past_the_picture_hold_no_data(marks, share, noisy):
         np.testing.assert_array_equal(result[empty], image[empty])
         assert np.std((result - truth)[~empty]) < 1
     assert np.abs(inpaint(image, np.eye(48, 64)) - truth)[~empty].max() < 10
+
+
+def test_a_customary_fill_within_a_pictures_range_is_data(noisy):
+    image = noisy(np.tile(np.linspace(-990, 0, 32), (32, 1)), 2).clip(-995)
+    image[5, 1] = -999
+    assert denoise(image, 2)[5, 1] > -999
+
+
+def test_single_floats_near_their_limit_are_deblurred_as_any_others(grey, noisy):
+    image = noisy(grey[:32, :32], 0.03).clip(0.01, 1).astype(np.float32)
+    found, expected = (deblur(scale * image, [[1, 8, 1]]) / scale for scale in (1e38, 9))
+    np.testing.assert_allclose(found, expected, atol=0.01)
 
 
 def test_a_picture_far_past_a_few_cells_is_still_the_picture(noisy):

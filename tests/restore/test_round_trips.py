@@ -189,6 +189,8 @@ def test_the_picture_is_found_beside_its_smaller_copy(thumbnail_first, metadata,
         ("f4", np.finfo("f4").min, None),
         ("f8", np.finfo("f8").min, None),
         ("i4", -(2**31), None),
+        ("f4", -9999, None),
+        ("i2", -(2**15), None),
         ("i2", -32768, "-32768"),
         ("u2", 0, "0"),
     ],
@@ -288,3 +290,10 @@ def test_a_plane_with_no_data_is_not_filled_from_nothing(tmp_path):
     planes = np.float32([np.full((16, 16), 0.5), np.full((16, 16), np.nan)])
     tifffile.imwrite(tmp_path / "a.tif", planes, photometric="minisblack")
     np.testing.assert_allclose(inpaint(tmp_path / "a.tif", np.eye(16)), planes, atol=1e-3)
+
+
+def test_sharpening_stays_within_half_floats(tmp_path):
+    edge = np.tile(np.repeat(np.float16([0, 65000]), 16), (32, 1))
+    tifffile.imwrite(path := tmp_path / "a.tif", edge)
+    assert main(["deblur", str(path), "--gaussian", "1", "--sigma", "200", "-q"]) == 0
+    assert tifffile.imread(tmp_path / "a.deblurred.tif").max() == np.finfo(np.float16).max

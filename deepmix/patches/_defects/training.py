@@ -19,9 +19,9 @@ from deepmix.patches._defects.surface import CELL, Source, Surface
 from deepmix.patches._defects.verdict import suspects_among
 from deepmix.patches._defects.views import TRAINED, View
 
-FOLDS = 3
+FOLDS = 3  # Each costs one more fit of every view.
 _GLARING = 5  # times the highest sound score
-_COMPONENTS = 24
+_COMPONENTS = 24  # of a view, at most, which bounds the time of a map
 _ROWS = 45_000  # of each view
 _ROWS_A_SECOND = 1000  # of each view, that one core fits in every fold
 _ROWS_A_COLUMN, _PLACES_A_COLUMN = 30, 60  # that a component needs. Neighbouring places overlap.

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.fft import dctn
 
-SIDE = 16
-_MOST_VALUES = 2**22
-_MOST_BLOCKS = 6000
+SIDE = 16  # pixels: two of the shipped prior's patches
+_MOST_VALUES = 2**22  # in all the blocks, which bounds the memory
+_MOST_BLOCKS = 6000  # which bounds the time
 _CELL = 4  # the side of a square that noise never leaves flat
 _EDGES = (0.075, 0.125, 0.175, 0.25, 0.35, 0.5)  # between the bands, in cycles a pixel
 

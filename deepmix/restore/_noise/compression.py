@@ -9,10 +9,10 @@ from scipy.fft import dctn
 
 from deepmix._pictures import LUMA
 
-_SIDE = 8
+_SIDE = 8  # of JPEG's blocks
 _LOOKED_AT = 1024  # pixels along each axis
-_STEPS = np.arange(2, 100)
-_LEAST_VALUES = 30
+_STEPS = np.arange(2, 100)  # in levels. A step of 1 cannot be told from rounding.
+_LEAST_VALUES = 30  # Fewer could lie near multiples of a step by chance.
 
 
 def compression_noise(picture: np.ndarray, white: float) -> float:
@@ -22,7 +22,7 @@ def compression_noise(picture: np.ndarray, white: float) -> float:
     a step. ``picture`` has the shape (height, width, channels).
     """
     top, left = (max(side - _LOOKED_AT, 0) // 2 for side in picture.shape[:2])
-    levels = picture[top : top + _LOOKED_AT, left : left + _LOOKED_AT] * (255 / white)
+    levels = picture[top : top + _LOOKED_AT, left : left + _LOOKED_AT] * np.float64(255 / white)
     in_colour = levels.shape[2] == 3
     luma = levels @ LUMA if in_colour else levels[:, :, 0]
     if min(luma.shape) < 3 * _SIDE:
@@ -54,6 +54,7 @@ def _step(values: np.ndarray) -> int:
     multiples = values[np.abs(values) > 1][:2000] / _STEPS[:, None]
     counted = np.abs(multiples) > 0.25
     counts = counted.sum(axis=1)
-    closeness = np.vecdot(np.cos(2 * np.pi * multiples, dtype=np.float32), counted) / (counts + 1)
+    angles = (2 * np.pi * (multiples - np.rint(multiples))).astype(np.float32)
+    closeness = np.vecdot(np.cos(angles), counted) / (counts + 1)
     closeness[counts < _LEAST_VALUES] = 0
     return int(_STEPS[closeness.argmax()]) if closeness.max() > 0.5 else 0

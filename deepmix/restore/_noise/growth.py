@@ -6,10 +6,10 @@ import numpy as np
 
 from deepmix.restore._noise.blocks import Bands
 
-_N_BINS = 10
+_N_BINS = 10  # of brightness, through which the line is fitted
 _LEAST_IN_A_BIN = 2.5  # times the area of a block
 _FINE = 0.25  # cycles a pixel, past which a picture has little but its noise
-_QUIET = 0.25
+_QUIET = 0.25  # the share of the blocks that are taken as free of fine texture
 _ROOT = 2 * np.sqrt(3 / 8)  # the Anscombe transform of no photons
 
 

@@ -7,7 +7,7 @@ from deepmix.restore._eigenbases import Eigenbases
 from deepmix.restore._prior import FAINTEST, prepare
 from deepmix.restore._search import augmented
 
-_MOST_PATCHES = 1000
+_MOST_PATCHES = 1000  # which bounds the time
 _CONTRAST = 0.5  # Blocks are scaled to this share of the prior's, as a quiet photograph has.
 _TOLERANCES = (0.1, 0.02, 0.004)  # of the noise's logarithm, in each round
 

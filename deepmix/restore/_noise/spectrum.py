@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from deepmix.restore._noise.blocks import SIDE, Bands
 from deepmix.restore._noise.likelihood import likeliest_white
 
-_QUIET = 0.075
+_QUIET = 0.075  # the share of the blocks that are taken as free of coarse texture too
 _WIDTHS = np.geomspace(0.3, 4, 40).tolist()  # pixels
 _FINEST = 0.35  # cycles a pixel, past which white noise is measured
 _TAIL = 0.2  # about what is left of a power that falls as 1 / frequency**2.5

@@ -9,8 +9,8 @@ from scipy.ndimage import maximum_filter, uniform_filter
 from deepmix.restore._sweep import Step, Sweeper
 
 _NOISE = (0.25, 0.08)  # at the first step and the last, over the contrast of the prior
-_N_STEPS = 16
-_MOMENTUM = 0.88
+_N_STEPS = 16  # of the prior; the time is in proportion
+_MOMENTUM = 0.88  # the share of a step's move that the next one starts with
 
 
 def inpainted(masks: np.ndarray, guess: np.ndarray, _: object, sweeper: Sweeper) -> Any:

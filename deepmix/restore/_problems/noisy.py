@@ -15,7 +15,7 @@ from deepmix.restore._sweep import Step, Sweeper
 # estimate before each but the first.
 _STEPS = (Step(0.945, 4), Step(0.565, 3), Step(0.355, 3), Step(0.228, 3))
 _SLACKS = (0.9, 0.575, 0.32)
-_HALVINGS = 3
+_HALVINGS = 3  # A patch of 8 then spans 64 pixels.
 # Times the noise. The prior would take more from so steep a step, such as a star's, than the noise
 # is worth, so those pixels are left as they are.
 _STEEP = 200
