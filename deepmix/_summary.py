@@ -67,6 +67,15 @@ def pooled(profile: Profile, shares: np.ndarray) -> Profile:
     return profile._replace(means=means, variances=shares @ profile.variances + between)
 
 
+def grouped(
+    profiles: list[Profile], weights: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, list[Profile]]:
+    """The weight and the profiles of each group of components."""
+    members = (groups == np.arange(groups.max() + 1)[:, None]) * (weights + 1e-300)
+    totals = members.sum(axis=1)
+    return totals, [pooled(profile, members / totals[:, None]) for profile in profiles]
+
+
 def summarise(
     heading: Sequence[str],
     weights: np.ndarray,

@@ -13,7 +13,7 @@ from deepmix._frames.reading import computed
 from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix._models.start.sample import one_hot
 from deepmix._state import COLUMN_FIELDS, Fields, require
-from deepmix._summary import pooled, profiles_of, summarise
+from deepmix._summary import grouped, profiles_of, summarise
 from deepmix._threads import single_threaded_blas
 from deepmix.clusters._components import fit_components, searched_sizes
 from deepmix.clusters._graph import cut
@@ -170,13 +170,9 @@ class MixtureClustering(ClusterMixin, Holder):
         """
         check_is_fitted(self)
         mixture, groups = self.estimator_, self.component_labels_
-        members = one_hot(groups, self.n_clusters_) * (mixture.weights_ + 1e-300)
-        weights = members.sum(axis=1)
-        if isinstance(mixture, TableMixture):
-            profiles = model_of(mixture).profiles(groups)
-        else:
-            shares = members / weights[:, None]
-            profiles = [pooled(profile, shares) for profile in profiles_of(gaussians_of(mixture))]
+        is_table = isinstance(mixture, TableMixture)
+        profiles = model_of(mixture).profiles() if is_table else profiles_of(gaussians_of(mixture))
+        weights, profiles = grouped(profiles, mixture.weights_, groups)
         heading = f"{self.n_clusters_} cluster(s), from {len(groups)} component(s) of {mixture!r}"
         return summarise([heading], weights, profiles, "cluster")
 

@@ -123,8 +123,6 @@ class Column:
 def infer(name: Any, given: Values, kind: str | None, weights: np.ndarray) -> Column:
     """``kind`` overrides what the values suggest. The ``weights`` are in rows."""
     known = given.known()
-    if not known.any():
-        return Column(name, "ignore", "label", Type())
     declared = "categor" in repr(given.type.native).lower()
     if given.nature == "label" and kind != "categorical" and (kind or not declared):
         given = as_dates(given) or (as_numbers(name, given) if kind else given)

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 from sklearn.utils import check_random_state
 
 from deepmix._frames.reading import Values
@@ -155,9 +155,10 @@ class NumberDistribution(ColumnDistribution):
         """The mean and the deviation, by the trapezoid rule within each component."""
         latent, (_, means, scales, dof) = self._latent, self._latent._listed
         centres, variances = np.empty((2, len(means)))
-        for own in batches(np.arange(len(means)), 16 * len(_NODES)):
+        for own in batches(np.arange(len(means)), 64 * len(_NODES)):
             logs = log_standard(_NODES**2, None if dof is None else dof[own, None])
-            shares = softmax(logs + np.log1p(_NODES**2) / 2, axis=-1)
+            shares = np.exp(logs) * np.hypot(1, _NODES)
+            shares /= shares.sum(axis=-1, keepdims=True)
             x = self._value(means[own, None] + scales[own, None] * _NODES)
             centres[own] = (shares * x).sum(axis=1)
             variances[own] = (shares * (x - centres[own, None]) ** 2).sum(axis=1)

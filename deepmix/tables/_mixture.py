@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import all_or_nothing, check_integer, check_jobs
+from deepmix._checks import all_or_nothing, check_jobs
 from deepmix._engine.driver import Limits
 from deepmix._engine.rows import JobFactory, Rows
 from deepmix._frames import read_weights
@@ -21,11 +21,10 @@ from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.mixed.parents import DETERMINED
 from deepmix._state import Fields, Saveable
-from deepmix._summary import summarise
+from deepmix._summary import grouped, summarise
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture import GaussianMixture, Summary
 from deepmix.mixture.internal import (
-    MAX_SAMPLE_VALUES,
     TEMPLATES,
     Density,
     estimator_around,
@@ -52,6 +51,10 @@ class TableMixture(Saveable, Density):
     It takes arrays, and the frames of pandas, polars and pyarrow. An ordered value is an interval
     of a latent number, and those follow the ``estimator``. A category depends on the component, and
     on the one other category that tells most about it.
+
+    Densities are in the table's own units, and named columns are matched by name. A level counts by
+    its probability, and a rounded number by the mean density over its step, which for an integer is
+    its probability.
 
     Parameters
     ----------
@@ -149,24 +152,6 @@ class TableMixture(Saveable, Density):
 
     fit_predict = GaussianMixture.fit_predict
 
-    def score_samples(self, X: Any) -> np.ndarray:
-        """The log-density of each row, in the table's own units.
-
-        A level counts by its probability. A rounded number counts by the mean density over its
-        step, which for an integer is its probability.
-
-        Parameters
-        ----------
-        X : DataFrame or array-like of shape (n_samples, n_features)
-            Named columns are matched by name.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            In nats. A row with nulls has the density of its other values.
-        """
-        return super().score_samples(X)
-
     def sample(
         self, n_samples: int = 1, random_state: Any = None, *, nulls: bool = True
     ) -> tuple[Any, np.ndarray]:
@@ -186,13 +171,9 @@ class TableMixture(Saveable, Density):
             With its names and types. An ignored column is null.
         labels : ndarray of shape (n_samples,)
         """
-        check_is_fitted(self)
-        check_integer("n_samples", n_samples, 1)
-        if n_samples > (limit := MAX_SAMPLE_VALUES // self.n_features_in_):
-            raise ValueError(f"n_samples is limited to {limit:,}; got {n_samples:,}. Draw batches.")
-        rng = check_random_state(self.random_state if random_state is None else random_state)
-        values, components = self._fitted.sample(int(n_samples), rng, nulls)
-        return self._fitted.schema.table(values), self._labels()[components]
+        latent, components = super().sample(n_samples, random_state)
+        schema = self._fitted.schema
+        return schema.table(schema.decode(latent, nulls)[0]), self._labels()[components]
 
     def impute(self, X: Any, *, sample: bool = False, random_state: Any = None) -> Any:
         """Fill each null with its likeliest level, or with the possible value nearest its mean.
@@ -212,14 +193,15 @@ class TableMixture(Saveable, Density):
         X, model, fills = computed(X), self._fitted, {}
         frame, rng = read(X), check_random_state(random_state) if sample else None
         values = model.schema.align(frame)
+        coded = model.schema.encode(values)
         for place, name in enumerate(model.schema.names_in(frame)):
-            column, own = model.schema.columns[place], values[place].copy()
+            column, own = model.schema.columns[place], values[place]
             if column.kind == "ignore" or not (null := ~Values(own, column.nature).known()).any():
                 continue
             for rows in batches(np.flatnonzero(null), model.row_width):
-                own[rows] = model.predict([each[rows] for each in values], place)._filling(rng)
+                own[rows] = model.predict(coded[rows], column)._filling(rng)
             if sample:  # The later columns are drawn given this one.
-                values[place] = own
+                coded[null] = model.schema.encode([each[null] for each in values])
             same_library = frame.library == model.schema.library
             fills[name] = null, column.give_to(frame.column(name), own[null], same_library)
         return filled(X, frame, fills)
@@ -242,7 +224,7 @@ class TableMixture(Saveable, Density):
         check_is_fitted(self)
         schema = self._fitted.schema
         place = schema.place_of(column)
-        return self._fitted.predict(schema.align(read(X), unread=place), place)
+        return self._fitted.predict(schema.coded(read(X), unread=place), schema.columns[place])
 
     def condition(self, values: Any) -> "TableMixture":
         """The distribution of the other columns, given the values of some.
@@ -273,13 +255,13 @@ class TableMixture(Saveable, Density):
             Text: each label in the columns that tell the labels apart, beside the whole table.
         """
         check_is_fitted(self)
-        kinds, labels = list(self.columns_.values()), self._labels()
+        kinds = list(self.columns_.values())
         counts = ", ".join(f"{kinds.count(kind)} {kind}" for kind in dict.fromkeys(kinds))
         heading = [
             "TableMixture" + f" of {self.estimator_!r}" * bool(self._fitted.schema.numbers),
             f"{len(kinds):,} columns ({counts}), {self._n_parameters():,} parameters",
         ]
-        return summarise(heading, np.bincount(labels, self.weights_), self._fitted.profiles(labels))
+        return summarise(heading, *grouped(self._fitted.profiles(), self.weights_, self._labels()))
 
     @property
     def means_(self) -> np.ndarray:
@@ -382,7 +364,8 @@ class TableMixture(Saveable, Density):
         return Rows(coded, read_weights(weights, len(coded)), allow_nan=True)
 
     def _job(self, rows: Rows, output: str) -> JobFactory:
-        return partial(TableJob, self._fitted, self._labels(), output)
+        layer = getattr(self.estimator_, "label_layer", None)
+        return partial(TableJob, self._fitted, layer, output)
 
     def _conditional(self, known: Any) -> "TableMixture":
         result = TableMixture(warp=self.warp, n_jobs=self.n_jobs, random_state=self.random_state)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from deepmix._engine.moments import diagonals
 from deepmix._engine.rows import Block, Rows
@@ -14,11 +14,10 @@ from deepmix._engine.scoring import Scorer
 from deepmix._gaussians import Gaussians
 from deepmix._models.flat.student import free_model
 from deepmix._models.mixed.categories import batches
-from deepmix._models.mixed.intervals import given_intervals
+from deepmix._models.mixed.intervals import Remaining, given_intervals
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.mixed.prediction import Conditionals
-from deepmix._models.start.sample import one_hot
-from deepmix._summary import Profile, pooled, profiles_of
+from deepmix._summary import Profile, profiles_of
 from deepmix.tables._columns import Column
 from deepmix.tables._distributions import CategoryDistribution, NumberDistribution
 from deepmix.tables._schema import Schema
@@ -47,7 +46,7 @@ class TableModel:
     @property
     def row_width(self) -> int:
         """About how many values it takes to predict one row."""
-        k, categories = len(self._flat.weights), self.mixture.categories
+        k, categories = len(self.flat.weights), self.mixture.categories
         return k * (sum(categories.n_levels) + 4) + self.schema.d
 
     def joint(self, coded: np.ndarray) -> np.ndarray:
@@ -62,47 +61,32 @@ class TableModel:
         return joint - (self.schema.log_widths(codes) + np.log(len(offsets)))
 
     def scores(self, coded: np.ndarray) -> np.ndarray:
-        return logsumexp(self.joint(coded), axis=0)
+        job = partial(TableJob, self, None, "scores")
+        return Rows(coded, allow_nan=True).map(job, (), np.float64)
 
-    def sample(
-        self, n: int, rng: np.random.RandomState, nulls: bool = False
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        """Rows, and their components. One with an impossible value is drawn again."""
+    def sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+        """Latent rows, and their components. One with an impossible value is drawn again."""
         latent, components = self.mixture.sample(n, rng)
         again = np.arange(n)
         for _ in range(_MAX_REDRAWS):
             if not len(again := again[~self.schema.decode(latent[again])[1]]):
                 break
             latent[again], components[again] = self.mixture.sample(len(again), rng)
-        values = self.schema.decode(latent)[0]
-        flags = iter(latent[:, self.schema.d + len(self.schema.variables) :].T)
-        for column, own in zip(self.schema.columns, values, strict=True):
-            if column.nullable and nulls:
-                own[next(flags) == 1] = column.null
-        return values, components
+        return latent, components
 
-    def predict(
-        self, values: list[np.ndarray], place: int
-    ) -> "NumberDistribution | CategoryDistribution":
-        schema, column = self.schema, self.schema.columns[place]
+    def predict(self, coded: np.ndarray, column: Column) -> Any:
+        """The distribution of a column that is null in these rows."""
         if column.kind == "ignore":
             raise ValueError(
                 f"The column {column.name!r} was empty or ignored, so it has no model."
             )
-        values = [*values]
-        values[place] = np.full(len(values[0]), column.null)
-        coded = schema.encode(values)
         if not column.numeric and column.has_number:
-            is_own = np.arange(coded.shape[1]) == schema.numbers.index(column)
+            is_own = np.arange(coded.shape[1]) == self.schema.numbers.index(column)
             scores = [self.scores(np.where(is_own, code, coded)) for code in range(2)]
             return CategoryDistribution(column, softmax(np.transpose(scores), axis=1))
-        parts = [
-            self._predict(coded[rows], column)
-            for rows in batches(np.arange(len(coded)), self.row_width)
-        ]
-        joined: Any = [
-            None if each[0] is None else np.vstack(each) for each in zip(*parts, strict=True)
-        ]
+        parts = (self._predict(rows, column) for rows in batches(coded, self.row_width))
+        by_field = zip(*parts, strict=True)
+        joined: Any = [None if each[0] is None else np.vstack(each) for each in by_field]
         chances, *rest = joined
         if not column.numeric:
             return CategoryDistribution(column, chances)
@@ -119,14 +103,14 @@ class TableModel:
         free = [i for i, column in enumerate(schema.numbers) if column in columns]
         joint, means, covariances, dof = self._given(coded, free)
         means, covariances = means[..., 0].T, covariances[..., 0].T
-        covariances = covariances[..., 0] if self._flat.numbers.kind.diagonal else covariances
+        covariances = covariances[..., 0] if self.flat.numbers.kind.diagonal else covariances
         if not free:  # A column of zeros, whose density is 1.
             means, covariances, dof = 0 * joint, 0 * joint + 0.5 / np.pi, None
         dof = None if dof is None else dof[:, 0]
         numbers = free_model(softmax(joint[:, 0]), means, covariances, dof)
         owners = schema.variables + [column for column in schema.columns if column.nullable]
         kept = [i for i, column in enumerate(owners) if column in columns]
-        categories = self._flat.categories.given(self._with_flags(coded[:, schema.d :]), kept)
+        categories = self.flat.categories.given(self._with_flags(coded[:, schema.d :]), kept)
         if not schema.named:
             columns = tuple(replace(column, name=i) for i, column in enumerate(columns))
         mixture = MixedModel(numbers, categories)
@@ -138,9 +122,12 @@ class TableModel:
         places = [i for i, column in enumerate(self.schema.columns) if column.numeric]
         k = len(self.weights)
         n = int(np.clip(2**23 // (len(places) + 1), 100 * k, max(100_000, 1000 * k)))
-        values, components = self.sample(n, np.random.RandomState(0))
+        latent, components = self.sample(n, np.random.RandomState(0))
+        values = self.schema.decode(latent)[0]
         X = np.column_stack([np.empty((n, 0)), *(values[place] for place in places)])
-        members = [X[components == j] if j in components else X for j in range(k)]
+        ends = np.cumsum(np.bincount(components, minlength=k))[:-1]
+        members = np.split(X[np.argsort(components, kind="stable")], ends)
+        members = [rows if len(rows) else X for rows in members]
         means = np.array([rows.mean(axis=0) for rows in members])
         residuals = map(np.subtract, members, means)
         covariances = np.array([rows.T @ rows / len(rows) for rows in residuals])
@@ -149,27 +136,25 @@ class TableModel:
         named = all(isinstance(name, str) for name in names)
         return Gaussians.listed(self.weights, means, covariances, names=names * named)
 
-    def profiles(self, groups: np.ndarray) -> list[Profile]:
-        """For a summary, where each component has one of these labels."""
+    def profiles(self) -> list[Profile]:
+        """Those of its components, for a summary."""
         numeric = [column for column in self.schema.columns if column.numeric]
         profiles = []
         for column, own in zip(numeric, profiles_of(self.moments) if numeric else [], strict=True):
             unit, seconds, origin = _UNITS[column.nature]
             means, variances = origin + own.means / seconds, own.variances / seconds**2
             profiles.append(Profile(self._title(column) + unit, None, means, variances))
-        profiles += [each for column in self.schema.columns for each in self._shares(column)]
-        weights = one_hot(groups, groups.max() + 1) * (self.weights + 1e-300)
-        return [pooled(p, weights / weights.sum(axis=1, keepdims=True)) for p in profiles]
+        return profiles + [each for column in self.schema.columns for each in self._shares(column)]
 
     @cached_property
-    def _flat(self) -> MixedModel:
+    def flat(self) -> MixedModel:
         return self.mixture.flattened()
 
     @cached_property
     def _coarseness(self) -> np.ndarray:
         """Each number's widest interval, in the least deviation that the others leave it. It is 0
         where a point serves as well."""
-        numbers, widths = self._flat.numbers, np.zeros(self.schema.d)
+        numbers, widths = self.flat.numbers, np.zeros(self.schema.d)
         for place, column in enumerate(self.schema.numbers if self.offsets is None else ()):
             inside = column.warp.knots + column.step / 2
             widths[place] = np.diff(column.warp.ends(inside, column.step), axis=0).max()
@@ -187,24 +172,22 @@ class TableModel:
         return ends, logs
 
     def _of_numbers(self, X: np.ndarray) -> np.ndarray:
-        (ends, logs), k = self._latent(X), len(self.weights)
+        ends, logs = self._latent(X)
         if np.array_equal(ends[0], ends[1], equal_nan=True):
             exact = Rows(ends[0], allow_nan=True, n_jobs=self.n_jobs)
             return MixedModel.of(self.mixture.numbers).joint(exact).T + logs
-        numbers, order = self._flat.numbers, np.argsort(self._coarseness, kind="stable")
-        parts = []
-        for rows in batches(np.arange(len(X)), len(numbers.weights)):
-            joint = given_intervals(numbers, ends[:, rows], order, (), self.n_jobs).joint
-            parts.append(np.logaddexp.reduce(joint.reshape(k, -1, len(rows)), axis=1))
-        return np.hstack(parts) + logs
+        joint = self._in_turn(ends, []).joint
+        return np.logaddexp.reduce(joint.reshape(len(self.weights), -1, len(X)), axis=1) + logs
+
+    def _in_turn(self, ends: np.ndarray, free: list[int]) -> Remaining:
+        order = [i for i in np.argsort(self._coarseness, kind="stable") if i not in free]
+        return given_intervals(self.flat.numbers, ends, np.array(order, int), free, self.n_jobs)
 
     def _given(self, coded: np.ndarray, free: list[int]) -> Any:
         """The ``free`` numbers under each Gaussian, whose ``joint`` heeds the levels too."""
-        order = [i for i in np.argsort(self._coarseness, kind="stable") if i not in free]
-        ends = self._latent(coded)[0]
-        left = given_intervals(self._flat.numbers, ends, np.array(order, int), free, self.n_jobs)
+        left = self._in_turn(self._latent(coded)[0], free)
         codes = self._with_flags(coded[:, self.schema.d :])
-        return left._replace(joint=left.joint + self._flat.categories.log_likelihoods(codes))
+        return left._replace(joint=left.joint + self.flat.categories.log_likelihoods(codes))
 
     def _predict(self, coded: np.ndarray, column: Column) -> tuple[Any, ...]:
         """The chances of the column's levels, and then the `Conditionals` of its number."""
@@ -213,7 +196,7 @@ class TableModel:
         joint, means, covariances, dof = self._given(coded, free)
         if column.levels:
             codes = self._with_flags(coded[:, schema.d :])
-            shares = self._flat.categories.chances(schema.variables.index(column), codes)[..., :-1]
+            shares = self.flat.categories.chances(schema.variables.index(column), codes)[..., :-1]
         shares = softmax(joint, axis=0)[:, :, None] * shares
         chances = (shares.sum(axis=0) / shares.sum(axis=(0, 2))[:, None])[:, : len(column.levels)]
         if not free:  # What no level takes of a number is at the last one.
@@ -250,17 +233,12 @@ class TableModel:
 
 
 class TableJob(Scorer):
-    """For coded rows. ``groups`` has the label of each component."""
-
-    def __init__(self, model: TableModel, groups: np.ndarray, output: str) -> None:
-        self.model, self.groups, self.output = model, groups, output
-        self.block_rows = 2**20 // len(groups)
+    def __init__(self, model: TableModel, label_layer: int | None, output: str) -> None:
+        self.model, self.label_layer, self.output = model, label_layer, output
+        self.block_rows = 2**20 // len(model.flat.weights)
 
     def joint(self, block: Block) -> np.ndarray:
-        joint, n_labels = self.model.joint(block.X), self.groups.max() + 1
-        if n_labels == len(joint):
-            return joint
-        return np.array([logsumexp(joint[self.groups == each], axis=0) for each in range(n_labels)])
+        return self.model.mixture.by_label(self.model.joint(block.X), self.label_layer)
 
 
 # What a summary shows: the name of its unit, that in the column's own, and its origin.

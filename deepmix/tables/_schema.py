@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from deepmix._checks import check_choice
-from deepmix._frames.reading import Frame, Type, Values, place_of
+from deepmix._frames.reading import Frame, Values, place_of
 from deepmix._frames.writing import build
 from deepmix._repeats import row_weight
 from deepmix.tables._columns import KINDS, Column, infer
@@ -33,19 +33,16 @@ class Schema:
             if kinds.get(name) == "categorical" and given[name].type.cell is int:
                 given[name] = frame.column(name, as_labels=True)  # A float has too few digits.
         weights = np.ones(frame.n_rows) if weights is None else weights
-        if given:
-            X, d = comparable(list(given.values()))
-            weights = weights / row_weight(X, weights, d)
-        columns = [
-            infer(name, given[name], kinds.get(name), weights)
-            if name in given
-            else Column(name, "ignore", "label", Type())
-            for name in frame.series
-        ]
-        if all(column.kind == "ignore" for column in columns):
+        used = {name: own for name, own in given.items() if own.known().any()}
+        if not used:
             raise ValueError("Every column of X is empty or ignored, so there is nothing to fit.")
+        X, d = comparable(list(given.values()))
+        weights = weights / row_weight(X, weights, d)
         columns = [
-            replace(c, type=frame.type_alone(c.name)) if c.kind == "ignore" else c for c in columns
+            infer(name, used[name], kinds.get(name), weights)
+            if name in used
+            else Column(name, "ignore", "label", frame.type_alone(name))
+            for name in frame.series
         ]
         return cls(frame.library, tuple(columns), frame.library != "numpy", frame.level_names)
 
@@ -103,8 +100,8 @@ class Schema:
                 )
         return values
 
-    def coded(self, frame: Frame) -> np.ndarray:
-        return self.encode(self.align(frame))
+    def coded(self, frame: Frame, unread: int | None = None) -> np.ndarray:
+        return self.encode(self.align(frame, unread))
 
     def encode(self, values: list[np.ndarray]) -> np.ndarray:
         coded = np.zeros((len(values[0]), self.d + len(self.variables)))
@@ -137,9 +134,10 @@ class Schema:
             ends[:, :, place] = column.warp.ends(coded[:, place], column.step)
         return ends
 
-    def decode(self, latent: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    def decode(self, latent: np.ndarray, nulls: bool = False) -> tuple[list[Any], np.ndarray]:
         """The values of drawn rows, and whether each row was a possible one as it was drawn."""
         numbers, codes = iter(latent.T), iter(latent[:, self.d :].T.astype(np.intp))
+        flags = iter(latent[:, self.d + len(self.variables) :].T)
         values, possible = [], np.ones(len(latent), bool)
         for column in self.columns:
             own = np.full(len(latent), column.null)
@@ -155,6 +153,8 @@ class Schema:
                     own = np.where(np.isnan(own), allowed, own)
                 else:
                     own = levels[allowed.astype(np.intp)]
+            if column.nullable and nulls:
+                own[next(flags) == 1] = column.null
             values.append(own)
         return values, possible
 

@@ -44,6 +44,11 @@ class Warp(NamedTuple):
         return np.log(slopes * (1 + self.bends[piece] * (1 - 2 * part)))
 
     def inverse(self, y: np.ndarray) -> np.ndarray:
+        if not self.bends.any():  # `interp` is several times as quick as a search.
+            first, last = np.diff(self.knots)[[0, -1]] / np.diff(self.heights)[[0, -1]]
+            beyond = y - y.clip(self.heights[0], self.heights[-1])
+            slopes = np.where(beyond < 0, first, last)
+            return np.interp(y, self.heights, self.knots) + beyond * slopes
         piece, curve = _locate(self.heights, y)
         bend = self.bends[piece]
         part = 2 * curve / (1 + bend + np.sqrt((1 + bend) ** 2 - 4 * bend * curve))

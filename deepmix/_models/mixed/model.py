@@ -74,6 +74,14 @@ class MixedModel:
         """Two logs, summed over the rows: theirs, and theirs with their likeliest labels."""
         return rows.total(partial(_MixedJob, self, False, "likelihoods", label_layer))[0]
 
+    def by_label(self, joint: np.ndarray, layer: int | None) -> np.ndarray:
+        """Log-densities ``(k, n)``, summed over the paths through each node of any ``layer``."""
+        if layer is None:
+            return joint
+        sizes = self.numbers.weights.shape
+        by_node = np.moveaxis(joint.reshape(*sizes, -1), layer % len(sizes), 0)
+        return logsumexp(by_node.reshape(len(by_node), -1, joint.shape[1]), axis=1)
+
     def sample(self, n: int, rng: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
         """Coded rows, and their components."""
         numbers, components = self.numbers.sample(n, rng)
@@ -91,7 +99,7 @@ class _MixedJob(Scorer):
     def __init__(
         self, model: MixedModel, in_float32: bool, output: str, label_layer: int | None = None
     ) -> None:
-        self.sizes, self.label_layer = model.numbers.weights.shape, label_layer
+        self.model, self.label_layer = model, label_layer
         self.job, self.categories = job_of(model.numbers, in_float32, "joint")(), model.categories
         self.output, self.block_rows = output, self.job.block_rows
 
@@ -104,10 +112,6 @@ class _MixedJob(Scorer):
         return self.joint(block).T
 
     def likelihoods(self, block: Block) -> tuple[np.ndarray, None]:
-        joint = self.joint(block)
-        if self.label_layer is not None:
-            layer = self.label_layer % len(self.sizes)
-            by_node = np.moveaxis(joint.reshape(*self.sizes, -1), layer, 0)
-            joint = logsumexp(by_node.reshape(len(by_node), -1, len(block.X)), axis=1)
+        joint = self.model.by_label(self.joint(block), self.label_layer)
         labelled = block.total(joint.max(axis=0))
         return np.array([block.total(softmax(joint, normalise=False)[1]), labelled]), None
