@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -44,26 +44,18 @@ class Frame:
     series: dict[Any, Any]  # by label, or for an array by position
     n_rows: int
     level_names: tuple[Any, ...] = ()  # of pandas' labels
-    rows: Any = field(default_factory=lambda: slice(None))
 
     def column(self, name: Any, as_labels: bool = False) -> Values:
         own = self.series[name]
         try:
-            if isinstance(own, np.ndarray):
-                found = of_array(own, as_labels)
-            else:
-                found = _of_series(own, as_labels)
+            return (of_array if isinstance(own, np.ndarray) else _of_series)(own, as_labels)
         except TypeError as error:
             raise TypeError(f"In the column {name!r}: {error} Drop it, or ignore it.") from None
-        return found._replace(values=found.values[self.rows])
 
     def type_alone(self, name: Any) -> Type:
         """That of a column that must stay unread. A type that lists its levels is dropped."""
         native = None if self.library == "numpy" else native_type(self.series[name])
         return Type(None if "categor" in repr(native).lower() else native)
-
-    def part(self, rows: np.ndarray) -> "Frame":
-        return replace(self, rows=rows, n_rows=len(rows))
 
     def not_numbers(self) -> list[Any]:
         """The columns that hold anything else."""
@@ -105,10 +97,9 @@ def place_of(column: Any, labels: list[Any], d: int) -> int:
 
 def rows_of(X: Any, rows: np.ndarray) -> Any:
     """Some rows of an array or a frame, by their numbers."""
-    frame = as_frame(X)
-    if frame is None:
-        return np.asarray(X, getattr(X, "dtype", object))[rows]
-    return frame[rows, :].to_native()
+    if (frame := as_frame(X)) is not None:
+        return frame[rows, :].to_native()
+    return (X if isinstance(X, np.ndarray) else as_table(X))[rows]  # A masked array stays one.
 
 
 def computed(X: Any) -> Any:

@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_integer, check_jobs
+from deepmix._docstrings import shaped_like
 from deepmix._frames import rows_of
 from deepmix._frames.reading import computed
 from deepmix._gaussians import gaussians_of, mixture_in
@@ -18,16 +19,9 @@ from deepmix._threads import single_threaded_blas
 from deepmix.clusters._components import fit_components, searched_sizes
 from deepmix.clusters._graph import cut
 from deepmix.clusters._valleys import count_clusters, landscape
-from deepmix.mixture import Summary
+from deepmix.mixture import GaussianMixture, Summary
 from deepmix.mixture.internal import Density, model_of
-from deepmix.selection.internal import (
-    Contest,
-    Holder,
-    as_it_came,
-    check_held,
-    fit_to,
-    shaped_like,
-)
+from deepmix.selection.internal import Contest, Holder, as_it_came, check_held, fit_to
 from deepmix.tables import TableMixture
 from deepmix.tables.internal import Input, settle
 
@@ -104,19 +98,9 @@ class MixtureClustering(ClusterMixin, Holder):
         self.random_state = random_state
         self.verbose = verbose
 
+    @shaped_like(GaussianMixture.fit)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the mixture, and group its components. A failure leaves the earlier model whole.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-        y, sample_weight
-            As in `GaussianMixture.fit`.
-
-        Returns
-        -------
-        self
-        """
+        """Fit the mixture, and group its components. A failure leaves the earlier model whole."""
         if self.n_clusters is not None:
             check_integer("n_clusters", self.n_clusters, 1)
         check_jobs(self.n_jobs)

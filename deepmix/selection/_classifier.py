@@ -12,12 +12,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from deepmix._checks import all_or_nothing, check_jobs
+from deepmix._docstrings import shaped_like
 from deepmix._frames import rows_of
 from deepmix._state import COLUMN_FIELDS, Fields, check_floats, check_probabilities, require
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture.internal import Density
-from deepmix.selection._discriminant import Labelled, choose
-from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to, shaped_like
+from deepmix.selection._discriminant import choose
+from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
 from deepmix.tables import TableMixture
 from deepmix.tables.internal import Input, fit_coded, kinds_in
 
@@ -133,8 +134,8 @@ class MixtureClassifier(ClassifierMixin, Holder):
         unit = max(coded.table(1, seed, 1).rows.row_weight, 1.0)
         coded = replace(coded, weights=coded.counts / unit)
         prior = coded.table(1, seed, 1).category_prior if coded.n_levels else None
-        table = Labelled(coded.X.astype(np.float64), classes[coded.origins], coded.counts, prior)
-        mixtures = choose(table, seed, self.n_jobs)
+        coded = replace(coded, X=coded.X.astype(np.float64), prior=prior)
+        mixtures = choose(coded, classes, seed, self.n_jobs)
         return [self._estimator_of(mixture, coded.schema, seed) for mixture in mixtures]
 
     def _fit_copies(self, density: Any, given: Input, classes: np.ndarray) -> list[Any]:

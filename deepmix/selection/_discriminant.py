@@ -17,12 +17,12 @@ from scipy.special import softmax
 
 from deepmix._models.flat.factors import Factors
 from deepmix._models.flat.student import free_model
-from deepmix._models.mixed.categories import CategoryPrior
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.sizes import best_size
 from deepmix._models.table import Table
 from deepmix.mixture import FactorMixture, GaussianMixture
 from deepmix.mixture.internal import begin, without_numbers
+from deepmix.tables.internal import Coded
 
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 3000  # rows, past which no more folds are used
@@ -41,20 +41,6 @@ class Smoothing(NamedTuple):
     pooling: float = 1.0  # what the pooled covariance counts for, in rows for each column
     diagonal: float = 0.03  # the share of the pooled covariance's diagonal
     dof: float = 20.0  # of the tails; factor analysers have Gaussian ones
-
-
-class Labelled(NamedTuple):
-    X: np.ndarray
-    codes: np.ndarray  # from 0, and none unused
-    weights: np.ndarray
-    prior: CategoryPrior | None = None  # of all classes, if the rows are coded
-
-    def part(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(self.X[rows], self.codes[rows], self.weights[rows], self.prior)
-
-    @property
-    def n_numbers(self) -> int:
-        return self.X.shape[1] - (len(self.prior.typical.n_levels) if self.prior else 0)
 
 
 class Fitted(NamedTuple):
@@ -91,61 +77,64 @@ class _Level(NamedTuple):
     smoothing: Smoothing
 
 
-def choose(table: Labelled, seed: int, n_jobs: int | None) -> list[MixedModel]:
-    """A mixture for each class. The sizes double until the held-out loss stops falling."""
-    best = best_size(_levels(table, seed, n_jobs), lambda last, best: last.loss <= 1.1 * best.loss)
+def choose(table: Coded, classes: np.ndarray, seed: int, n_jobs: int | None) -> list[MixedModel]:
+    """A mixture for each class. The sizes double until the held-out loss stops falling.
+
+    The ``classes`` are those of the input's rows. They count from 0, and none is unused.
+    """
+    levels = _levels(table, classes, seed, n_jobs)
+    best = best_size(levels, lambda last, best: last.loss <= 1.1 * best.loss)
     _, level, smoothing = best or (math.inf, 0, Smoothing())
-    return _fit(table, level, seed, n_jobs).smoothed(smoothing)
+    return _fit(table, classes, level, seed, n_jobs).smoothed(smoothing)
 
 
-def _levels(table: Labelled, seed: int, n_jobs: int | None) -> Iterator[_Level]:
+def _levels(table: Coded, classes: np.ndarray, seed: int, n_jobs: int | None) -> Iterator[_Level]:
     """Each size with its best smoothing, which is sought from that of the best size so far."""
-    folds = _folds(table, np.random.default_rng(seed))
-    best = _Level(math.inf, 0, Smoothing())
+    codes, d = classes[table.origins], table.numbers.shape[1]
+    folds, best = _folds(codes, np.random.default_rng(seed)), _Level(math.inf, 0, Smoothing())
     for level in count() if folds else ():
-        if level and _sizes(table, level) == _sizes(table, level - 1):
+        if level and _sizes(codes, d, level) == _sizes(codes, d, level - 1):
             return
-        tests = [(_fit(table.part(~held), level, seed, n_jobs), table.part(held)) for held in folds]
-        smoothing, loss = _descend(cache(partial(_loss, tests, n_jobs)), best.smoothing)
+        fits = [_fit(table.part(~held), classes, level, seed, n_jobs) for held in folds]
+        tests = list(zip(fits, map(table.part, folds), strict=True))
+        smoothing, loss = _descend(cache(partial(_loss, tests, classes, n_jobs)), best.smoothing)
         yield (tried := _Level(loss, level, smoothing))
         best = min(best, tried)
 
 
-def _folds(table: Labelled, rng: np.random.Generator) -> list[np.ndarray]:
+def _folds(codes: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Stratified masks of held-out rows. A class keeps at least two rows to train on."""
-    n = len(table.codes)
-    places = np.empty(n, np.intp)
-    places[np.lexsort([rng.random(n), table.codes])] = np.arange(n) % _FOLDS
-    spare = np.bincount(table.codes)[table.codes] > 2
+    n = len(codes)
+    places = np.argsort(np.lexsort([rng.random(n), codes])) % _FOLDS
+    spare = np.bincount(codes)[codes] > 2
     folds = [spare & (places == i) for i in range(min(_FOLDS, -(-_ENOUGH_HELD_OUT * _FOLDS // n)))]
     return [held for held in folds if held.any()]
 
 
-def _sizes(table: Labelled, level: int) -> list[tuple[int, int]]:
+def _sizes(codes: np.ndarray, d: int, level: int) -> list[tuple[int, int]]:
     """Each class's components, and its factors or 0. Wide tables gain factors first."""
-    steps = _FACTORS if table.n_numbers > _MAX_FULL else (0,)
+    steps = _FACTORS if d > _MAX_FULL else (0,)
     k, q = 2 ** max(0, level + 1 - len(steps)), steps[min(level, len(steps) - 1)]
-    rows = np.bincount(table.codes).tolist()
+    rows = np.bincount(codes).tolist()
     return [(max(1, min(k, n // (_ROWS_EACH + 2 * q))), min(q, max(1, n // 4))) for n in rows]
 
 
-def _fit(table: Labelled, level: int, seed: int, n_jobs: int | None) -> Fitted:
-    mixtures = []
-    for code, (k, q) in enumerate(_sizes(table, level)):
-        X, _, weights, prior = table.part(table.codes == code)
+def _fit(table: Coded, classes: np.ndarray, level: int, seed: int, n_jobs: int | None) -> Fitted:
+    mixtures, codes = [], classes[table.origins]
+    for code, (k, q) in enumerate(_sizes(codes, table.numbers.shape[1], level)):
+        X, weights = table.X[codes == code], table.counts[codes == code]
         if (unseen := np.isnan(X).all(axis=0)).any():  # Such a column says nothing of this class.
             X = np.where(unseen, _borrowed(table.X, len(X), seed), X)
         if len(X) == 1:
             X, weights = np.repeat(X, 2, axis=0), np.repeat(weights / 2, 2)
         settings: dict[str, Any] = {"tol": _TOL, "reg_covar": "rounding"}
         template = FactorMixture(k, q, **settings) if q else GaussianMixture(k, **settings)
-        if prior and not table.X[:, : table.n_numbers].any():
+        if table.prior and not table.numbers.any():
             template = without_numbers(template)
-        n_levels = prior.typical.n_levels if prior else None
-        rows = Table.of(X, weights, k, seed, n_jobs, n_levels, prior)
+        rows = Table.of(X, weights, k, seed, n_jobs, table.n_levels or None, table.prior)
         labels = rows.starts.k_means(k) if k > 1 else np.zeros(len(rows.sample.X), np.intp)
         mixtures.append(MixedModel.of(begin(template, rows, rows.start(labels, k)).advance().model))
-    return Fitted(mixtures, np.bincount(table.codes, table.weights))
+    return Fitted(mixtures, np.bincount(codes, table.counts))
 
 
 def _borrowed(X: np.ndarray, n: int, seed: int) -> np.ndarray:
@@ -154,14 +143,14 @@ def _borrowed(X: np.ndarray, n: int, seed: int) -> np.ndarray:
     return np.column_stack([rng.choice(values if len(values) else [0], n) for values in seen])
 
 
-def _loss(tests: list[tuple[Fitted, Labelled]], n_jobs: int | None, smoothing: Smoothing) -> float:
-    """Brier's score: unlike the log loss, no one row can rule it."""
+def _loss(tests: Any, classes: np.ndarray, n_jobs: int | None, smoothing: Smoothing) -> float:
+    """Brier's score of each fit on its held-out rows. Unlike the log loss, no one row rules it."""
     total = 0.0
-    for fitted, (X, codes, weights, _) in tests:
-        scores = [mixture.scores(mixture.rows(X, n_jobs)) for mixture in fitted.smoothed(smoothing)]
+    for fitted, held in tests:
+        scores = [each.scores(each.rows(held.X, n_jobs)) for each in fitted.smoothed(smoothing)]
         errors = softmax(np.column_stack(scores) + np.log(fitted.totals), axis=1)
-        errors[np.arange(len(X)), codes] -= 1
-        total += weights @ (errors**2).sum(axis=1)
+        errors[np.arange(len(errors)), classes[held.origins]] -= 1
+        total += held.counts @ (errors**2).sum(axis=1)
     return total
 
 

@@ -44,11 +44,12 @@ def fit_ensemble(
 ) -> tuple[list[MixedModel], np.ndarray, np.ndarray]:
     """The members in the table's own units, the best first; the quartiles of each one's scores for
     the rows that it has not seen; and each row's score by the members that have not seen it."""
-    X, weights = coded.X.astype(np.float64), coded.counts
+    X, weights = coded.X, coded.counts
     whole = Table.of(X, weights, 1, 0, n_jobs, coded.n_levels or ())
     n, d = len(X), whole.rows.n_features
     _, centre, scale = standardised(_without_slips(whole.sample.filled()), whole.sample.weights)
     Z = np.column_stack([(X[:, :d] - centre) / scale, X[:, d:]])
+    prior = whole.category_prior if whole.n_levels else None
     members, unseen, quartiles = [], [], []
     votes: list[np.ndarray] = []
     for k, covariance_type, smoothing in _MEMBERS:
@@ -61,8 +62,12 @@ def fit_ensemble(
             covariance_type = "diag"
         wanted = max(256, 30 * k, 8 * min(d, _MAX_FULL))
         chosen = pool[: max(2, min(wanted, int(0.8 * n)))]
-        settings = {"covariance_type": covariance_type, "reg_covar": smoothing}
-        model = _fit_member(whole, Z[chosen], _copies_drawn(weights, chosen), k, settings, rng)
+        k, seed = max(1, min(k, len(chosen) // 8)), int(rng.integers(2**31))
+        rows = np.where(np.isnan(Z[chosen]).all(axis=0), 0.0, Z[chosen])
+        table = Table.of(rows, _copies(weights, chosen), k, seed, n_jobs, whole.n_levels, prior)
+        template = GaussianMixture(k, covariance_type=covariance_type, reg_covar=smoothing)
+        run = begin(template, table, table.start(table.starts.k_means(k, most_runs=1), k))
+        model = MixedModel.of(run.advance(_ITERATIONS).model)
         members.append(_in_units(model, len(chosen), centre, scale))
         densities = _member_scores(members[-1], X, n_jobs)
         is_unseen = ~np.isin(np.arange(n), chosen) | (len(chosen) == n)
@@ -98,7 +103,7 @@ def _shuffled(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return order[np.argsort(waits / weights[order], kind="stable")]
 
 
-def _copies_drawn(weights: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _copies(weights: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """How often each chosen row would stand in a subsample of so many of the rows' copies."""
     return np.maximum(weights[chosen] * len(chosen) / weights.sum(), 1.0)
 
@@ -108,23 +113,6 @@ def _without_slips(X: np.ndarray) -> np.ndarray:
     low, high = np.quantile(X, [0.05, 0.95], axis=0, method="nearest")
     reach = np.where(high > low, _GROSS * (high - low), np.inf)
     return np.where((low - reach > X) | (high + reach < X), X.clip(low, high), X)
-
-
-def _fit_member(
-    whole: Table,
-    Z: np.ndarray,
-    weights: np.ndarray,
-    k: int,
-    settings: dict[str, Any],
-    rng: np.random.Generator,
-) -> MixedModel:
-    Z = np.where(np.isnan(Z).all(axis=0), 0.0, Z)
-    k, n_levels = max(1, min(k, len(Z) // 8)), whole.n_levels
-    seed, prior = int(rng.integers(2**31)), whole.category_prior if n_levels else None
-    table = Table.of(Z, weights, k, seed, whole.rows.n_jobs, n_levels, prior)
-    start = table.start(table.starts.k_means(k, most_runs=1), k)
-    run = begin(GaussianMixture(k, **settings), table, start).advance(_ITERATIONS)
-    return MixedModel.of(run.model)
 
 
 def _in_units(member: MixedModel, n_rows: int, centre: np.ndarray, scale: np.ndarray) -> MixedModel:

@@ -1,5 +1,6 @@
 """Outliers as the rows of low density."""
 
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -9,13 +10,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_jobs
+from deepmix._docstrings import shaped_like
 from deepmix._frames.reading import read
 from deepmix._models.mixed.model import MixedModel
 from deepmix._state import COLUMN_FIELDS, Fields, check_floats, require
 from deepmix._threads import single_threaded_blas
+from deepmix.mixture import GaussianMixture
 from deepmix.mixture.internal import Density, model_of
 from deepmix.selection._ensemble import ensemble_scores, fit_ensemble, quantile
-from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to, shaped_like
+from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
 from deepmix.selection._thresholds import (
     threshold_of_density,
     threshold_of_ensemble,
@@ -96,19 +99,9 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @shaped_like(GaussianMixture.fit)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the density, and set the threshold. A fit that fails leaves the earlier model whole.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-        y, sample_weight
-            As in `GaussianMixture.fit`.
-
-        Returns
-        -------
-        self
-        """
+        """Fit the density, and set the threshold. A failure leaves the earlier model whole."""
         share = self.contamination
         if not (0 < float(share) <= 0.5 if isinstance(share, Real) else str(share) == "auto"):
             raise ValueError(
@@ -155,6 +148,7 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         coded = given.coded(given.schema())
         coded = coded.part(rng.permutation(len(coded.X))[:_MAX_ROWS])
+        coded = replace(coded, X=coded.X.astype(np.float64))
         with single_threaded_blas():
             members, self._quartiles, scores = fit_ensemble(coded, rng, self.n_jobs)
         estimators = [self._estimator_of(member, coded.schema, None) for member in members]

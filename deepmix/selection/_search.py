@@ -16,6 +16,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_choice, check_integer, check_jobs
+from deepmix._docstrings import shaped_like
 from deepmix._models.table import Table
 from deepmix._state import COLUMN_FIELDS, Fields, require
 from deepmix._summary import Summary
@@ -32,7 +33,7 @@ from deepmix.selection._results import (
     summarise,
     tabulate,
 )
-from deepmix.selection._shared import Holder, check_held, shaped_like
+from deepmix.selection._shared import Holder, check_held
 from deepmix.tables.internal import Coded, settle
 
 MAX_SIZES = 1000
@@ -193,20 +194,11 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         left_out = [names[place] for place in self._left_out]
         return summarise(self.results_, self.criterion_, self.best_estimator_, left_out)
 
+    @shaped_like(GaussianMixture.fit_predict)
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> np.ndarray:
-        """Search, and label the same rows.
-
-        Parameters
-        ----------
-        X, y, sample_weight, groups
-            As in `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
+        """Search, and label the same rows. ``groups`` is as in `fit`."""
         return self.fit(X, y, sample_weight, groups).predict(X)
 
     predict = _of_best("predict")

@@ -1,6 +1,5 @@
 """What the estimators that hold mixtures have in common: their copies, and their saved fields."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,17 +18,6 @@ from deepmix.tables import TableMixture
 from deepmix.tables.internal import Input, Schema, read_input, table_mixture_of
 
 _MAX_COPIES = 10_000_000  # rows
-
-
-def shaped_like(source: Any) -> Callable[[Any], Any]:
-    """A method's docstring goes on with the parameters and the result of this one."""
-
-    def decorate(method: Any) -> Any:
-        if source.__doc__:  # ``python -OO`` drops it.
-            method.__doc__ += "\n\n" + source.__doc__.partition("\n\n")[2]
-        return method
-
-    return decorate
 
 
 class Holder(Saveable, BaseEstimator):

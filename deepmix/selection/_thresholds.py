@@ -30,8 +30,7 @@ def threshold_of_ensemble(coded: Coded, scores: np.ndarray) -> float:
     Strays are a group whose scores a valley parts from the rest, and which lies all around the
     usual rows. A wide cluster lies beside them, and a heavy tail has no valley.
     """
-    d = coded.X.shape[1] - len(coded.n_levels or ())
-    X, weights = np.asarray(coded.X[:, :d], np.float64), coded.counts
+    X, weights = coded.numbers, coded.counts
     strays = 0.0
     for edge in _VALLEYS:
         group, valley = scores < edge, (edge <= scores) & (scores < edge + 0.5)

@@ -3,11 +3,4 @@
 from deepmix.selection._candidates import Candidate, Criterion
 from deepmix.selection._choice import Contest
 from deepmix.selection._models import Model
-from deepmix.selection._shared import (
-    Holder,
-    as_it_came,
-    check_held,
-    fit_to,
-    seeded,
-    shaped_like,
-)
+from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to, seeded

@@ -42,6 +42,10 @@ class Coded:
         return None if self.schema is None else self.schema.n_levels
 
     @property
+    def numbers(self) -> np.ndarray:
+        return self.X[:, : None if self.schema is None else self.schema.d]
+
+    @property
     def counts(self) -> np.ndarray:
         """The weights, even where none were given."""
         return np.ones(len(self.X)) if self.weights is None else self.weights

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.utils import check_random_state
 
+from deepmix._docstrings import shaped_like
 from deepmix._frames.reading import Values
 from deepmix._frames.writing import natural
 from deepmix._models.mixed.categories import batches
@@ -68,17 +69,9 @@ class CategoryDistribution:
         logs = np.column_stack([np.log(self._chances), np.full(len(self._chances), -np.inf)])
         return logs[np.arange(len(logs)), codes]
 
+    @shaped_like(ColumnDistribution.rvs)
     def rvs(self, random_state: Any = None) -> np.ndarray:
-        """One draw for each row.
-
-        Parameters
-        ----------
-        random_state : int, RandomState or None
-
-        Returns
-        -------
-        ndarray of shape (n,)
-        """
+        """One draw for each row."""
         return self.levels[draw_places(self._chances, check_random_state(random_state))]
 
     def _filling(self, rng: np.random.RandomState | None) -> np.ndarray:
@@ -163,7 +156,7 @@ class NumberDistribution(ColumnDistribution):
             centres[own] = (shares * x).sum(axis=1)
             variances[own] = (shares * (x - centres[own, None]) ** 2).sum(axis=1)
         mean = self._chances @ self._levels + self._rest * latent._total(centres)
-        variance = self._rest * latent._total(variances + (centres - mean[latent._rows]) ** 2)
+        variance = self._rest * latent._total(variances + (centres - mean[latent._places[0]]) ** 2)
         variance += (self._chances * (self._levels - mean[:, None]) ** 2).sum(axis=1)
         return mean, np.sqrt(variance)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from deepmix._frames import labels_of, read_weights, rows_of
-from deepmix._frames.reading import Frame, Values, as_frame, read
+from deepmix._frames.reading import Frame, Values, as_frame, computed, read
 from deepmix._frames.writing import is_numeric
 from deepmix._repeats import Draws, draws_of
 from deepmix.mixture.internal import read_numbers, refuse_text_on_dask
@@ -53,7 +53,7 @@ class Input:
         if coded.schema is None and least_share < 1:
             sample = coded.table(1, seed, 1).block
             if max(map(share_in_piles, sample.X.T)) > least_share:
-                table = replace(self, frame=read(given).part(self.kept))
+                table = replace(self, frame=read(rows_of(computed(given), self.kept)))
                 coded = table.coded(table.schema())
         if coded.schema is None:
             return coded
@@ -87,7 +87,8 @@ def read_input(estimator: Any, X: Any, sample_weight: Any, as_table: bool = Fals
     weights = read_weights(sample_weight, n_rows)
     kept = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
     if weights is not None and len(kept) < n_rows:
-        X, weights, frame = rows_of(X, kept), weights[kept], frame and frame.part(kept)
+        X, weights = rows_of(X, kept), weights[kept]
+        frame = frame and read(X)
     return Input(X, weights, kept, frame, kinds)
 
 

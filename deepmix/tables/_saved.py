@@ -16,24 +16,14 @@ from deepmix.tables._model import TableModel
 from deepmix.tables._schema import Schema
 from deepmix.tables._warps import Warp
 
-FIELDS = {
-    "estimator",
-    "library",
-    "named",
-    "level_names",
-    "columns",
-    "offsets",
-    "parents",
-    "level_probabilities",
-}
+_OF_SCHEMA = ("library", "named", "level_names")
+FIELDS = {*_OF_SCHEMA, "estimator", "columns", "offsets", "parents", "level_probabilities"}
 
 
 def fields_of(model: TableModel, estimator: Any) -> Fields:
     return {
         "estimator": estimator,
-        "library": model.schema.library,
-        "named": model.schema.named,
-        "level_names": model.schema.level_names,
+        **{name: getattr(model.schema, name) for name in _OF_SCHEMA},
         "columns": [
             vars(column) | {"type": tuple(column.type), "warp": np.array(column.warp)}
             for column in model.schema.columns

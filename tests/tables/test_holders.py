@@ -11,6 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 from deepmix import (
     GaussianMixture,
     MixtureClassifier,
+    MixtureClustering,
     MixtureOutlierDetector,
     MixtureSearch,
     TableMixture,
@@ -108,3 +109,21 @@ def test_plots_read_the_numeric_columns_and_print_nothing_on_top_of_text(custome
         boxes = [text.get_window_extent() for text in texts]
         assert first in texts[0].get_text() and all(box.count_overlaps(boxes) == 1 for box in boxes)
     plt.close("all")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        MixtureClustering(3, estimator=GaussianMixture(3)),
+        MixtureOutlierDetector(TableMixture(GaussianMixture(3))),
+        TableMixture(GaussianMixture(3)),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_masked_cell_is_missing_in_every_part_of_the_rows(model):
+    mask, weights = np.random.default_rng(0).random(B.shape) < 0.1, np.arange(300) % 4
+    masked, holed = np.ma.array(np.where(mask, -999, B), mask=mask), np.where(mask, np.nan, B)
+    model = clone(model).set_params(random_state=0)
+    found, expected = (clone(model).fit(X, sample_weight=weights) for X in (masked, holed))
+    assert_array_equal(found.score_samples(masked), expected.score_samples(holed))
+    assert getattr(found, "offset_", None) == getattr(expected, "offset_", None)

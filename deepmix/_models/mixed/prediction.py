@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import gammaln, logsumexp, ndtr, ndtri, stdtr, stdtrit
 from sklearn.utils import check_random_state
 
+from deepmix._docstrings import shaped_like
 from deepmix._engine.rows import Block, Rows
 from deepmix._gaussians import Gaussians
 from deepmix._models.flat.model import FlatModel
@@ -103,18 +104,14 @@ class ColumnDistribution:
         """
         return self._total(self._listed.means)
 
+    @shaped_like(mean)
     def std(self) -> np.ndarray:
-        """The standard deviation, which tails of 2 or fewer degrees of freedom make infinite.
-
-        Returns
-        -------
-        ndarray of shape (n,)
-        """
+        """The standard deviation, which tails of 2 or fewer degrees of freedom make infinite."""
         _, means, scales, dof = self._listed
         variances = scales**2
         if dof is not None:
             variances *= np.divide(dof, dof - 2, out=np.full(len(dof), np.inf), where=dof > 2)
-        return np.sqrt(self._total(variances + (means - self.mean()[self._rows]) ** 2))
+        return np.sqrt(self._total(variances + (means - self.mean()[self._places[0]]) ** 2))
 
     def cdf(self, x: Any) -> np.ndarray:
         """The probability of a value of at most ``x``.
@@ -128,20 +125,12 @@ class ColumnDistribution:
         ndarray of shape (n,)
         """
         _, means, scales, dof = self._listed
-        z = (self._each(x)[self._rows] - means) / scales
+        z = (self._each(x)[self._places[0]] - means) / scales
         return self._total(ndtr(z) if dof is None else stdtr(dof, z)).clip(0, 1)
 
+    @shaped_like(cdf)
     def logpdf(self, x: Any) -> np.ndarray:
-        """The log-density at ``x``.
-
-        Parameters
-        ----------
-        x : float or array-like of shape (n,)
-
-        Returns
-        -------
-        ndarray of shape (n,)
-        """
+        """The log-density at ``x``."""
         joint, means, scales, dof = self._parts
         logs = log_standard(((self._each(x)[:, None] - means) / scales) ** 2, dof)
         return logsumexp(joint + logs - np.log(scales), axis=1)  # type: ignore[no-any-return]
@@ -191,28 +180,24 @@ class ColumnDistribution:
         return q  # type: ignore[no-any-return]
 
     @cached_property
-    def _kept(self) -> np.ndarray:
-        return self._parts.joint > np.log(_NEGLIGIBLE)
-
-    @cached_property
-    def _rows(self) -> np.ndarray:
-        return np.nonzero(self._kept)[0]
+    def _places(self) -> tuple[np.ndarray, ...]:
+        """The row and the component of each part that counts."""
+        return np.nonzero(self._parts.joint > np.log(_NEGLIGIBLE))
 
     @cached_property
     def _listed(self) -> Conditionals:
-        """The components that count, in one list, with their weights in place of ``joint``."""
-        (joint, means, scales, dof), kept = self._parts, self._kept
-        return Conditionals(
-            np.exp(joint[kept]), means[kept], scales[kept], None if dof is None else dof[kept]
-        )
+        """Those parts in one list, with their weights in place of ``joint``."""
+        joint, *rest = self._parts
+        listed: Any = [each if each is None else each[self._places] for each in rest]
+        return Conditionals(np.exp(joint[self._places]), *listed)
 
     def _total(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self._rows, self._listed.joint * values, self.n_rows)
+        return np.bincount(self._places[0], self._listed.joint * values, self.n_rows)
 
     def _solve(self, q: np.ndarray) -> np.ndarray:
         """Newton's method, within the bracket of the components' own quantiles. scipy's
         ``find_root`` has no use for the density, and took four times as long."""
-        rows, (weights, means, scales, dof) = self._rows, self._listed
+        rows, (weights, means, scales, dof) = self._places[0], self._listed
         starts = np.searchsorted(rows, np.arange(self.n_rows))
         light = heavy = means + scales * ndtri(q)[rows]
         if dof is not None:  # Its quantiles are slow, so the heaviest tail of a row stands for all.
