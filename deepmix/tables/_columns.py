@@ -55,7 +55,7 @@ class Column:
             if unseen := set(values) - places.keys():
                 written = {as_written(level): code for code, level in enumerate(self.levels)}
                 places |= {value: written.get(as_written(value), other) for value in unseen}
-            return np.array([places[value] for value in values])
+            return np.fromiter(map(places.__getitem__, values), np.intp, len(values))
         levels, codes = np.array(self.levels), self._nearest(values)
         # A value may have been through float32.
         slack = np.minimum(1e-7 * np.abs(levels[codes]), self.step / 4 or np.inf)
