@@ -12,24 +12,20 @@ from deepmix._kernels.vectors import (
     item,
     lanes,
     load,
-    load_part,
     multiply,
     scratch,
     store,
     store_part,
-    total,
     transpose,
 )
 
 _GROUP = 192  # components at a time, whose coefficients for one chunk of terms stay in cache
 _PANELS = 4  # that use them while they are there
-_TILE = 192  # rows of a group that are gathered at a time
-_STRIP = 12  # rows of a tile that are whitened at a time
 _MAX_SQUARE = 1e24  # of a coordinate in float32. Past it, the products could overflow.
 
 
 @kernel
-def _gather(X: np.ndarray, rows: np.ndarray, frame: np.ndarray, width: int, out: Any) -> None:
+def gather(X: np.ndarray, rows: np.ndarray, frame: np.ndarray, width: int, out: Any) -> None:
     """``(X[rows] - frame[0]) * frame[1]``, as panels of so many rows."""
     d = X.shape[1]
     for first in range(0, len(rows), 8):
@@ -52,7 +48,7 @@ def of_all(X: np.ndarray, frame: np.ndarray, gaussians: Any, out: np.ndarray) ->
     panels, residuals, rows = scratch(tile * d, out), scratch(width * d, out), np.arange(n)
     finite = True
     for start in range(0, n, tile):
-        _gather(X, rows[start : start + tile], frame, width, panels)
+        gather(X, rows[start : start + tile], frame, width, panels)
         for c in range(len(out)):
             finite &= _measure(panels, gaussians, c, residuals, out[c, start : start + tile])
     return finite
@@ -75,7 +71,7 @@ def of_listed(
         out[c] = np.inf
         for start in range(0, np.int64(count), width):
             some = rows[start : min(start + width, np.int64(count))]
-            _gather(X, some, frame, width, panel)
+            gather(X, some, frame, width, panel)
             finite &= _measure(panel, gaussians, c, residuals, distances)
             for j in range(len(some)):
                 out[c, some[j]] = distances[j]
@@ -173,7 +169,7 @@ def _fill_coordinates(
     columns, turned = room[:size], room[size:]
     columns[d * width :] = 1
     for start in range(0, len(rows), width):
-        _gather(X, rows[start : start + width], centring, width, columns)
+        gather(X, rows[start : start + width], centring, width, columns)
         for coset in range(len(frames)):
             frame, task = (coset * (d + 1) ** 2, d + 1, 1), start // width * len(frames) + coset
             for lane in range(0, width, lanes(X)):
@@ -208,39 +204,3 @@ def _signed_sum(parts: np.ndarray, at: int, pitch: int, signs: np.ndarray, targe
     for part in range(len(signs)):
         sums = sums + item(signs, target * len(signs) + part) * load(parts, at + part * pitch)
     return sums
-
-
-@kernel
-def fill_distances(
-    Y: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    stride: int,
-    maps: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """That of `pair_distances`. Here a vector holds columns, so short lists waste no lanes."""
-    _, depth, pitch = maps.shape
-    width = lanes(Y)
-    tile = scratch(_TILE * depth + width, Y)
-    white = scratch(_STRIP * width, Y)
-    for first in range(len(starts) - 1):
-        for start in range(starts[first], starts[first + 1], _TILE):
-            n = min(_TILE, starts[first + 1] - start)
-            for j in range(n):
-                source = rows[start + j] * depth
-                for i in range(0, depth, width):
-                    store(tile, j * depth + i, load_part(Y, source + i, Y.size - source - i))
-            for c in range(len(out)):
-                gaussian = first + c * stride
-                sums = out[c, start : start + n]
-                sums[:] = 0
-                for i in range(0, depth - 1, width):
-                    b = (gaussian * depth * pitch + i, pitch)
-                    for j in range(0, n, _STRIP):
-                        m = min(_STRIP, n - j)
-                        a = (j * depth, depth, 1)
-                        multiply(tile, a, maps, b, white, (0, width), m, depth, False)
-                        for r in range(m):
-                            residuals = load(white, r * width)
-                            sums[np.uint64(j + r)] += total(residuals * residuals)

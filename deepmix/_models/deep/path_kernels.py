@@ -140,26 +140,3 @@ def rank(
                     at -= 1
                 values[i, at], chosen[i, at] = new, c
     return chosen, values
-
-
-@kernel
-def grouped_joint(
-    distances: np.ndarray,
-    starts: np.ndarray,
-    stride: int,
-    offsets: np.ndarray,
-    slopes: np.ndarray,
-    intercepts: np.ndarray,
-) -> np.ndarray:
-    """Joint log-densities from the `pair_distances` of groups of rows. ``offsets`` are by path."""
-    count, n = distances.shape
-    n_lower = len(offsets) // len(intercepts)
-    joint = np.empty_like(distances)
-    for c in range(count):
-        for first in range(len(starts) - 1):
-            path, end = first + c * stride, starts[first + 1]
-            for at in range(starts[first], end, lanes(distances)):
-                m = load_part(distances, c * n + at, n * (count - c) - at)
-                value = _over_scales(m, slopes, intercepts, path // n_lower) + item(offsets, path)
-                store_part(joint, c * n + at, value, end - at)
-    return joint

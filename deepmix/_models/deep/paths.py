@@ -1,22 +1,24 @@
 """Tables that score rows under the paths of a Deep GMM.
 
-A *component* is a symmetry and a path, numbered ``symmetry * n_paths + path``. Scales are summed
-out.
+A *component* is a symmetry and a path, numbered ``symmetry * n_paths + path``. Scales and diagonals
+are summed out.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from deepmix._engine.distances import Quadratics
 from deepmix._engine.moments import group_by, listed_moments
-from deepmix._engine.pairs import Groups, aligned_zeros, padded_width, pair_distances
 from deepmix._engine.posteriors import EXACT_FLOOR, log_of, softmax
 from deepmix._kernels.switch import use_kernels
 from deepmix._models.deep.layers import Layers, chunks
 
 _MAX_WHITE = 100  # How far from the centre a path may lie, in its deviations, for float32.
+_PADDING = 256  # Bytes of the widest vector, so that a table suits every processor.
 
 
 class Candidates(NamedTuple):
@@ -51,12 +53,42 @@ class RowSums(NamedTuple):
     scale_distances: np.ndarray
 
 
-class _Whitening(NamedTuple):
-    """What multiplies ``(row - centre, 1)``: first ``undo``, and then one of the ``maps``."""
+class Groups(NamedTuple):
+    """``rows[starts[p]:starts[p + 1]]`` go with the paths ``p + stride * range(length)``."""
 
+    rows: np.ndarray
+    starts: np.ndarray
+    stride: int = 1
+    length: int = 1
+
+    def paths(self) -> np.ndarray:
+        """Those of each row: ``(length, len(rows))``."""
+        firsts = np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+        return firsts + self.stride * np.arange(self.length)[:, None]
+
+    def spans(self) -> list[slice]:
+        """Of the groups that are not empty."""
+        return [slice(*ends) for ends in pairwise(np.unique(self.starts))]
+
+    def cut(self, span: slice) -> "Groups":
+        rows = self.rows[span]
+        return self._replace(rows=rows, starts=np.clip(self.starts - span.start, 0, len(rows)))
+
+
+class Tables(NamedTuple):
+    """What scores `Groups`. A path's map takes a row to ``u``, its place along the top node's axes.
+    Under diagonal ``j``, its standardised residual is ``t = (u - biases[j]) / deviations[j]``."""
+
+    maps: np.ndarray  # (n_paths, d + 1, d): u = copy @ maps[path]
+    factors: np.ndarray  # (N_0, n_diagonals, d), padded to whole vectors: t = factors * u - shifts
+    shifts: np.ndarray
+    noise: np.ndarray  # (n_paths, n_diagonals): what the noise adds to each squared distance
+    offsets: np.ndarray  # (N_0, n_diagonals)
+    slopes: np.ndarray  # (n_scales,)
+    intercepts: np.ndarray  # (N_0, n_scales)
+    frame: np.ndarray  # (2, d + 1): zeros and ones, with which `gather` only transposes
+    undo: np.ndarray  # (n_symmetries, d + 1, d + 1), from (row - centre, 1) to each copy
     centre: np.ndarray
-    undo: np.ndarray  # (n_symmetries, d + 1, d + 1), to the row before each symmetry
-    maps: np.ndarray  # to each path's white space, as `pair_distances` reads them
 
 
 class Paths:
@@ -77,6 +109,7 @@ class Paths:
         stretches = np.linalg.slogdet(model.symmetries.matrices)[1]
         self.symmetry_offsets = log_of(model.symmetry_weights) - stretches
         self.slopes, self.intercepts = model.scale_terms()
+        self.noise_distances = np.zeros((self.count, len(model.diagonals)))
 
     def all(self, X: np.ndarray, margin: float) -> Candidates:
         """Every component. Values over ``margin`` below a row's best may be lower bounds."""
@@ -102,7 +135,7 @@ class Paths:
 
         With ``used (n_symmetries, n)``, only those copies.
         """
-        centre, undo, _ = self.whitening
+        centre, undo = self.tables.centre, self.tables.undo
         Y = np.ones((len(X), X.shape[1] + 1), undo.dtype)
         np.subtract(X, centre, out=Y[:, :-1])
         if self.model.symmetries.trivial:
@@ -122,7 +155,7 @@ class Paths:
         """The components ``firsts + stride * range(count)``, for these ``places`` in `copies`."""
         symmetries, paths = np.divmod(firsts, self.count)
         order, starts = group_by(paths, self.count)
-        distances, joint = self._score(Y, Groups(places[order], starts, stride, count))
+        distances, joint = self.score(Y, Groups(places[order], starts, stride, count))
         ranks = np.empty(len(firsts), np.intp)
         ranks[order] = np.arange(len(order))
         joint = joint.take(ranks, axis=1)
@@ -149,18 +182,41 @@ class Paths:
             X = turn_rows(X, symmetries.inverses.mT, used)
         return RowSums(listed_moments(X, rows, paths, weights * factors, self.count), counts, sums)
 
-    def _score(self, Y: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
-        """The distances and the joint log-densities of rows and paths, with no symmetry's part."""
-        distances = pair_distances(Y, groups, self.whitening.maps)
-        if use_kernels(distances.size * max(len(self.slopes), Y.shape[1])):
-            from deepmix._models.deep.path_kernels import grouped_joint
+    def score(self, Y: np.ndarray, groups: Groups, summed: bool = True) -> Sequence[np.ndarray]:
+        """Each pair's distance under the first diagonal, and its joint log-density with no
+        symmetry's part. Unless ``summed``, that may be a lower bound."""
+        if use_kernels(self._work(groups)):
+            from deepmix._models.deep.diagonals.kernels import score_groups
 
-            tables = self.path_offsets, self.slopes, self.intercepts
-            return distances, grouped_joint(distances, groups.starts, groups.stride, *tables)
-        firsts = np.repeat(np.arange(self.count), np.diff(groups.starts))
-        paths = firsts + groups.stride * np.arange(groups.length)[:, None]
-        totals = self.over_scales(distances.ravel(), self.tops[paths].ravel())[1]
-        return distances, totals.reshape(paths.shape) + self.path_offsets[paths]
+            return score_groups(Y, groups, self.tables, self.path_offsets, summed)
+        firsts, joint = np.empty((2, groups.length, len(groups.rows)), Y.dtype)
+        for span in self._plain_spans(groups):
+            paths, _, _, distances, terms = self._plain_terms(Y, groups.cut(span))
+            totals = sum_out(terms.reshape(-1, *paths.shape))[1]
+            firsts[:, span], joint[:, span] = distances[0], totals + self.path_offsets[paths]
+        return firsts, joint
+
+    def _work(self, groups: Groups) -> int:
+        d = self.model.n_features
+        each = d * d + len(self.model.diagonals) * (2 * d + len(self.slopes))
+        return groups.length * len(groups.rows) * each
+
+    def _plain_spans(self, groups: Groups) -> list[slice]:
+        each = groups.length * self.model.diagonals.deviations[0].size
+        return chunks(len(groups.rows), each, 2**18)
+
+    def _plain_terms(self, Y: np.ndarray, groups: Groups) -> tuple[np.ndarray, ...]:
+        """Each pair's path and ``u``; by diagonal, ``t`` and the distance; and by scale too, the
+        log-density. Those axes come first."""
+        tables, paths, d = self.tables, groups.paths(), self.model.n_features
+        u, tops = np.empty((*paths.shape, d), Y.dtype), self.tops[paths]
+        for span in groups.spans():
+            u[:, span] = Y[groups.rows[span]] @ tables.maps[paths[:, span.start]]
+        factors, shifts = tables.factors.swapaxes(0, 1), tables.shifts.swapaxes(0, 1)
+        t = factors[:, tops, :d] * u - shifts[:, tops, :d]
+        distances = np.vecdot(t, t) + tables.noise.T[:, paths]
+        constants = self.intercepts.T[:, None, tops] + tables.offsets.T[:, tops]
+        return paths, u, t, distances, constants + np.multiply.outer(self.slopes, distances)
 
     def _noise_costs(self, noise: np.ndarray) -> np.ndarray:
         top, lower = self.model.inverses
@@ -176,7 +232,7 @@ class Paths:
         return Quadratics(*gaussians, self.in_float32, model.symmetries)
 
     @cached_property
-    def whitening(self) -> _Whitening:
+    def tables(self) -> Tables:
         top, lower = self.model.inverses
         symmetries, d = self.model.symmetries, self.model.n_features
         centre = symmetries.matrices.mean(axis=0) @ np.median(self.model.path_means, axis=0)
@@ -189,11 +245,16 @@ class Paths:
         furthest = max(np.abs(shifts).max(), np.abs(top @ undo[:, d, :d].T).max())
         fits = furthest < _MAX_WHITE and sizes.min() > 1e-12 and sizes.max() < 1e12
         dtype = np.float32 if self.in_float32 and fits else np.float64
-        maps = aligned_zeros((self.count, d + 1, padded_width(d, dtype)), dtype)
-        by_node = maps.reshape(len(top), len(lower), d + 1, -1)[..., :d]
-        np.matmul(lower.mT.astype(dtype), top.mT[:, None].astype(dtype), out=by_node[:, :, :d])
-        by_node[:, :, d] = -shifts
-        return _Whitening(centre, undo.astype(dtype), maps)
+        maps = np.empty((len(top), len(lower), d + 1, d), dtype)
+        np.matmul(lower.mT.astype(dtype), top.mT[:, None].astype(dtype), out=maps[:, :, :d])
+        maps[:, :, d] = -shifts
+        diagonals, step = self.model.diagonals, _PADDING // maps.itemsize
+        padded = np.zeros((2, *diagonals.weights.shape, d // step * step + step), dtype)
+        padded[..., :d] = 1 / diagonals.deviations, diagonals.biases / diagonals.deviations
+        offsets = log_of(diagonals.weights) - np.log(diagonals.deviations).sum(axis=2)
+        arrays = [maps.reshape(-1, d + 1, d), *padded, self.noise_distances, offsets, self.slopes]
+        arrays += [self.intercepts, np.outer([0, 1], np.ones(d + 1)), undo]
+        return Tables._make([*(np.ascontiguousarray(each, dtype) for each in arrays), centre])
 
 
 def sum_out(terms: np.ndarray, floor: float = EXACT_FLOOR) -> tuple[np.ndarray, np.ndarray]:

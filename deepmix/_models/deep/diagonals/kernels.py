@@ -1,12 +1,13 @@
-"""Compiled scores and sums over diagonals and scales, in the symbols of `paths.py`.
+"""Compiled scores and sums over diagonals and scales, in the symbols of `Tables`.
 
-Rows go in *panels*, one to each lane of a vector. The `Tables` are indexed as if flat.
+Rows go in *panels*, one to each lane of a vector. The tables are indexed as if flat.
 """
 
 from typing import Any
 
 import numpy as np
 
+from deepmix._engine.distance_kernels import gather
 from deepmix._kernels.compile import kernel
 from deepmix._kernels.vectors import (
     above,
@@ -31,33 +32,27 @@ _FLOOR = -40.0  # nats below a row's largest term, from which a term counts as 0
 
 
 @kernel
-def _gather(Y: np.ndarray, rows: np.ndarray, start: int, n: int, panels: np.ndarray) -> None:
-    """Fill panels with ``Y[rows[start:start + n]]``. Spare lanes keep the rows that they held."""
-    depth, width = Y.shape[1], lanes(Y)
-    for j in range(n):
-        source = item(rows, start + j) * depth
-        target = j // width * depth * width + j % width
-        for i in range(depth):
-            panels[np.uint64(target + i * width)] = item(Y, source + i)
-
-
-@kernel
 def _distances(
     panels: np.ndarray, at: int, tables: Any, path: int, top: int, u: np.ndarray, out: np.ndarray
 ) -> None:
     """Fill ``u``, and the distance under each diagonal, for the panel that starts ``at``."""
     maps, factors, shifts, noise = tables.maps, tables.factors, tables.shifts, tables.noise
-    _, depth, map_pitch = maps.shape
+    _, depth, d = maps.shape
     _, count, pitch = factors.shape
     width = lanes(u)
-    own_map = (path * depth * map_pitch, 1, map_pitch)
-    multiply(maps, own_map, panels, (at, width), u, (0, width), depth - 1, depth, False)
+    multiply(maps, (path * depth * d, 1, d), panels, (at, width), u, (0, width), d, depth, False)
+    if count == 1:  # It is the identity.
+        m = filled(u, 0.0)
+        for i in range(d):
+            m = m + load(u, i * width) * load(u, i * width)
+        store(out, 0, m)
+        return
     for j0 in range(0, count, 4):  # A short last group repeats its last diagonal.
         j1, j2, j3 = min(j0 + 1, count - 1), min(j0 + 2, count - 1), min(j0 + 3, count - 1)
         a0, a1 = (top * count + j0) * pitch, (top * count + j1) * pitch
         a2, a3 = (top * count + j2) * pitch, (top * count + j3) * pitch
         m0 = m1 = m2 = m3 = filled(u, 0.0)
-        for i in range(depth - 1):
+        for i in range(d):
             values = load(u, i * width)
             t0 = item(factors, a0 + i) * values - item(shifts, a0 + i)
             m0 = m0 + t0 * t0
@@ -74,11 +69,8 @@ def _distances(
 
 
 @kernel
-def _shares(distances: np.ndarray, tables: Any, top: int, out: np.ndarray) -> tuple[Any, Any]:
-    """Fill ``out`` with each diagonal's density at each scale, over the largest of those.
-
-    Return the log of the largest, and the sum of ``out``.
-    """
+def _terms(distances: np.ndarray, tables: Any, top: int, out: np.ndarray) -> Any:
+    """Fill ``out`` with each diagonal's log-density at each scale, and return the largest."""
     offsets, slopes, intercepts = tables.offsets, tables.slopes, tables.intercepts
     count, n_scales, width = offsets.shape[1], len(slopes), lanes(out)
     largest = filled(out, np.finfo(out.dtype).min)
@@ -90,43 +82,45 @@ def _shares(distances: np.ndarray, tables: Any, top: int, out: np.ndarray) -> tu
             store(out, (j * n_scales + s) * width, term)
             best = maximum(term, best)
         largest = maximum(best, largest)
-    sums = filled(out, 0.0)
-    for at in range(0, count * n_scales * width, width):
-        share = exp(load(out, at) - largest, _FLOOR)
-        store(out, at, share)
-        sums = sums + share
-    return largest, sums
+    return largest
 
 
 @kernel
-def fill_joint(
-    Y: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    stride: int,
-    tables: Any,
-    path_offsets: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Fill ``out`` with the joint log-densities of `Groups` of rows and their paths."""
-    depth, width = Y.shape[1], lanes(Y)
-    n_top, count = tables.offsets.shape
+def _to_shares(terms: np.ndarray, largest: Any) -> Any:
+    """Turn `_terms` into densities over the ``largest``, and return their sum."""
+    sums = filled(terms, 0.0)
+    for at in range(0, len(terms), lanes(terms)):
+        share = exp(load(terms, at) - largest, _FLOOR)
+        store(terms, at, share)
+        sums = sums + share
+    return sums
+
+
+@kernel
+def score_groups(
+    Y: np.ndarray, groups: Any, tables: Any, path_offsets: np.ndarray, summed: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """That of `Paths.score`. Unless ``summed``, a joint log-density is only its largest term."""
+    rows, starts, stride, length = groups
+    (n_top, count), depth, width = tables.offsets.shape, Y.shape[1], lanes(Y)
     n_lower = len(path_offsets) // n_top
-    panels = scratch(_TILE * depth, Y)
-    u = scratch(depth * width, Y)
-    distances = scratch(count * width, Y)
-    shares = scratch(count * len(tables.slopes) * width, Y)
+    panels, u = scratch(_TILE * depth, Y), scratch(depth * width, Y)
+    distances, terms = scratch(count * width, Y), scratch(count * len(tables.slopes) * width, Y)
+    firsts, joint = np.empty((length, len(rows)), Y.dtype), np.empty((length, len(rows)), Y.dtype)
     for first in range(len(starts) - 1):
         for start in range(starts[first], starts[first + 1], _TILE):
             n = min(_TILE, starts[first + 1] - start)
-            _gather(Y, rows, start, n, panels)
-            for c in range(len(out)):
-                path = first + c * stride
+            gather(Y, rows[start : start + n], tables.frame, width, panels)
+            for c in range(length):
+                path, at = first + c * stride, c * len(rows) + start
                 for j in range(0, n, width):
                     _distances(panels, j * depth, tables, path, path // n_lower, u, distances)
-                    largest, sums = _shares(distances, tables, path // n_lower, shares)
-                    joint = largest + log(sums) + item(path_offsets, path)
-                    store_part(out, c * len(rows) + start + j, joint, n - j)
+                    value = _terms(distances, tables, path // n_lower, terms)
+                    if summed and len(terms) > width:
+                        value = value + log(_to_shares(terms, value))
+                    store_part(joint, at + j, value + item(path_offsets, path), n - j)
+                    store_part(firsts, at + j, load(distances, 0), n - j)
+    return firsts, joint
 
 
 @kernel
@@ -160,9 +154,9 @@ def add_sums(
         scale_sums[:] = 0
         for start in range(starts[path], starts[path + 1], width):
             n = min(width, starts[path + 1] - start)
-            _gather(Y, rows, start, n, panel)
+            gather(Y, rows[start : start + n], tables.frame, width, panel)
             _distances(panel, 0, tables, path, top, u, distances)
-            sums = _shares(distances, tables, top, shares)[1]
+            sums = _to_shares(shares, _terms(distances, tables, top, shares))
             given = load_part(weights, start, n)
             unit = given / maximum(sums, 1.0)  # The sum is 0 for a row that is infinitely far.
             for lane in range(n):

@@ -1,24 +1,19 @@
-"""Scores and sums of a Deep GMM with diagonals, which are summed out as its scales are.
+"""Scores and sums of a Deep GMM with diagonals, in the symbols of `Tables`."""
 
-A path's whitening map takes a row to ``u``, its place along the top node's axes. Under diagonal
-``j`` its standardised residual is ``t = (u - biases[j]) / deviations[j]``.
-"""
-
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from deepmix._engine.moments import Additive, Moments, group_by
-from deepmix._engine.pairs import Groups, aligned_zeros, padded_width
-from deepmix._engine.posteriors import log_of, softmax
+from deepmix._engine.posteriors import softmax
 from deepmix._kernels.switch import use_kernels
 from deepmix._models.deep.layers import Layers, chunks
-from deepmix._models.deep.paths import Candidates, Entries, Paths, RowSums, copies_needed
+from deepmix._models.deep.paths import Candidates, Entries, Groups, Paths, RowSums, copies_needed
 
 _MAX_BIAS = 100  # in a diagonal's own deviations, for float32
+_EXPONENTIAL = 16  # multiply-adds that one costs
+_MARGIN = 17.0  # nats, past which float32 loses a term. Most pairs lie within float64's.
+_MANY_COMPONENTS = 16  # Of fewer, most lie within it too.
 _NEGLIGIBLE = {4: 1e-3, 8: 1e-14}  # of a row's weight, by the bytes of a value: it is left out.
 
 
@@ -33,27 +28,14 @@ class DiagonalMoments(Additive):
     slopes: np.ndarray  # (n_paths, d, d + 1): of w * outer(t / deviations, (u, 1))
 
 
-class Tables(NamedTuple):
-    """What the kernels read. The last axes of the first three are padded to whole vectors."""
-
-    maps: np.ndarray  # of each path
-    factors: np.ndarray  # (N_0, n_diagonals, d): t = factors * u - shifts
-    shifts: np.ndarray
-    noise: np.ndarray  # (n_paths, n_diagonals): what the noise adds to each squared distance
-    offsets: np.ndarray  # (N_0, n_diagonals)
-    slopes: np.ndarray  # (n_scales,)
-    intercepts: np.ndarray  # (N_0, n_scales)
-
-
 class DiagonalPaths(Paths):
-    """A row has a distance for each diagonal, so the ``distances`` of its candidates are 0."""
+    """A row has a distance for each diagonal, so the ``distances`` of its candidates go unused."""
 
     def __init__(self, model: Layers, in_float32: bool, noise: np.ndarray | None = None) -> None:
         diagonals = model.diagonals
         near = np.abs(diagonals.biases / diagonals.deviations).max() < _MAX_BIAS
         fits = bool(near and np.abs(np.log(diagonals.deviations)).max() < 10)
         super().__init__(model, in_float32 and fits)
-        self.noise_distances = np.zeros((self.count, len(diagonals)))
         if noise is not None:
             top, lower = model.inverses
             for part in chunks(len(top), lower.size):
@@ -62,12 +44,21 @@ class DiagonalPaths(Paths):
                 by_node[part] = variances @ diagonals.deviations[part].mT ** -2
 
     def all(self, X: np.ndarray, margin: float) -> Candidates:
-        Y = self.copies(X)
-        starts = np.array([0, len(Y)])
-        joint = self._score(Y, Groups(np.arange(len(Y)), starts, 1, self.count))[1]
-        joint = joint.reshape(self.count, -1, len(X)).swapaxes(0, 1)
-        joint = np.add(joint, self.symmetry_offsets[:, None, None], dtype=Y.dtype, order="C")
-        joint = joint.reshape(-1, len(X))
+        """Most paths are far from most rows. Where the exponentials of the sums cost the most, a
+        first pass finds each pair's largest term, and only the pairs that matter are summed."""
+        (n, d), Y, n_diagonals = X.shape, self.copies(X), len(self.model.diagonals)
+        n_terms = n_diagonals * len(self.slopes)
+        sums_are_slow = _EXPONENTIAL * n_terms > d * (d + 2 * n_diagonals)
+        screens = sums_are_slow and self.n_components >= _MANY_COMPONENTS and margin <= _MARGIN
+        every = Groups(np.arange(len(Y)), np.array([0, len(Y)]), 1, self.count)
+        offsets = self.symmetry_offsets.repeat(n).astype(Y.dtype)
+        joint = self.score(Y, every, summed=not screens)[1] + offsets
+        if screens:
+            best = joint.reshape(-1, n).max(axis=0)
+            near = np.flatnonzero(joint.reshape(-1, n) > best - _MARGIN - np.log(n_terms))
+            places, starts = near % len(Y), near.searchsorted(len(Y) * np.arange(self.count + 1))
+            joint.ravel()[near] = self.score(Y, Groups(places, starts))[1][0] + offsets[places]
+        joint = joint.reshape(self.count, -1, n).swapaxes(0, 1).reshape(-1, n)
         components = np.broadcast_to(np.arange(len(joint))[:, None], joint.shape)
         return Candidates(components, np.broadcast_to(0.0, joint.shape), joint)
 
@@ -84,10 +75,10 @@ class DiagonalPaths(Paths):
             return self._plain_sums(Y, groups, weights)
         from deepmix._models.deep.diagonals.kernels import add_sums
 
-        tables = self._tables
+        tables = self.tables
         counts = np.zeros((2, *tables.noise.shape))
-        moments = aligned_zeros((2, *tables.factors.shape), Y.dtype)
-        slopes = aligned_zeros((self.count, d, tables.factors.shape[2]), Y.dtype)
+        moments = np.zeros((2, *tables.factors.shape), Y.dtype)
+        slopes = np.zeros((self.count, d, tables.factors.shape[2]), Y.dtype)
         by_scale = np.zeros((2, *tables.intercepts.shape))
         floor = _NEGLIGIBLE[Y.itemsize]
         unit = weights.max(initial=0.0) or 1.0  # Weights of any size must fit in float32.
@@ -122,42 +113,6 @@ class DiagonalPaths(Paths):
             slopes.reshape(self.count, d, d + 1),
         )
 
-    def _score(self, Y: np.ndarray, groups: Groups) -> tuple[np.ndarray, np.ndarray]:
-        joint = np.empty((groups.length, len(groups.rows)), Y.dtype)
-        if use_kernels(self._work(groups)):
-            from deepmix._models.deep.diagonals.kernels import fill_joint
-
-            rows, starts, stride, _ = groups
-            fill_joint(Y, rows, starts, stride, self._tables, self.path_offsets, joint)
-        else:
-            for span, place, path in self._plain_pieces(groups):
-                terms = self._plain_terms(Y[groups.rows[span]], path)[-1]
-                totals = softmax(terms.reshape(-1, terms.shape[2]))[1]
-                joint[place, span] = totals + self.path_offsets[path]
-        return np.zeros_like(joint), joint
-
-    def _work(self, groups: Groups) -> int:
-        d = self.model.n_features
-        each = d * d + len(self.model.diagonals) * (2 * d + len(self.slopes))
-        return groups.length * len(groups.rows) * each
-
-    def _plain_pieces(self, groups: Groups) -> Iterator[tuple[slice, int, int]]:
-        """Short spans of the groups' rows, each with a place in its list and the path there."""
-        at_once = max(1, 2**18 // self.model.diagonals.deviations[0].size)
-        for span, paths in groups.each():
-            for start in range(span.start, span.stop, at_once):
-                for place, path in enumerate(paths):
-                    yield slice(start, min(start + at_once, span.stop)), place, path
-
-    def _plain_terms(self, Y: np.ndarray, path: int) -> tuple[np.ndarray, ...]:
-        """``u``; ``t`` and the distances by diagonal; and the log-densities by scale too."""
-        tables, top, d = self._tables, self.tops[path], self.model.n_features
-        u = Y @ tables.maps[path, :, :d]
-        t = tables.factors[top, :, None, :d] * u - tables.shifts[top, :, None, :d]
-        distances = np.einsum("jni,jni->jn", t, t) + tables.noise[path, :, None]
-        constants = self.intercepts[top, :, None] + tables.offsets[top]
-        return u, t, distances, constants[:, :, None] + self.slopes[:, None, None] * distances
-
     def _plain_sums(self, Y: np.ndarray, groups: Groups, weights: np.ndarray) -> RowSums:
         deviations, d = self.model.diagonals.deviations, self.model.n_features
         counts, totals = np.zeros((2, *self.noise_distances.shape))
@@ -165,31 +120,23 @@ class DiagonalPaths(Paths):
         slopes = np.zeros((self.count, d, d + 1))
         scale_counts = np.zeros(self.intercepts.shape)
         scale_distances = np.zeros(len(self.slopes))
-        for span, _, path in self._plain_pieces(groups):
-            top = self.tops[path]
-            u, t, distances, terms = self._plain_terms(Y[groups.rows[span]], path)
-            r = softmax(terms.reshape(-1, len(u)))[0].reshape(terms.shape) * weights[span]
+        for part in self._plain_spans(groups):
+            some = groups.cut(part)
+            paths, u, t, distances, terms = self._plain_terms(Y, some)
+            r = softmax(terms.reshape(-1, len(some.rows)))[0] * weights[part]
+            r = r.reshape(len(self.slopes), -1, len(some.rows))
             w = np.tensordot(-2 * self.slopes, r, axes=1)
-            scale_counts[top] += r.sum(axis=(1, 2))
-            scale_distances += np.tensordot(r, distances, axes=2)
-            counts[path] += r.sum(axis=(0, 2))
-            totals[path] += w.sum(axis=1)
-            pulls = w[:, :, None] * t
-            sums[top] += pulls.sum(axis=1)
-            squares[top] += (pulls * t).sum(axis=1)
-            scores = (pulls / deviations[top, :, None]).sum(axis=0)
-            slopes[path] += scores.T @ np.column_stack([u, np.ones(len(u))])
+            scale_distances += np.tensordot(r, distances[:, 0], axes=2)
+            for span in some.spans():
+                path = paths[0, span.start]
+                top, own = self.tops[path], t[:, 0, span]
+                scale_counts[top] += r[:, :, span].sum(axis=(1, 2))
+                counts[path] += r[:, :, span].sum(axis=(0, 2))
+                totals[path] += w[:, span].sum(axis=1)
+                pulls = w[:, span, None] * own
+                sums[top] += pulls.sum(axis=1)
+                squares[top] += (pulls * own).sum(axis=1)
+                scores = (pulls / deviations[top, :, None]).sum(axis=0)
+                slopes[path] += scores.T @ np.column_stack([u[0, span], np.ones(len(scores))])
         moments = DiagonalMoments(counts, totals, sums, squares, slopes)
         return RowSums(moments, scale_counts, scale_distances)
-
-    @cached_property
-    def _tables(self) -> Tables:
-        maps, diagonals = self.whitening.maps, self.model.diagonals
-        dtype, d = maps.dtype, self.model.n_features
-        shape = (2, *diagonals.weights.shape, padded_width(d + 1, dtype))
-        factors, shifts = aligned_zeros(shape, dtype)
-        factors[..., :d] = 1 / diagonals.deviations
-        shifts[..., :d] = diagonals.biases / diagonals.deviations
-        offsets = log_of(diagonals.weights) - np.log(diagonals.deviations).sum(axis=2)
-        rest = self.noise_distances, offsets, self.slopes, self.intercepts
-        return Tables(maps, factors, shifts, *(np.ascontiguousarray(each, dtype) for each in rest))
