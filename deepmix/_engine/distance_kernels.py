@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from deepmix._engine.products import CHUNK
 from deepmix._kernels.compile import kernel
 from deepmix._kernels.vectors import (
     above,
@@ -19,8 +20,7 @@ from deepmix._kernels.vectors import (
     transpose,
 )
 
-_GROUP = 192  # components at a time, whose coefficients for one chunk of terms stay in cache
-_PANELS = 4  # that use them while they are there
+_PANELS = 4  # that use a matrix while it is in cache
 _MAX_SQUARE = 1e24  # of a coordinate in float32. Past it, the products could overflow.
 
 
@@ -114,93 +114,62 @@ def _measure(panels: np.ndarray, gaussians: Any, c: int, residuals: Any, out: np
 
 
 @kernel
-def by_products(
-    X: np.ndarray,
-    centring: np.ndarray,
-    frames: np.ndarray,
-    terms: Any,
-    coefficients: np.ndarray,
-    out: np.ndarray,
-) -> bool:
-    """Fill ``out (n_symmetries, k, n)``, or return False if a row is too far out for its type.
-
-    The arguments are fields of an `_Expansion`. A *task* is one panel in one coset's coordinates.
-    """
-    (n, d), (n_chunks, k, depth), width = X.shape, coefficients.shape, lanes(out)
-    n_cosets, n_parts = terms.cosets.shape
-    n_groups = -(-k // _GROUP)
-    group = 6 * -(-k // (6 * n_groups))
-    tile = width * (_PANELS if k * n_chunks > _GROUP else 1)
-    most_tasks, size, pitch = tile // width * n_cosets, (d + 1) * width, (group + 1) * width
-    rows, room = np.arange(n), scratch(2 * size, X)
-    Z, features = scratch(most_tasks * size, out), scratch(depth * width, out)
-    parts = scratch(most_tasks * n_parts * pitch, out)
-    for start in range(0, n, tile):
-        n_tasks = -(-min(tile, n - start) // width) * n_cosets
-        if not _fill_coordinates(X, rows[start : start + tile], centring, frames, room, Z):
-            return False
-        for first in range(0, k, group):
-            m = min(group, k - first)
-            for chunk in range(n_chunks):
-                n_terms, part = terms.chunks[chunk, 0], terms.chunks[chunk, 1]
-                add = chunk > 0 and terms.chunks[chunk - 1, 1] == part
-                a = ((chunk * k + first) * depth, depth, 1)
-                for task in range(n_tasks):
-                    _fill_features(Z, task * size, terms, chunk * depth, n_terms, features)
-                    place = ((task * n_parts + part) * pitch, width)
-                    multiply(coefficients, a, features, (0, width), parts, place, m, n_terms, add)
-            for task in range(n_tasks):
-                row, own = start + task // n_cosets * width, task * n_parts * pitch
-                for target in range(n_parts):
-                    symmetry = terms.cosets[task % n_cosets, target]
-                    for c in range(m):
-                        sums = _signed_sum(parts, own + c * width, pitch, terms.signs, target)
-                        store_part(out, (symmetry * k + first + c) * n + row, sums, n - row)
+def by_products(X: np.ndarray, expansion: Any, coefficients: Any, at: int, out: Any) -> bool:
+    """Fill ``out (n_symmetries, components, n)`` for the ``coefficients`` of those from ``at`` on,
+    or return False if a row is too far out for its type."""
+    centring, frames, terms, _, _ = expansion
+    (n, d), k, width = X.shape, len(coefficients), lanes(out)
+    n_parts, size, pitch = len(terms.signs), (d + 1) * width, (k + 1) * width
+    rows, panel, turned, Z = np.arange(n), scratch(size, X), scratch(size, X), scratch(size, out)
+    features, parts = scratch(CHUNK * width, out), scratch(n_parts * pitch, out)
+    panel[d * width :] = 1
+    for start in range(0, n, width):
+        gather(X, rows[start : start + width], centring, width, panel)
+        for coset in range(len(frames)):
+            if not _fill_coordinates(panel, frames[coset], turned, Z):
+                return False
+            for chunk in range(len(terms.chunks)):
+                first, end, part = terms.chunks[chunk]
+                _fill_features(Z, terms, first, end, features)
+                a, place = (first, len(terms.mixes), 1), (part * pitch, width)
+                add = chunk > 0 and terms.chunks[chunk - 1, 2] == part
+                multiply(coefficients, a, features, (0, width), parts, place, k, end - first, add)
+            for target in range(n_parts):
+                for c in range(k):
+                    sums = filled(parts, 0.0)
+                    for part in range(n_parts):
+                        sign = item(terms.signs, target * n_parts + part)
+                        sums = sums + sign * load(parts, part * pitch + c * width)
+                    own = terms.cosets[coset, target] * out.shape[1] + at + c
+                    store_part(out, own * n + start, sums, n - start)
     return True
 
 
 @kernel
-def _fill_coordinates(
-    X: np.ndarray, rows: np.ndarray, centring: np.ndarray, frames: np.ndarray, room: Any, Z: Any
-) -> bool:
-    """Each panel of these rows, with a column of ones, in each frame."""
-    d, width = X.shape[1], lanes(Z)
-    size = (d + 1) * width
-    columns, turned = room[:size], room[size:]
-    columns[d * width :] = 1
-    for start in range(0, len(rows), width):
-        gather(X, rows[start : start + width], centring, width, columns)
-        for coset in range(len(frames)):
-            frame, task = (coset * (d + 1) ** 2, d + 1, 1), start // width * len(frames) + coset
-            for lane in range(0, width, lanes(X)):
-                at = (lane, width)
-                multiply(frames, frame, columns, at, turned, at, d + 1, d + 1, False)
-            for i in range(0, size, lanes(X)):
-                values = load(turned, i)
-                if Z.itemsize == 4 and above(values * values, _MAX_SQUARE):
-                    return False
-                store(Z, task * size + i, values)
+def _fill_coordinates(panel: np.ndarray, frame: np.ndarray, turned: Any, Z: np.ndarray) -> bool:
+    """``Z = frame @ panel``, which is taken in float64."""
+    depth, width = len(frame), lanes(Z)
+    for lane in range(0, width, lanes(panel)):
+        at = (lane, width)
+        multiply(frame, (0, depth, 1), panel, at, turned, at, depth, depth, False)
+    for i in range(0, len(Z), lanes(panel)):
+        values = load(turned, i)
+        if Z.itemsize == 4 and above(values * values, _MAX_SQUARE):
+            return False
+        store(Z, i, values)
     return True
 
 
 @kernel(inline="always")
-def _fill_features(Z: np.ndarray, z: int, terms: Any, first: int, count: int, out: Any) -> None:
-    """The values of so many `Terms`, for the panel that starts at ``Z[z]``."""
-    for term in range(first, first + count):
-        feature, mix = _product(Z, z, terms.factors, 4 * term), item(terms.mixes, term)
+def _fill_features(Z: np.ndarray, terms: Any, first: int, end: int, out: np.ndarray) -> None:
+    """``p + mix q`` of these `Terms`."""
+    for term in range(first, end):
+        feature, mix = _product(Z, terms.factors, 4 * term), item(terms.mixes, term)
         if mix:
-            feature = feature + mix * _product(Z, z, terms.factors, 4 * term + 2)
+            feature = feature + mix * _product(Z, terms.factors, 4 * term + 2)
         store(out, (term - first) * lanes(Z), feature)
 
 
 @kernel(inline="always")
-def _product(Z: np.ndarray, z: int, factors: np.ndarray, at: int) -> Any:
-    return load(Z, z + item(factors, at) * lanes(Z)) * load(Z, z + item(factors, at + 1) * lanes(Z))
-
-
-@kernel(inline="always")
-def _signed_sum(parts: np.ndarray, at: int, pitch: int, signs: np.ndarray, target: int) -> Any:
-    sums = filled(parts, 0.0)
-    for part in range(len(signs)):
-        sums = sums + item(signs, target * len(signs) + part) * load(parts, at + part * pitch)
-    return sums
+def _product(Z: np.ndarray, factors: np.ndarray, at: int) -> Any:
+    return load(Z, item(factors, at) * lanes(Z)) * load(Z, item(factors, at + 1) * lanes(Z))

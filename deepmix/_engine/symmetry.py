@@ -1,5 +1,6 @@
 """The user's symmetries, and the sign flips among them that can share one matrix product."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,14 +14,15 @@ class Flips(NamedTuple):
 
     The inverse of symmetry ``cosets[c, h]`` is that of ``cosets[c, 0]``, followed by a change of
     sign ``signs[h, parity[i]]`` in each coordinate ``i`` of ``basis @ x``.
-    With a ``swap``, that signed permutation takes the first coset's coordinates to the second's.
+    Unless ``swap`` is the identity, that signed permutation takes the first of two cosets'
+    coordinates to the second's.
     """
 
     basis: np.ndarray  # (d, d)
     parity: np.ndarray  # (d,)
     cosets: np.ndarray  # (n_symmetries / n_flips, n_flips)
     signs: np.ndarray  # (n_flips, n_flips)
-    swap: np.ndarray | None = None  # (d, d)
+    swap: np.ndarray  # (d, d)
 
 
 @dataclass(frozen=True)
@@ -42,73 +44,59 @@ class Symmetries:
         """The rows before each symmetry, ``(n_symmetries, n, d)``."""
         return X[None] if self.trivial else X @ self.inverses.mT.astype(X.dtype)
 
+    def centring(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A centre of these points that no flip or swap moves, and for each symmetry the matrix
+        that takes ``(row - centre, 1)`` to the same for the row before that symmetry."""
+        d = points.shape[1]
+        centre = self.inverses.mean(axis=0) @ self.matrices[0] @ np.median(points, axis=0)
+        matrices = np.tile(np.eye(d + 1), (len(self), 1, 1))
+        matrices[:, :d, :d] = self.inverses
+        matrices[:, :d, d] = self.inverses @ centre - centre  # 0, if they are a group
+        return centre, matrices
+
     @cached_property
     def flips(self) -> Flips:
-        group, moves = self._commuting_involutions()
-        signs = hadamard(len(group)).astype(np.float64)
-        bases, parity = [], []
-        for index, projector in enumerate(np.tensordot(signs, group, axes=1) / len(group)):
-            rank = round(np.trace(projector))
-            bases.append(np.linalg.svd(projector)[2][:rank] if len(group) > 1 else projector)
-            parity += [index] * rank
-        firsts = np.unique(moves.min(axis=0))
-        flips = Flips(np.concatenate(bases), np.array(parity), moves[:, firsts].T.copy(), signs)
-        for second in flips.cosets[1] if len(firsts) == 2 else ():
-            led = flips._replace(cosets=moves[:, [0, second]].T.copy())
-            if swapped := _with_swap(led, self.inverses[second] @ self.matrices[0]):
-                return swapped
-        return flips
-
-    def _commuting_involutions(self) -> tuple[np.ndarray, np.ndarray]:
-        """A group of them that permutes the inverses, and each member's permutation."""
         identity = np.eye(self.matrices.shape[1])
-        group, moves = identity[None], np.arange(len(self))[None]
-        marks = self.inverses @ np.random.default_rng(0).standard_normal(len(identity))
-        for index in range(1, len(self)):
-            if index in moves[:, 0]:
-                continue
-            flip = self.inverses[index] @ self.matrices[0]
-            move = np.linalg.norm((marks @ flip.T)[:, None] - marks, axis=2).argmin(axis=1)
-            if (
-                _same(flip @ flip, identity)
-                and _same(flip @ group, group @ flip)
-                and _same(flip @ self.inverses, self.inverses[move])
-                and np.array_equal(move[move], moves[0])
-                and not (move == moves).any()
-            ):
+        group, moves, swap = identity[None], np.arange(len(self))[None], identity
+        involutions = list(self._involutions())
+        for flip, move in involutions:
+            if move[0] not in moves[:, 0] and _same(flip @ group, group @ flip):
                 group = np.concatenate([group, flip @ group])
                 moves = np.concatenate([moves, move[moves]])
-        return group, moves
+        firsts = np.unique(moves.min(axis=0))
+        for flip, move in involutions if len(firsts) == 2 else ():
+            if move[0] not in moves[:, 0]:
+                swap, firsts[1] = flip, move[0]
+        signs = hadamard(len(group)).astype(np.float64)
+        bases = _eigenspaces(np.tensordot(signs, group, axes=1) / len(group), swap)
+        basis, parity = np.vstack(bases), np.repeat(range(len(bases)), list(map(len, bases)))
+        swap = np.rint(basis @ swap @ np.linalg.inv(basis))
+        return Flips(basis, parity, moves[:, firsts].T.copy(), signs, swap)
+
+    def _involutions(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each matrix that exchanges the inverses in pairs, with that permutation."""
+        identity, own = np.eye(self.matrices.shape[1]), np.arange(len(self))
+        marks = self.inverses @ np.random.default_rng(0).standard_normal(len(identity))
+        for flip in self.inverses[1:] @ self.matrices[0]:
+            move = np.linalg.norm((marks @ flip.T)[:, None] - marks, axis=2).argmin(axis=1)
+            in_pairs = np.array_equal(move[move], own) and (move != own).all()
+            is_involution = in_pairs and _same(flip @ flip, identity)
+            if is_involution and _same(flip @ self.inverses, self.inverses[move]):
+                yield flip, move
 
 
-def _with_swap(flips: Flips, move: np.ndarray) -> Flips | None:
-    """The flips in a basis that ``move`` permutes, if it is its own inverse and keeps parities
-    together."""
-    basis, parity = flips.basis.copy(), flips.parity
-    if not _same(move @ move, np.eye(len(move))):
-        return None
-    turned = basis @ move @ np.linalg.inv(basis)
-    for own in np.unique(parity):
-        rows = parity == own
-        other = parity[np.abs(turned[rows]).max(axis=0).argmax()]
-        if other == own:
-            block, identity = turned[np.ix_(rows, rows)], np.eye(rows.sum())
-            even, odd = (np.linalg.svd(identity + sign * block)[2] for sign in (1, -1))
-            count = round(np.trace(identity + block) / 2)
-            basis[rows] = np.vstack([even[:count], odd])[: rows.sum()] @ basis[rows]
-        elif other > own and (parity == other).sum() == rows.sum():
-            basis[parity == other] = basis[rows] @ move
-    swap = np.rint(basis @ move @ np.linalg.pinv(basis))
-    sent = parity[np.abs(swap).argmax(axis=1)]
-    before, after = (np.bitwise_xor.outer(*[np.append(each, 0)] * 2) for each in (parity, sent))
-    if not (
-        _same(swap @ basis, basis @ move)
-        and np.array_equal(swap, swap.T)
-        and (np.abs(swap).sum(axis=1) == 1).all()
-        and len(np.unique(before * len(flips.signs) + after)) == len(np.unique(before))
-    ):
-        return None
-    return flips._replace(basis=basis, swap=swap)
+def _eigenspaces(projectors: np.ndarray, swap: np.ndarray) -> list[np.ndarray]:
+    """Rows that span each projector's, such that the swap only permutes them and changes signs."""
+    bases: list[np.ndarray] = []
+    for index, projector in enumerate(projectors):
+        image = np.abs(projectors - swap @ projector @ swap).max(axis=(1, 2)).argmin()
+        if image < index:
+            bases.append(bases[image] @ swap)
+            continue
+        halves = (projector + projector @ swap) / 2, (projector - projector @ swap) / 2
+        parts = halves if image == index else [projector]
+        bases.append(np.vstack([np.linalg.svd(part).Vh[: round(part.trace())] for part in parts]))
+    return bases
 
 
 def _same(a: np.ndarray, b: np.ndarray) -> bool:

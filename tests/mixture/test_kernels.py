@@ -43,7 +43,7 @@ def assert_same_moments(a, b):
 )
 def test_distances(both_ways, n, k, symmetric, in_float32):
     model, X = some_model(k, 15, "full"), np.random.default_rng(1).standard_normal((n, 15))
-    symmetries = Symmetries(patch_symmetries(4).astype(float)) if symmetric else None
+    symmetries = Symmetries(patch_symmetries(4).astype(float) if symmetric else np.eye(15)[None])
     quadratics = Quadratics(model.means, model.whiten(), model.roots.view, in_float32, symmetries)
     assert_allclose(*both_ways(lambda: quadratics(X)), rtol=1e-4 if in_float32 else 1e-10)
 

@@ -234,15 +234,12 @@ class Paths:
     @cached_property
     def tables(self) -> Tables:
         top, lower = self.model.inverses
-        symmetries, d = self.model.symmetries, self.model.n_features
-        centre = symmetries.matrices.mean(axis=0) @ np.median(self.model.path_means, axis=0)
-        undo = np.tile(np.eye(d + 1), (len(symmetries), 1, 1))
-        undo[:, :d, :d] = symmetries.inverses.mT
-        undo[:, d, :d] = symmetries.inverses @ centre - centre  # 0, if they are a group
+        d = self.model.n_features
+        centre, undo = self.model.symmetries.centring(self.model.path_means)
         residuals = (self.model.path_means - centre).reshape(len(top), len(lower), d, 1)
         shifts = (top[:, None] @ (lower @ residuals))[..., 0]
         sizes = np.abs(top).max(axis=2)
-        furthest = max(np.abs(shifts).max(), np.abs(top @ undo[:, d, :d].T).max())
+        furthest = max(np.abs(shifts).max(), np.abs(top @ undo[:, :d, d].T).max())
         fits = furthest < _MAX_WHITE and sizes.min() > 1e-12 and sizes.max() < 1e12
         dtype = np.float32 if self.in_float32 and fits else np.float64
         maps = np.empty((len(top), len(lower), d + 1, d), dtype)
@@ -253,7 +250,7 @@ class Paths:
         padded[..., :d] = 1 / diagonals.deviations, diagonals.biases / diagonals.deviations
         offsets = log_of(diagonals.weights) - np.log(diagonals.deviations).sum(axis=2)
         arrays = [maps.reshape(-1, d + 1, d), *padded, self.noise_distances, offsets, self.slopes]
-        arrays += [self.intercepts, np.outer([0, 1], np.ones(d + 1)), undo]
+        arrays += [self.intercepts, np.outer([0, 1], np.ones(d + 1)), undo.mT]
         return Tables._make([*(np.ascontiguousarray(each, dtype) for each in arrays), centre])
 
 
