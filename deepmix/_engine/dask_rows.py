@@ -57,22 +57,18 @@ class DaskRows(Rows):
         while len(sums) > 1:
             sums = [delayed(_add)(*sums[i : i + _FAN_IN]) for i in range(0, len(sums), _FAN_IN)]
         total, *kept = dask.persist(sums[0], *(result[1] for result in results))
-        return total.compute(), kept
+        statistics, carries = total.compute()
+        return statistics, kept if carries else None
 
     def map(
         self, make_job: JobFactory, shape: tuple[int, ...], dtype: type, progress: bool = False
     ) -> Any:
-        job = _build(make_job)
-        return da.concatenate(
-            [
-                da.from_delayed(
-                    delayed(_map_chunk)(job, chunk, shape, dtype, self.allow_nan),
-                    (length, *shape),
-                    dtype,
-                )
-                for chunk, length in zip(_chunks(self.X), self.X.chunks[0], strict=True)
-            ]
-        )
+        def of_chunk(X: np.ndarray, job: Job, allow_nan: bool) -> np.ndarray:
+            return Rows(X, allow_nan=allow_nan).map(lambda: job, shape, dtype)
+
+        layout = {"chunks": (self.X.chunks[0], shape)} if shape else {"drop_axis": 1}
+        meta: np.ndarray = np.empty((0, *shape), dtype)
+        return self.X.map_blocks(of_chunk, _build(make_job), self.allow_nan, meta=meta, **layout)
 
     def _count_positive(self) -> list[int]:
         return list(dask.compute(*((chunk > 0).sum() for chunk in _chunks(self.weights))))
@@ -139,15 +135,11 @@ def _build(make_job: JobFactory) -> Delayed:
 def _total_of_chunk(
     job: Job, X: np.ndarray, weights: Any, carried: Any, allow_nan: bool
 ) -> tuple[Any, Any]:
-    return Rows(X, weights, allow_nan=allow_nan).total(lambda: job, carried)
+    """Whether anything is carried travels with the statistics, so it needs no fetch of its own."""
+    statistics, kept = Rows(X, weights, allow_nan=allow_nan).total(lambda: job, carried)
+    return (statistics, kept is not None), kept
 
 
-def _map_chunk(
-    job: Job, X: np.ndarray, shape: tuple[int, ...], dtype: type, allow_nan: bool
-) -> np.ndarray:
-    return Rows(X, allow_nan=allow_nan).map(lambda: job, shape, dtype)
-
-
-def _add(*parts: Any) -> Any:
-    present = [part for part in parts if part is not None]  # An empty chunk has no statistics.
-    return reduce(operator.add, present) if present else None
+def _add(*parts: tuple[Any, bool]) -> tuple[Any, bool]:
+    present = [sums for sums, _ in parts if sums is not None]  # An empty chunk has no statistics.
+    return reduce(operator.add, present) if present else None, any(flag for _, flag in parts)

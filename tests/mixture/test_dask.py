@@ -76,6 +76,17 @@ def test_missing_values(client, X):
     assert_allclose(filled, short(MODELS[0]).fit(X).impute(X), atol=1e-8)
 
 
+@pytest.mark.parametrize("carry", [None, 7])
+def test_a_pass_carries_only_what_its_job_leaves(client, X, carry):
+    def job(block):
+        return len(block.X), carry
+
+    job.block_rows = 5000
+    rows = DaskRows(da.from_array(X, chunks=(UNEVEN, 4)), None, allow_nan=False, resident=False)
+    total, carried = rows.total(lambda: job)
+    assert total == len(X) and (carried is None) == (carry is None)
+
+
 def test_bad_input_is_named(client, X):
     lazy = da.from_array(X, chunks=(9000, 4))
     for bad, message in [

@@ -68,7 +68,6 @@ class GaussianSteps(MixtureSteps[FlatModel]):
         sparse = categories is None and is_worth_listing(self.rows, model)
         job = partial(self.job, model, self.rows.in_float32, "listing" if sparse else "statistics")
         statistics, level_counts, carried = expected_sums(self.rows, job, categories, carried)
-        carried = carried if sparse else None  # Dask carries a promise even of nothing.
         if not np.isfinite(statistics.log_likelihood):
             raise ValueError(
                 "Some rows have zero density under every component. Rescale X, raise reg_covar, or "
