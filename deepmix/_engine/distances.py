@@ -60,9 +60,8 @@ class Quadratics:
         coefficients, inaccurate = expansion.coefficients[some], expansion.inaccurate[some]
         X, out = np.ascontiguousarray(X), np.empty((copies, len(chosen), n), coefficients.dtype)
         for at in range(0, len(chosen), _GROUP):
-            if inaccurate.all() or not by_products(
-                X, expansion, coefficients[at:][:_GROUP], at, out
-            ):
+            group = coefficients[at : at + _GROUP]
+            if inaccurate.all() or not by_products(X, expansion, group, at, out):
                 return self._by_differences(X, some)
         if inaccurate.any():
             out[:, inaccurate] = self._by_differences(X, chosen[inaccurate])

@@ -122,6 +122,18 @@ def test_missing_values(both_ways, kind):
     assert_same_moments(compiled[2], reference[2])
 
 
+@kinds
+def test_a_far_incomplete_row_of_little_weight_counts_and_blurs_nothing(both_ways, kind):
+    X, factors = np.random.default_rng(0).standard_normal((50, 3)), np.ones((2, 50))
+    X[1:, 0], X[0, 1], factors[:, 0] = np.nan, 1e20, 1e-40
+
+    def measure():
+        rows = measure_incomplete(X, some_model(2, 3, kind))
+        return rows.moments(np.full((2, 50), 0.5), rows.arrange(factors.T).T)
+
+    assert_same_moments(*both_ways(measure))
+
+
 @pytest.mark.parametrize("family", ["EVE", "VVE"])
 def test_shared_axes(both_ways, family):
     free, counts = some_model(3, 6, "full").covariances, np.array([1.0, 2, 5])

@@ -1,8 +1,10 @@
 """Gaussian components on a block with missing values: marginals, expected moments, imputation."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from deepmix._engine.moments import Moments, diagonals, outer
+from deepmix._engine.moments import Moments, diagonals
 from deepmix._kernels.switch import use_kernels
 from deepmix._models.flat.model import FlatModel
 
@@ -72,74 +74,61 @@ class Incomplete:
         return np.where(np.isnan(self._X), means, self._X).T
 
 
+class _Holes(NamedTuple):
+    X: np.ndarray  # The rows, sorted by their pattern of NaN.
+    starts: np.ndarray  # of the runs of one pattern, none of which crosses a tile
+    firsts: np.ndarray  # where each row's begin, in the list of missing cells:
+    rows: np.ndarray
+    columns: np.ndarray
+
+
 class _Grouped(Incomplete):
     """Rows sorted by their pattern of NaN, for kernels that invert each pattern's block once."""
 
     def __init__(self, X: np.ndarray, model: FlatModel) -> None:
         from deepmix._models.missing import kernels
 
-        missing = np.isnan(X)
-        n, d = X.shape
+        (n, d), k, self._diagonal = X.shape, len(model.means), model.kind.diagonal
         padded = np.zeros((n, -(-d // 16) * 16), bool)
-        padded[:, :d] = missing
+        np.isnan(X, out=padded[:, :d])
         keys = np.packbits(padded.ravel()).view(np.uint16).reshape(n, -1)
         self.order = np.lexsort(keys.T)
-        keys = keys[self.order]
-        new = np.arange(n) % kernels.TILE == 0
-        new[1:] |= (keys[1:] != keys[:-1]).any(axis=1)
-        starts = np.flatnonzero(new)
-        patterns = missing[self.order[starts]]
-        Z = np.ascontiguousarray(X.take(self.order, axis=0).T)
-        absent = np.isnan(Z)
-        np.putmask(Z, absent, 0.0)
-        self._rows = (
-            Z,
-            (~absent).astype(np.float64),
-            np.append(starts, n),
-            np.ascontiguousarray(np.nonzero(patterns)[1]),
-            np.concatenate([[0], np.cumsum(patterns.sum(axis=1))]),
-        )
-        self._diagonal, self._means = model.kind.diagonal, np.array(model.means, order="C")
-        k = len(self._means)
-        whiten, precisions = model.whiten(), model.each(model.precisions)
-        self._whiten = np.array(whiten, order="C").reshape(k, d, -1)
-        self._precisions = np.array(precisions, order="C").reshape(k, d, -1)
-        self._fills = np.empty((k, 0 if self._diagonal else np.count_nonzero(missing)))
-        self.n_observed = d - absent.sum(axis=0)
-        self.distances, self._log_dets = kernels.distances(
-            *self._rows, self._means, self._whiten, self._precisions, self._fills
-        )
+        X, keys = X.take(self.order, axis=0), keys[self.order]
+        new = np.arange(n + 1) % kernels.TILE == 0
+        new[1:n] |= (keys[1:] != keys[:-1]).any(axis=1)
+        new[n] = True
+        self._missing = np.isnan(X)
+        rows, columns = np.divmod(np.flatnonzero(self._missing), d)
+        counts = np.bincount(rows, minlength=n)
+        cells = rows.view(np.uint64), columns.view(np.uint64)  # Unsigned indices are quicker.
+        self._holes = _Holes(X, np.flatnonzero(new), np.append(0, counts.cumsum()), *cells)
+        self.n_observed, self._means = d - counts, np.array(model.means, order="C")
+        whiten = np.array(model.whiten(), order="C").reshape(k, d, -1)
+        self._precisions = np.array(model.each(model.precisions), order="C").reshape(k, d, -1)
+        self._fills = np.empty((k, 0 if self._diagonal else len(columns)))
+        gaussians = self._means, whiten, self._precisions
+        self.distances, self._log_dets = kernels.distances(self._holes, *gaussians, self._fills)
+        if self._diagonal:
+            self._log_dets = np.log(self._precisions[:, :, 0]) @ self._missing.T
 
     def moments(self, posteriors: np.ndarray, factors: np.ndarray | None = None) -> Moments:
-        weights = posteriors if factors is None else posteriors * factors
-        moments, accurate = self._moments_about(self._means, weights, posteriors)
-        return moments if accurate else self._moments_about(moments.means, weights, posteriors)[0]
-
-    def _moments_about(
-        self, centres: np.ndarray, weights: np.ndarray, shares: np.ndarray
-    ) -> tuple[Moments, bool]:
         from deepmix._models.missing import kernels
 
-        sums, raw = kernels.moments(
-            *self._rows, self._means, self._precisions, self._fills, weights, shares, centres
-        )
-        raw = raw[:, :, 0] if self._diagonal else raw + np.tril(raw, -1).mT
-        totals = weights.sum(axis=1)
-        shifts = sums / np.where(totals > 0, totals, 1.0)[:, None]
-        scatter = raw - outer(shifts * np.sqrt(totals)[:, None], self._diagonal)
-        cancelled = (diagonals(raw) > 1e5 * diagonals(scatter)).any(axis=1)
-        accurate = not (cancelled & (totals > 1e-12 * totals.sum())).any()
-        return Moments(totals, centres + shifts, scatter), accurate
+        weights = posteriors if factors is None else posteriors * factors
+        (k, d), holes = self._means.shape, self._holes
+        found = Moments.zeros(k, d, self._diagonal)
+        fields = found.weights, found.means, found.scatter.reshape(k, d, -1)
+        kernels.filled_moments(holes, self._means, self._fills, posteriors, weights, fields)
+        if self._diagonal:
+            found.scatter[...] += posteriors @ self._missing / self._precisions[:, :, 0]
+        else:
+            masses = np.add.reduceat(posteriors, holes.starts[:-1], axis=1)
+            kernels.add_spreads(holes, self._precisions, masses, found.scatter)
+        return found
 
     def filled(self, posteriors: np.ndarray) -> np.ndarray:
-        Z, seen, starts, columns, column_starts = self._rows
-        Z = np.where(seen > 0, Z, self._means.T @ posteriors)
+        X, _, _, rows, columns = self._holes
+        X = np.where(self._missing, posteriors.T @ self._means, X)
         if not self._diagonal:
-            # Fills are stored run by run, and within a run column by column.
-            runs = np.repeat(np.arange(len(starts) - 1), np.diff(column_starts))
-            lengths = np.diff(starts)[runs]
-            firsts = starts[runs] - (np.cumsum(lengths) - lengths)
-            rows = np.arange(lengths.sum()) + np.repeat(firsts, lengths)
-            shifts = np.einsum("kf,kf->f", posteriors[:, rows], self._fills)
-            Z[np.repeat(columns, lengths), rows] += shifts
-        return Z
+            X[rows, columns] += np.einsum("kf,kf->f", posteriors[:, rows], self._fills)
+        return X.T
