@@ -25,7 +25,7 @@ def beam_of(estimator: Any) -> Any:
     from deepmix._models.deep.searches.widening import WideningBeam
 
     layers = model_of(estimator)
-    digest = joblib.hash(layers)
+    digest = joblib.hash(layers, "sha1")  # Processors compute it faster than the default.
     if _BEAMS.get(estimator, [None])[0] != digest:
         _BEAMS[estimator] = digest, WideningBeam(layers)
     return _BEAMS[estimator][1]
