@@ -7,6 +7,7 @@ from deepmix._summary import Summary
 from deepmix.drift._changes import Change
 
 LEVEL = 0.05
+LEAST_RESAMPLES = 19  # for a p-value to reach that level
 _MAX_COLUMNS, _MAX_COMPONENTS = 10, 3  # that are printed
 
 
@@ -54,6 +55,7 @@ class DriftResult:
     chance_distance: float
     _changes: list[Change] = field(repr=False)  # the significant ones first, each group by size
     _components: list[str] = field(repr=False)
+    _n_resamples: int = field(repr=False)
 
     def summary(self) -> Summary:
         """How large each change is, in the table's units, and which components changed most.
@@ -76,12 +78,12 @@ class DriftResult:
     def _verdict(self) -> str:
         count = sum(change.pvalue <= LEVEL for change in self._changes)
         verdict = f"{count:,} of {len(self._changes):,} columns changed"
-        if not count:
-            verdict = (
-                "The tables differ, in no one column"
-                if self.pvalue <= LEVEL
-                else "No change was found"
-            )
+        if self._n_resamples < LEAST_RESAMPLES:
+            verdict = f"Too few shuffles to find a change: it takes {LEAST_RESAMPLES}"
+        elif self.pvalue > LEVEL:
+            verdict = "No change was found"
+        elif not count:
+            verdict = "The tables differ, in no one column"
         return (
             f"{verdict} (p = {self.pvalue:.2g}). The distance is {self.distance:.2f}, and chance "
             f"gives up to {self.chance_distance:.2f}."

@@ -1,5 +1,6 @@
 """A permutation test of two tables, through one mixture of both."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -14,13 +15,13 @@ from deepmix.drift._changes import change_of, components_of
 from deepmix.drift._components import default_mixture, fit, in_units, sides
 from deepmix.drift._evidence import Splits, weigh
 from deepmix.drift._pooled import join, pool
-from deepmix.drift._result import LEVEL, DriftResult
+from deepmix.drift._result import LEAST_RESAMPLES, LEVEL, DriftResult
 from deepmix.mixture.internal import TEMPLATES
 from deepmix.tables import TableMixture
 from deepmix.transport import compare_mixtures
 
 MAX_RESAMPLES = 9999
-_MAX_DISTANCES = 40
+_MAX_DISTANCES = 40  # splits, since each takes a comparison of two mixtures
 
 
 @single_threaded_blas()
@@ -45,7 +46,8 @@ def drift_test(
     estimator : unfitted Gaussian, Student-t, factor or deep mixture, optional
         By default, up to 8 Gaussians. A `TableMixture` gives its ``estimator`` and its ``columns``.
     n_resamples : int, default=199
-        Shuffles, at most 9,999. The least p-value is ``1 / (n_resamples + 1)``.
+        Shuffles, at most 9,999. The least p-value is ``1 / (n_resamples + 1)``, so under 19
+        can find no change at 5%, and give a warning.
     n_jobs : int, optional
         Threads, as in `GaussianMixture`. Results do not depend on it.
     random_state : int, RandomState or None
@@ -57,6 +59,12 @@ def drift_test(
     check_integer("n_resamples", n_resamples, 1)
     if n_resamples > MAX_RESAMPLES:
         raise ValueError(f"n_resamples is limited to {MAX_RESAMPLES:,}; got {n_resamples:,}.")
+    if n_resamples < LEAST_RESAMPLES:
+        warnings.warn(
+            f"With n_resamples={n_resamples}, no p-value is under {1 / (n_resamples + 1):.3g}, so "
+            f"no change can be found at {LEVEL:.0%}. Use {LEAST_RESAMPLES} or more.",
+            stacklevel=3,
+        )
     check_jobs(n_jobs)
     holder = estimator if isinstance(estimator, TableMixture) else TableMixture(estimator)
     if holder.estimator is not None and not isinstance(holder.estimator, TEMPLATES):
@@ -92,4 +100,5 @@ def drift_test(
         float(np.quantile(by_chance, 1 - LEVEL, method="weibull")),
         sorted(changes, key=lambda change: (change.pvalue > LEVEL, -change.size)),
         components_of(pooled, *pairs[0]),
+        n_resamples,
     )

@@ -29,6 +29,13 @@ def run(X, Y, **options):
     return drift_test(X, Y, **{"n_resamples": 39, "random_state": 0} | options)
 
 
+def run_few(X, Y, **options):
+    with pytest.warns(UserWarning, match="no change can be found at 5%. Use 19 or more") as caught:
+        result = run(X, Y, **options)
+    assert [warning.filename for warning in caught] == [__file__]
+    return result
+
+
 def changed(result):
     return {name for name, p in result.column_pvalues.items() if p <= 0.05}
 
@@ -69,7 +76,7 @@ def test_pvalues_are_uniform_with_no_change():
     """Even where the mixture can learn every row, and the tables differ in size."""
     rng = np.random.default_rng(0)
     tables = (np.split(rng.standard_cauchy((40, 3)), [31]) for _ in range(60))
-    results = [run(*pair, n_resamples=4, random_state=i) for i, pair in enumerate(tables)]
+    results = [run_few(*pair, n_resamples=4, random_state=i) for i, pair in enumerate(tables)]
     counts = np.bincount([round(5 * result.pvalue) - 1 for result in results], minlength=5)
     assert stats.chisquare(counts).pvalue > 0.01
 
@@ -84,7 +91,7 @@ ROWS = st.lists(
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(ROWS, ROWS)
 def test_any_small_tables_give_a_coherent_result(first, second):
-    result = run(*(pd.DataFrame([*rows, (1, "a")]) for rows in (first, second)), n_resamples=9)
+    result = run_few(*(pd.DataFrame([*rows, (1, "a")]) for rows in (first, second)), n_resamples=9)
     assert 0.1 <= result.pvalue <= min(result.column_pvalues.values()) <= 1
     assert all(0 <= size <= 1 + 1e-9 for size in result.summary().columns["size"])
     assert np.isfinite([result.statistic, result.distance, result.chance_distance]).all()
@@ -96,6 +103,14 @@ def test_one_population():
     assert result.distance < result.chance_distance
     assert result.summary().startswith("No change was found")
     assert run(X, X).pvalue == 1 and run(X, X).distance < 1e-3
+
+
+def test_too_few_shuffles_are_not_taken_for_no_change():
+    first, second = numbers(0), numbers(1) + [0, 0, 5, 0]
+    result = run_few(first, second, n_resamples=18)
+    assert result.pvalue == 1 / 19 and result.summary().startswith("Too few shuffles")
+    assert plot.drift(result, ax=Figure().subplots()).get_title("left").startswith("Too few")
+    assert changed(run(first, second, n_resamples=19)) == {2}
 
 
 def test_a_rise_is_told_in_the_tables_units(dearer):
@@ -269,7 +284,7 @@ def test_the_picture_leads_with_the_change(dearer):
 
 
 def test_the_picture_of_many_components_has_the_heaviest():
-    result = run(numbers(0), numbers(0), estimator=GaussianMixture(20, tol=1), n_resamples=1)
+    result = run_few(numbers(0), numbers(0), estimator=GaussianMixture(20, tol=1), n_resamples=1)
     (panel,) = plot.drift(result, ax=Figure().subplots()).child_axes
     heights = sorted(bar.get_height() for bar in panel.containers[0])
     assert_allclose(heights, np.sort(result.models[0].weights_)[-12:], rtol=1e-6)
