@@ -25,7 +25,6 @@ from deepmix.transport import (
     wcd,
     wmd,
 )
-from deepmix.transport._entropic import scaling
 
 VECTORS = {"a": [0.0], "b": [1.0], "c": [10.0]}
 X, Y = np.random.default_rng(0).normal(size=(2, 9, 2))
@@ -231,6 +230,5 @@ def test_lopsided_problems_with_forbidden_routes(certify, seed, share, turned, s
 def test_sinkhorn_in_blocks_gives_the_same_plan(monkeypatch):
     cost = np.random.default_rng(2).random((700, 300))
     whole = sinkhorn(None, None, cost, 0.02)
-    monkeypatch.setattr(scaling, "_CACHED", 0)
     monkeypatch.setattr(_costs, "_BLOCKS_IN_TASK", 1)
     np.testing.assert_allclose(sinkhorn(None, None, cost, 0.02).plan, whole.plan, atol=1e-12)

@@ -68,6 +68,17 @@ def test_potentials_certify_the_plan(shape, epsilon):
     assert result.distance == pytest.approx(result.cost / 3)
 
 
+@pytest.mark.parametrize("epsilon", [30, 1, 0.05, 1e-3])
+@pytest.mark.parametrize("tol", [1e-9, 1e-2])
+def test_the_objective_is_that_of_the_plan_returned(epsilon, tol):
+    a, b, cost = problem(20, 30)
+    a[0], a[1] = 0, a[0] + a[1]
+    result = sinkhorn(7 * a, 7 * b, cost - 3, epsilon, tol=tol)
+    work = np.vdot(result.plan, cost - 3)
+    objective = work + epsilon * xlogy(result.plan, result.plan).sum()
+    assert (result.cost, result.objective) == pytest.approx((work, objective), rel=1e-13)
+
+
 def test_plain_steps_agree_with_newtons_and_give_way_where_they_are_slow():
     a, b, cost = problem(12, 9)
     a[3], b[0] = 0, 0

@@ -77,8 +77,8 @@ def spread(plan: Floats, rows: Floats, columns: Floats) -> None:
     """Add what the rows and the columns lack, as an outer product."""
     if rows.any():
         shares = rows / rows.sum()
-        for part in row_slices(*plan.shape):
-            plan[part] += shares[part, None] * columns
+        for part in row_slices(*plan.shape, 1 << 14):  # A larger block is slow to allocate.
+            plan[part] += np.dot(shares[part, None], columns[None])
 
 
 def _reroute(plan: Floats, a: Floats, b: Floats, cost: Floats, freed: float) -> None:

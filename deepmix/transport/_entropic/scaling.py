@@ -8,7 +8,6 @@ full precision, however small epsilon is.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,15 @@ from deepmix.transport._checks import Floats
 from deepmix.transport._costs import sum_over_rows, typical_cost
 
 _FALL = 4.0  # of epsilon, from one stage to the next
-_HIGHEST = 1e300  # epsilon
-_FIRST_TOL = 3e-2
+_HIGHEST = 1e300  # epsilon, so that it stays finite as it rises
+_FIRST_TOL = 3e-2  # An early stage has only to give the next a start.
 _REACH = 20.0  # the range of log-scalings in one step, and between absorptions
 _CUTOFF = -75.0  # logits under this cannot matter within two such ranges
 _ABSORPTIONS = 12  # a stage that needs more has too far to go at its epsilon
-_SPARSE_SHARE = 0.08
-_CACHED = 1 << 22  # entries
+_SPARSE_SHARE = 0.08  # of the kernel's entries, under which it is stored as sparse
 _TREE_LIKE = 24  # links for each column, under which a sparse factor stays sparse
-_SMALL, _FACTORABLE = 128, 3000  # columns
+# Columns up to which Newton's system is factored: always, and once conjugate gradients stall.
+_SMALL, _FACTORABLE = 128, 3000
 
 
 class Scaling:
@@ -136,24 +135,9 @@ class Scaling:
 
     def _move_to(self, logs: Floats) -> None:
         self._logs, self._v = logs, np.exp(logs)
-        self._row_sums = np.empty(len(self.a))
-
-        def scale(rows: slice, sums: Floats) -> Floats:
-            self._row_sums[rows] = sums
-            return self.a[rows] / sums
-
-        self._sums = self._v * self._there_and_back(self._v, scale)
+        self._row_sums = self._kernel @ self._v
+        self._sums = self._v * (self._transposed @ (self.a / self._row_sums))
         self.error = float(np.abs(self._sums - self.b).sum())
-
-    def _there_and_back(self, vector: Floats, between: Callable[[slice, Floats], Floats]) -> Floats:
-        """``kernel.T @ between(kernel @ vector)``, reading a large kernel from memory once."""
-        kernel = self._kernel
-        if sparse.issparse(kernel) or kernel.size <= _CACHED:
-            return self._transposed @ between(slice(None), kernel @ vector)
-        return sum_over_rows(
-            lambda rows: np.dot(between(rows, np.dot(kernel[rows], vector)), kernel[rows]),
-            *kernel.shape,
-        )
 
     def _converge(self, tol: float, patience: int) -> bool:
         absorptions, newton = 0, False
@@ -232,7 +216,7 @@ class Scaling:
         size = residual @ direction
         for _ in range(min(len(v) // 2, self._max_iter - self.n_iter)):
             self.n_iter += 1
-            image = self._there_and_back(v * direction, lambda rows, sums: weights[rows] * sums)
+            image = self._transposed @ (weights * (self._kernel @ (v * direction)))
             image = diagonal * direction - v * image
             length = size / (direction @ image)
             if not 0 < length < math.inf:

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
+from scipy.special import entr, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
 from deepmix._checks import check_choice, check_integer
@@ -26,6 +26,7 @@ from deepmix.transport._result import TransportResult
 
 MAX_DIVERGENCE_POINTS = 20_000
 _LEAST_TOL = 1e-14
+_CLOSE = 1e-9  # a tol at which the dual's value is the objective, since they differ by its square
 _NO_WEIGHT = 1e-18  # of the total: too little to change any sum
 _HUGE = 1e4  # times the cost of an average unit of mass
 _SMALLEST, _LARGEST = sys.float_info.min, sys.float_info.max  # for 0 and inf, in products with 0
@@ -93,18 +94,27 @@ def sinkhorn(
             plan = plan.T
     plan *= mass
 
+    if found and tol <= _CLOSE:  # The plan's logarithms would take a quarter of the time.
+        work = float(np.vdot(plan, matrix))
+        dual = a @ f + b @ g + epsilon * (math.log(mass) - entr(a).sum() - entr(b).sum())
+        objective = mass * float(dual)
+    else:
+        work, entropy = _work_and_entropy(plan, matrix)
+        objective = work - epsilon * entropy
+    level = ((a * (a > _NO_WEIGHT)) @ f - (b * (b > _NO_WEIGHT)) @ g) / 2
+    offset = epsilon * math.log(mass) / 2
+    potentials = f - level - offset, g + level - offset
+    return TransportResult(work, work / mass, objective, potentials, converged, n_iter, plan)
+
+
+def _work_and_entropy(plan: Floats, cost: Floats) -> list[float]:
     def measure(rows: slice) -> Floats:
-        buffer = np.minimum(matrix[rows], _LARGEST)
+        buffer = np.minimum(cost[rows], _LARGEST)
         work = np.vdot(plan[rows], buffer)
         np.log(np.maximum(plan[rows], _SMALLEST, out=buffer), out=buffer)
         return np.array([work, -np.vdot(plan[rows], buffer)])
 
-    work, entropy = sum_over_rows(measure, *plan.shape).tolist()
-    level = ((a * (a > _NO_WEIGHT)) @ f - (b * (b > _NO_WEIGHT)) @ g) / 2
-    offset = epsilon * math.log(mass) / 2
-    potentials = f - level - offset, g + level - offset
-    objective = work - epsilon * entropy
-    return TransportResult(work, work / mass, objective, potentials, converged, n_iter, plan)
+    return sum_over_rows(measure, *plan.shape).tolist()
 
 
 def _solve(
