@@ -11,6 +11,7 @@ from scipy import sparse
 from deepmix._frames import as_array, column_names
 
 Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
 MAX_ENTRIES = 2**32  # of a dense array: 32 GiB

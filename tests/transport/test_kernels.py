@@ -63,13 +63,13 @@ def test_shortlists_hold_the_arcs_of_least_slack(ties, both_ways):
         assert np.unique(compiled[:2].T, axis=0).tolist() == expected.tolist()
 
 
-def test_the_two_best_columns(both_ways):
+def test_the_two_best_columns():
     random = np.random.default_rng(0)
     block, dual = random.random((40, 5)), random.random(5)
     block[0, 1:] = np.inf
-    for partners, margins in both_ways(lambda: two_best(block, dual)):
-        assert_array_equal(partners.T[1:], (block - dual).argsort()[1:, :2])
-        assert_array_equal(margins, np.diff(np.sort(block - dual)[:, :2])[:, 0])
+    partners, margins = two_best(block - dual)
+    assert_array_equal(partners.T[1:], (block - dual).argsort()[1:, :2])
+    assert_array_equal(margins, np.diff(np.sort(block - dual)[:, :2])[:, 0])
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -113,10 +113,11 @@ def test_the_bounds_on_documents_rise_towards_the_distance(both_ways):
     documents = list(zip(slots, weights, strict=True))
 
     def bounds():
-        rough, corpus = np.zeros(4), (np.arange(0, 81, 20), slots.ravel(), weights.ravel())
-        interpret.unless_compiled(rough_bounds, 1)(table, query, *corpus, rough)
+        corpus = np.arange(0, 81, 20), slots.ravel(), weights.ravel()
+        rough = interpret.unless_compiled(rough_bounds, 1)(table, *corpus, query)
         fine = interpret.unless_compiled(fine_bound, 1)
-        return [rough, *([fine(table, query, *d, n, 8.0) for d in documents] for n in (0, 2, 7))]
+        cutoffs = 0.0, 0.25, 8.0
+        return [rough, *([fine(table[s], w, query, c) for s, w in documents] for c in cutoffs)]
 
     compiled, reference = both_ways(bounds)
     assert_allclose(compiled, reference, rtol=1e-3)

@@ -38,7 +38,7 @@ def assert_exhaustive(docs, queries, vectors, k, metric, n_jobs=1):
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-60, 0), (1e60, 0), (1, 1e8)])
 def test_equals_exhaustive_search_with_duplicates(metric, scale, shift, monkeypatch):
-    monkeypatch.setattr(search, "_BATCH_DOCUMENTS", 16)
+    monkeypatch.setattr(search, "_BATCH_COSTS", 500)
     docs, _, vectors = corpus(50)
     vectors = {word: vector * scale + shift for word, vector in vectors.items()}
     stored = docs[:45] + [doc[::-1] for doc in docs[:10]] + docs[:3]

@@ -77,7 +77,7 @@ def spread(plan: Floats, rows: Floats, columns: Floats) -> None:
     """Add what the rows and the columns lack, as an outer product."""
     if rows.any():
         shares = rows / rows.sum()
-        for part in row_slices(*plan.shape, 1 << 14):  # A larger block is slow to allocate.
+        for part in row_slices(len(rows), len(columns), 1 << 14):  # More is slow to allocate.
             plan[part] += np.dot(shares[part, None], columns[None])
 
 

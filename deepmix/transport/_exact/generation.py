@@ -23,7 +23,6 @@ Plan = tuple[Integers, Integers, Integers]  # rows, columns and units
 
 _FIRST_ARCS = 10  # for each node
 _MORE_ARCS = 4  # for each node, at each sweep
-_KEPT_ARCS = 12  # for each node
 _ALL_ARCS = 128  # with at most this many for each node, offering them all is faster than choosing
 _SMALL = 1 << 16  # entries
 _CALL_STEPS = 50  # of Python, in the smallest solve
@@ -233,7 +232,8 @@ class _IntegerTransport:
         for part in row_slices(len(long), len(short)):
             ends = (long[part], short) if n > m else (short, long[part])
             block = self.costs.take(*ends).dense()
-            partners[:, part], margins[part] = pricing.two_best(block if n > m else block.T, guess)
+            slacks = np.subtract(block if n > m else block.T, guess, order="C")
+            partners[:, part], margins[part] = pricing.two_best(slacks)
 
         def arcs(nodes: Integers, others: Integers) -> Arcs:
             return self._arcs(nodes, others, base) if n > m else self._arcs(others, nodes, base)
@@ -267,19 +267,10 @@ class _IntegerTransport:
 
     def _offer_more(self, network: Network, base: Floats) -> bool:
         """Offer the arcs that would lower the cost most, if there are any."""
-        duals = network.potentials()
-        found = self._cheapest(base, duals[self.real], _MORE_ARCS, -2 * network.resolution)
-        if not len(found.costs):
-            return False
-        tails, heads, costs = network.arcs
-        limit = _KEPT_ARCS * len(duals)
-        if len(costs) > 1.5 * limit:
-            slack = costs - duals[tails] - duals[heads]
-            slack[(tails < self.real.start) | (heads >= self.real.stop)] = -np.inf
-            keep = slack <= np.partition(slack, limit)[limit]
-            network.arcs = network.arcs.select(keep)
+        duals = network.potentials()[self.real]
+        found = self._cheapest(base, duals, _MORE_ARCS, -2 * network.resolution)
         network.arcs = found.joined(network.arcs)
-        return True
+        return len(found.costs) > 0
 
     def _cheapest(self, base: Floats, duals: Floats, count: int, threshold: float) -> Arcs:
         """Sweep for each node's ``count`` arcs of least slack, of those under ``threshold``."""

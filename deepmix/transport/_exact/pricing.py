@@ -41,11 +41,13 @@ class Shortlists:
         return np.minimum(nodes, partners), np.maximum(nodes, partners), self._costs[nodes, ranks]
 
 
-def two_best(block: Floats, dual: Floats) -> tuple[Integers, Floats]:
-    """The two columns of least ``block - dual`` in each row, ``(2, n)``, and the margin between."""
-    partners, margins = np.empty((2, len(block)), np.int64), np.empty(len(block))
-    unless_compiled(_two_best, block.size)(read_only(block), dual, partners, margins)
-    return partners, margins
+def two_best(slacks: Floats) -> tuple[Integers, Floats]:
+    """The two least columns of each row, ``(2, n)``, and the margin. It overwrites ``slacks``."""
+    rows, best = np.arange(len(slacks)), slacks.argmin(axis=1)
+    least = np.minimum(slacks[rows, best], 1e300)  # so that a row of inf has a margin
+    slacks[rows, best] = np.inf
+    runners_up = slacks.argmin(axis=1)
+    return np.array([best, runners_up]), slacks[rows, runners_up] - least
 
 
 @kernel
@@ -90,22 +92,6 @@ def _shortlist(
                     row_worst = _insert(slacks, partners, costs, row, slack, columns[k], cost)
                 if slack < column_worst[k]:
                     column_worst[k] = _insert(slacks, partners, costs, columns[k], slack, row, cost)
-
-
-@kernel
-def _two_best(block: Floats, dual: Floats, partners: Integers, margins: Floats) -> None:
-    for i in range(len(block)):
-        least = second = np.inf
-        best = runner_up = 0
-        for j in range(len(dual)):
-            slack = block[i, j] - dual[j]
-            if slack < least:
-                second, runner_up = least, best
-                least, best = slack, j
-            elif slack < second:
-                second, runner_up = slack, j
-        partners[0, i], partners[1, i] = best, runner_up
-        margins[i] = second - least if second < np.inf else np.inf
 
 
 @kernel

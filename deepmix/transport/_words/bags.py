@@ -21,7 +21,7 @@ WORD_METRICS = ("euclidean", "sqeuclidean")
 class Bags(NamedTuple):
     """Document ``i`` is the stretch ``starts[i]:starts[i + 1]`` of ``words`` and ``weights``."""
 
-    vectors: Floats  # a row for each word that occurs
+    vectors: np.ndarray  # a row for each word that occurs
     starts: Integers
     words: Integers
     weights: Floats

@@ -4,150 +4,111 @@ Any potentials with ``u[j] + v[i] <= cost[j, i]`` give a bound, so they may be f
 float32, by a few Sinkhorn steps with a polynomial for the exponential. Two c-transforms then make
 them feasible. The first ones, from the nearest words, already give at least the relaxed distance.
 
-``table`` has a row of costs to the query's words for each slot, all in [0, 4]. A document is its
-words' slots and weights. The reference of each kernel is its source run by Python.
+A table has a row of costs to the query's words for each word, all in [0, 4]. The reference of each
+kernel is its source run by Python.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from deepmix._kernels.compile import kernel
-from deepmix.transport._checks import Floats, Integers
+from deepmix.transport._checks import Floats, Integers, Singles
 
-Singles = NDArray[np.float32]
-
-V, SCALING, SUMS, N_NAMED_ROWS = range(4)  # rows of the workspace, before one for each word
-STEPS = 8  # in each stage
+STAGES, STEPS = 7, 8  # These bound the time spent on a document that must be solved anyway.
 FIRST_EPSILON, FALL = 0.3, 0.45  # the first is a share of the bound so far
 ROUNDING = 2e-7  # what a float32 subtraction may add
-SMALL, LARGE = np.float32(1e-6), np.float32(1e6)
+SMALL, LARGE = np.float32(1e-6), np.float32(1e6)  # keep the scalings within float32
 
 
 @kernel
 def rough_bounds(
-    table: Singles,
-    query: Floats,
-    starts: Integers,
-    slots: Integers,
-    weights: Floats,
-    bounds: Floats,
-) -> None:
-    """Raise all ``bounds`` in one sweep, with each word's cost to its ``nearest`` as its u."""
-    work, nearest = np.zeros((1, len(query)), np.float32), np.empty(len(table), np.float32)
-    for slot in range(len(table)):
-        nearest[slot] = _row_potential(table, slot, work)
-    for doc in range(len(bounds)):
-        bound = 0.0
-        for i in range(len(query)):
-            work[V, i] = LARGE
-        for place in range(starts[doc], starts[doc + 1]):
-            word = slots[place]
-            u = nearest[word]
-            bound += weights[place] * u
-            for i in range(len(query)):
-                work[V, i] = min(work[V, i], table[word, i] - u)
-        for i in range(len(query)):
-            bound += query[i] * work[V, i] * (1 - ROUNDING)
-        bounds[doc] = max(bounds[doc], bound)
+    table: Singles, starts: Integers, words: Integers, weights: Floats, query: Floats
+) -> Floats:
+    """A bound for each document of some `Bags`, with each word's least cost as its u."""
+    u, v = np.empty(len(table), np.float32), np.zeros(len(query), np.float32)
+    _raise_u(table, u, v)
+    bounds = np.empty(len(starts) - 1)
+    for document in range(len(bounds)):
+        part = slice(starts[document], starts[document + 1])
+        bounds[document] = _raise_v(table, words[part], weights[part], query, u, v)
+    return bounds
 
 
 @kernel
-def fine_bound(
-    table: Singles,
-    query: Floats,
-    words: Integers,
-    shares: Floats,
-    n_stages: int,
-    cutoff: float,
-) -> float:
-    """A bound for one document, raised in stages until it passes ``cutoff``."""
-    work = np.empty((N_NAMED_ROWS + len(words), len(query)), np.float32)
-    for i in range(len(query)):
-        work[V, i] = LARGE
-    for word in words:  # start from the query's nearest words
-        for i in range(len(query)):
-            work[V, i] = min(work[V, i], table[word, i])
-    bound = 0.0
-    for stage in range(n_stages + 1):
+def fine_bound(table: Singles, shares: Floats, query: Floats, cutoff: float) -> float:
+    """A bound for the document of all the table's words, raised until it passes ``cutoff``."""
+    u, v = np.zeros(len(table), np.float32), np.empty(len(query), np.float32)
+    words = np.arange(len(table))
+    bound = _raise_v(table, words, shares, query, u, v)
+    for stage in range(STAGES + 1):
         if stage:
-            epsilon = FIRST_EPSILON * FALL ** (stage - 1) * bound + 1e-9
-            _smooth(table, query, words, shares, epsilon, work)
-        bound = max(bound, _make_feasible(table, query, words, shares, work))
+            _smooth(table, shares, query, FIRST_EPSILON * FALL ** (stage - 1) * bound + 1e-9, u, v)
+        _raise_u(table, u, v)
+        bound = max(bound, _raise_v(table, words, shares, query, u, v))
         if bound > cutoff:
             break
     return bound
 
 
-@kernel(inline="always")
-def _make_feasible(
-    table: Singles, query: Floats, words: Integers, shares: Floats, work: Singles
+@kernel
+def _raise_u(table: Singles, u: Singles, v: Singles) -> None:
+    """Lower v to a top of zero, and take the largest u that it allows.
+
+    No cost less v is then negative, so their bits sort as integers, which vectorises.
+    """
+    v -= v.max()
+    for j in range(len(u)):
+        least = np.int32(0x7F000000)
+        for i in range(len(v)):
+            least = min(least, np.float32(table[j, i] - v[i]).view(np.int32))
+        u[j] = np.int32(least).view(np.float32)
+
+
+@kernel
+def _raise_v(
+    table: Singles, words: Integers, shares: Floats, query: Floats, u: Singles, v: Singles
 ) -> float:
-    """Take the largest u that v allows, then the largest v that u allows. Return their value."""
-    _lower_to_zero(work, len(query))
+    """Take the largest v that the u of these words allows, and return the value of the two."""
     bound = 0.0
-    for i in range(len(query)):
-        work[SUMS, i] = LARGE
+    v[:] = LARGE
     for j in range(len(words)):
         word = words[j]
-        u = _row_potential(table, word, work)
-        bound += shares[j] * u
-        for i in range(len(query)):
-            work[SUMS, i] = min(work[SUMS, i], table[word, i] - u)
-    for i in range(len(query)):
-        v = work[V, i] = work[SUMS, i]
-        bound += query[i] * (v - ROUNDING * abs(v))
+        own = u[word]
+        bound += shares[j] * own
+        for i in range(len(v)):
+            v[i] = min(v[i], table[word, i] - own)
+    for i in range(len(v)):
+        bound += query[i] * (v[i] - ROUNDING * abs(v[i]))
     return bound
 
 
 @kernel(fastmath={"reassoc", "contract"})
 def _smooth(
-    table: Singles, query: Floats, words: Integers, shares: Floats, epsilon: float, work: Singles
+    table: Singles, shares: Floats, query: Floats, epsilon: float, u: Singles, v: Singles
 ) -> None:
     """Move v by some Sinkhorn steps, with ``(1 - x / 16) ** 16`` for ``exp(-x)``."""
-    width = len(query)
+    n, width = table.shape
     rate = np.float32(1 / (16 * epsilon))
-    _lower_to_zero(work, width)
-    for j in range(len(words)):
-        word = words[j]
-        u = _row_potential(table, word, work)
+    gibbs, scaling, sums = np.empty_like(table), np.empty_like(v), np.empty_like(v)
+    for j in range(n):
         for i in range(width):
-            t = np.float32(1) - (table[word, i] - work[V, i] - u) * rate
+            t = np.float32(1) - (table[j, i] - v[i] - u[j]) * rate
             t = min(max(t, np.float32(0.15)), np.float32(1))
             t *= t
             t *= t
             t *= t
-            work[N_NAMED_ROWS + j, i] = t * t
+            gibbs[j, i] = t * t
     for i in range(width):
-        work[SCALING, i] = query[i] + SMALL
+        scaling[i] = query[i] + SMALL
     for _ in range(STEPS):
-        for i in range(width):
-            work[SUMS, i] = 0
-        for j in range(len(words)):
+        sums[:] = 0
+        for j in range(n):
             total = np.float32(0)
             for i in range(width):
-                total += work[N_NAMED_ROWS + j, i] * work[SCALING, i]
+                total += gibbs[j, i] * scaling[i]
             share = np.float32(shares[j] + SMALL) / total
             for i in range(width):
-                work[SUMS, i] += work[N_NAMED_ROWS + j, i] * share
+                sums[i] += gibbs[j, i] * share
         for i in range(width):
-            work[SCALING, i] = min(query[i] / work[SUMS, i] + SMALL, LARGE)
+            scaling[i] = min(query[i] / sums[i] + SMALL, LARGE)
     for i in range(width):
-        work[V, i] += epsilon * np.log(work[SCALING, i] / (query[i] + SMALL))
-
-
-@kernel
-def _lower_to_zero(work: Singles, width: int) -> None:
-    top = work[V, 0]
-    for i in range(width):
-        top = max(top, work[V, i])
-    for i in range(width):
-        work[V, i] -= top
-
-
-@kernel(inline="always")
-def _row_potential(table: Singles, slot: int, work: Singles) -> np.float32:
-    """The least cost less v. None is negative, so their bits sort as integers, which vectorises."""
-    least = np.int32(0x7F000000)
-    for i in range(table.shape[1]):
-        least = min(least, np.float32(table[slot, i] - work[V, i]).view(np.int32))
-    return np.int32(least).view(np.float32)
+        v[i] += epsilon * np.log(scaling[i] / (query[i] + SMALL))
