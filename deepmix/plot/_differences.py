@@ -1,7 +1,7 @@
 """What differs between two mixtures: the matched components that carry the most cost."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,13 +10,16 @@ from deepmix._checks import check_integer
 from deepmix._gaussians import gaussians_of
 from deepmix.patches.internal import Geometry
 from deepmix.plot._axes import axes_or_new, label_apart
+from deepmix.plot._images import draw_patches
 from deepmix.plot._mixtures import Marginal, draw_ellipses, find_columns
-
-if TYPE_CHECKING:
-    from deepmix.transport.internal import Moves
+from deepmix.transport import compare_mixtures
+from deepmix.transport.internal import Moves, costliest_moves
 
 MAX_PAIRS = 64
 _SAMPLES = 6  # patches of each component
+# Two fits that cut one density differently move its parts by about a deviation. This makes that
+# count as a tenth of a deviation by which the whole column moves.
+_PARTS = 0.1**2
 
 
 def differences(
@@ -47,7 +50,8 @@ def differences(
     n_pairs : int, default=5
         How many pairs to draw, at most 64.
     columns : pair of int or str, optional
-        The columns of the ellipses. By default, the two in which those pairs move the most.
+        The columns of the ellipses. By default, the two that change most, each in its own
+        deviations. The title says how the first of those changed in the whole mixture.
     patches : bool, optional
         Whether the rows are those of ``sample_patches``. By default, whether either model is a
         ``PatchDensity`` and no ``columns`` are given.
@@ -59,9 +63,6 @@ def differences(
     matplotlib.axes.Axes
         The axes drawn on.
     """
-    from deepmix.transport import compare_mixtures
-    from deepmix.transport.internal import costliest_moves
-
     check_integer("n_pairs", n_pairs, 1)
     if n_pairs > MAX_PAIRS:
         raise ValueError(f"n_pairs is limited to {MAX_PAIRS}; got {n_pairs:,}. Draw fewer.")
@@ -72,20 +73,35 @@ def differences(
     if comparison is None:
         comparison = compare_mixtures(p, q)
     moves = costliest_moves(p, q, comparison, n_pairs)
-    ax = _as_patches(moves, geometry, ax) if geometry else _as_ellipses(moves, columns, ax)
-    ax.set_title(
-        f"distance {comparison.distance:.3g}; these carry {moves.shares.sum():.0%} of the work"
-    )
+    title = f"distance {comparison.distance:.3g}; these carry {moves.shares.sum():.0%} of the work"
+    if geometry:
+        ax = _as_patches(moves, geometry, ax)
+    else:
+        order, words = _changed_columns(moves)
+        ax = _as_ellipses(moves, order[:2] if columns is None else columns, ax)
+        title += f"\n{words}"
+    ax.set_title(title, parse_math=False)
     return ax
 
 
-def _as_ellipses(moves: "Moves", columns: Sequence[int | str] | None, ax: Axes | None) -> Axes:
-    names, width = list(moves.names), moves.means.shape[2]
-    if columns is None:
-        steps = (moves.means[1] - moves.means[0]) ** 2
-        steps += ((moves.roots[1] - moves.roots[0]) ** 2).sum(axis=2)
-        columns = np.argsort(-moves.weights @ steps, kind="stable")[:2].tolist()
-    positions = find_columns(columns, names, width)
+def _changed_columns(moves: Moves) -> tuple[list[int], str]:
+    """The columns by how much they change, whatever their units, and the first one's change."""
+    deviations = np.sqrt(moves.variances)
+    # A constant column differs by rounding alone, which must not count as its deviation.
+    units = deviations.mean(axis=0) + 1e-9 * np.abs(moves.centres).max(axis=0) + 1e-150
+    shifts, spreads = np.diff([moves.centres, deviations], axis=1)[:, 0] / units
+    steps = (moves.means[1] - moves.means[0]) ** 2
+    steps += ((moves.roots[1] - moves.roots[0]) ** 2).sum(axis=2)
+    changes = shifts**2 + spreads**2 + _PARTS * (moves.weights @ steps) / units**2
+    order = np.argsort(-changes, kind="stable").tolist()
+    top = order[0]
+    name = moves.names[top] if moves.names else f"column {top}"
+    return order, f"{name}, in deviations: mean {shifts[top]:+z.2f}, spread {spreads[top]:+z.2f}"
+
+
+def _as_ellipses(moves: Moves, columns: Sequence[int | str], ax: Axes | None) -> Axes:
+    names = list(moves.names)
+    positions = find_columns(columns, names, moves.means.shape[2])
     labels = [names[i] if names else f"column {i}" for i in positions]
     means, roots = moves.means[..., positions], moves.roots[:, :, positions]
     ax, strengths = axes_or_new(ax), moves.shares + 1e-12
@@ -93,37 +109,26 @@ def _as_ellipses(moves: "Moves", columns: Sequence[int | str] | None, ax: Axes |
         shapes = 4 * roots[side] @ roots[side].mT
         parts = Marginal(strengths, means[side], shapes, np.arange(len(shapes)), positions, labels)
         draw_ellipses(ax, parts, [f"C{side}"] * len(shapes), name)
+    arrow = {"arrowstyle": "->", "color": "0.15", "shrinkA": 0, "shrinkB": 0}
     for start, end, share in zip(means[0], means[1], moves.shares, strict=True):
-        arrow = {
-            "arrowstyle": "->",
-            "color": "0.15",
-            "lw": 1 + 2 * share,
-            "shrinkA": 0,
-            "shrinkB": 0,
-        }
-        ax.annotate("", end, start, arrowprops=arrow)
+        ax.annotate("", end, start, arrowprops=arrow | {"lw": 1 + 2 * share})
     ax.legend(reverse=True)
     pairs = zip(*moves.paths, moves.shares, means.mean(axis=0), strict=True)
     label_apart(ax, [(f"p{i} to q{j}: {_percent(share)}", at, "0.1") for i, j, share, at in pairs])
     return ax
 
 
-def _as_patches(moves: "Moves", geometry: Geometry, ax: Axes | None) -> Axes:
+def _as_patches(moves: Moves, geometry: Geometry, ax: Axes | None) -> Axes:
     n, step = len(moves.shares), geometry.size + 1
     z = np.random.default_rng(0).standard_normal((n, _SAMPLES, geometry.width))
     rows = (moves.means[:, :, None] + z @ moves.roots.mT).reshape(-1, geometry.width)
-    pixels = geometry.to_patches(rows).reshape(2, n, _SAMPLES, geometry.size, geometry.size, -1)
+    pixels = geometry.to_patches(rows).reshape(2, n, _SAMPLES, -1)
     # Both sides of a pair share one scale of greys, so that a change of contrast shows.
-    reach = np.quantile(np.abs(pixels), 0.99, axis=(0, 2, 3, 4, 5), keepdims=True)
-    pixels = (pixels / np.where(reach > 0, reach, 1) / 2 + 0.5).clip(0, 1)
-    cells = np.ones((n, 2 * _SAMPLES + 1, step, step, 3))
-    cells[:, :_SAMPLES, :-1, :-1], cells[:, -_SAMPLES:, :-1, :-1] = pixels
+    reach = np.quantile(np.abs(pixels), 0.99, axis=(0, 2, 3), keepdims=True)
+    before, after = (pixels / np.where(reach > 0, reach, 1)).clip(-1, 1)
+    cells = np.hstack([before, np.full_like(before[:, :1], np.nan), after])
     ax = axes_or_new(ax)
-    ax.imshow(
-        np.vstack([np.hstack(list(line)) for line in cells])[:-1, :-1],
-        interpolation="nearest",
-        origin="upper",
-    )
+    draw_patches(ax, np.vstack(list(cells)), geometry, across=2 * _SAMPLES + 1)
     middles = np.array([_SAMPLES / 2, 1.5 * _SAMPLES + 1]) * step - 1
     ax.set_xticks(middles, ["drawn from p", "moved to q"])
     ax.set_yticks((np.arange(n) + 0.5) * step - 1, [_percent(share) for share in moves.shares])

@@ -40,6 +40,10 @@ def as_floats(values: ArrayLike, name: str) -> Floats:
     return np.asarray(values, order="C")
 
 
+def exact_total(weights: Floats) -> float:
+    return math.fsum(memoryview(weights.tobytes()).cast("d"))  # A list takes half as long again.
+
+
 def total_tolerance(size: int, *given: ArrayLike | None) -> float:
     """The share by which rounding may part the totals of ``size`` weights, as they were given.
 
@@ -88,9 +92,9 @@ def check_sides(a: ArrayLike | None, b: ArrayLike | None, n: int, m: int) -> tup
     """The weights of both sides. One that is None is uniform, with the other's total or else 1."""
     first, second = check_weights(a, "a", n), check_weights(b, "b", m)
     if a is None and b is not None:
-        first.fill(math.fsum(second.tolist()) / n)
+        first.fill(exact_total(second) / n)
     if b is None and a is not None:
-        second.fill(math.fsum(first.tolist()) / m)
+        second.fill(exact_total(first) / m)
     return first, second
 
 
@@ -99,7 +103,7 @@ def check_balanced(
 ) -> tuple[Floats, Floats]:
     """`check_sides`, where the totals must be equal."""
     first, second = check_sides(a, b, n, m)
-    return first, match_total(second, math.fsum(first.tolist()), "a and b", (a, b), max(n, m))
+    return first, match_total(second, exact_total(first), "a and b", (a, b), max(n, m))
 
 
 def check_points(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
@@ -150,7 +154,7 @@ def match_total(
     weights: Floats, total: float, names: str, given: tuple[ArrayLike | None, ...], size: int
 ) -> Floats:
     """Remove the rounding error between two totals, and refuse a real difference."""
-    own = math.fsum(weights.tolist())
+    own = exact_total(weights)
     if abs(own - total) <= _LAST_PLACES * total:
         return weights
     if abs(own - total) > total_tolerance(size, *given) * total:

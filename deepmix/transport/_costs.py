@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -23,47 +23,24 @@ _NORMS = {
 }
 METRICS = tuple(_NORMS)
 
-_BLOCK_ENTRIES = 1 << 16
-_BLOCKS_IN_TASK = 32
+_BLOCK_ENTRIES = 1 << 16  # 512 KiB, which stays in cache
+_BLOCKS_IN_TASK = 32  # enough work to pay for a thread
 _STORED_ENTRIES = 1 << 22  # up to here, storing the distances beats computing them at each sweep
 _TILE = 128  # points in a box
 _MAGNIFIED_BITS = 400  # Squares of such coordinates leave room for any sum.
 
 
-class Costs(Protocol):
-    def arrange(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
-        """Order rows and columns so that, as far as is known, neighbours are alike."""
-
-    def take(self, rows: Integers, columns: Integers) -> "Costs":
-        """The costs between some of the rows and columns."""
-
-    def dense(self) -> Floats:
-        """The whole matrix."""
-
-    def blocks(self, f: Floats, g: Floats) -> Iterator[Block]:
-        """Yield rows, columns and their costs: at least every cost under ``f[i] + g[j]``."""
-
-    def row_transform(self, g: Floats) -> Floats:
-        """The largest f with ``f[i] + g[j] <= cost[i, j]``."""
-
-    def column_transform(self, f: Floats) -> Floats:
-        """The largest g with ``f[i] + g[j] <= cost[i, j]``."""
-
-    def pairs(self, rows: Integers, columns: Integers) -> Floats:
-        """The cost from each of ``rows`` to its counterpart in ``columns``."""
-
-    def allowed_range(self) -> float:
-        """How far apart the finite costs lie, or inf if no route is forbidden."""
-
-
 class MatrixCosts:
+    """The solvers read it and `PointCosts` through the same methods."""
+
     def __init__(self, matrix: Floats) -> None:
         self.matrix = matrix
 
     def arrange(self, rows: Integers, columns: Integers) -> tuple[Integers, Integers]:
+        """Order rows and columns so that, as far as is known, neighbours are alike."""
         return rows, columns
 
-    def take(self, rows: Integers, columns: Integers) -> Costs:
+    def take(self, rows: Integers, columns: Integers) -> "Costs":
         if (len(rows), len(columns)) == self.matrix.shape:
             return self
         return MatrixCosts(self.matrix[rows[:, None], columns])
@@ -72,10 +49,12 @@ class MatrixCosts:
         return self.matrix
 
     def blocks(self, f: Floats, g: Floats) -> Iterator[Block]:
+        """Yield rows, columns and their costs: at least every cost under ``f[i] + g[j]``."""
         for part in row_slices(len(f), len(g), _BLOCK_ENTRIES << 7):
             yield np.arange(len(f))[part], np.arange(len(g)), self.matrix[part]
 
     def row_transform(self, g: Floats) -> Floats:
+        """The largest f with ``f[i] + g[j] <= cost[i, j]``."""
         f = np.empty(len(self.matrix))
         for part in row_slices(*self.matrix.shape):
             (self.matrix[part] - g).min(axis=1, out=f[part])
@@ -89,9 +68,11 @@ class MatrixCosts:
         return g
 
     def pairs(self, rows: Integers, columns: Integers) -> Floats:
+        """The cost from each of ``rows`` to its counterpart in ``columns``."""
         return self.matrix[rows, columns]
 
     def allowed_range(self) -> float:
+        """How far apart the finite costs lie, or inf if no route is forbidden."""
         allowed = self.matrix < np.inf
         if allowed.all():
             return np.inf
@@ -114,7 +95,7 @@ class PointCosts:
             return rows, columns
         return rows[_spatial_order(self.x[rows])], columns[_spatial_order(self.y[columns])]
 
-    def take(self, rows: Integers, columns: Integers) -> Costs:
+    def take(self, rows: Integers, columns: Integers) -> "Costs":
         part = PointCosts(self.x[rows], self.y[columns], self.metric)
         return MatrixCosts(part.dense()) if len(rows) * len(columns) <= _STORED_ENTRIES else part
 
@@ -171,6 +152,9 @@ class PointCosts:
         return np.inf
 
 
+Costs = MatrixCosts | PointCosts
+
+
 def distance_matrix(x: Floats, y: Floats, metric: str) -> Floats:
     """``cdist``, right even where the squares of the differences would underflow."""
     costs, bits = PointCosts(x, y, metric).magnified()
@@ -196,10 +180,6 @@ def sum_over_rows(function: Callable[[slice], Any], n: int, m: int) -> Any:
             return sum(map(function, blocks[start : start + _BLOCKS_IN_TASK]))
 
     return sum(thread_map(add_up, range(0, len(blocks), _BLOCKS_IN_TASK), None))
-
-
-def sum_by(groups: Integers, values: Floats) -> Floats:
-    return np.asarray(np.bincount(groups, values), np.float64)
 
 
 def typical_cost(costs: Floats) -> float:

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from deepmix import GaussianMixture, TableMixture, load, plot, save
 from deepmix._cli import main
 from deepmix.plot import differences
-from deepmix.transport import compare_mixtures, emd_points
+from deepmix.transport import compare_mixtures, emd_points, reduce_mixture
+from deepmix.transport.internal import costliest_moves
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
 
@@ -117,9 +118,39 @@ def test_differences_show_the_pair_and_the_columns_that_moved(ax):
     assert ax.texts[-1].get_text() == f"p1 to q1: {25 / 26:.0%}"
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e6])
+@pytest.mark.parametrize("kind", ["full", "diag"])
+def test_differences_show_a_change_beside_wider_columns(unit, kind, ax):
+    def fitted(seed, rise):
+        income, debt, price = np.random.default_rng(seed).normal(size=(3, 2000))
+        table = {"income": 3e4 * np.exp(income / 2), "debt": 8e3 * np.exp(debt / 2)}
+        table["price"] = unit * (100 + 15 * (price - price.mean()) / price.std() + rise)
+        model = GaussianMixture(3, covariance_type=kind, random_state=0)
+        return model.fit(pd.DataFrame(table))
+
+    p, q = fitted(0, 0), fitted(1, 7.5)
+    assert differences(p, q, ax=ax).get_xlabel() == "price"
+    title = differences(p, q, columns=("income", "debt"), ax=ax).get_title()
+    assert title.endswith("price, in deviations: mean +0.50, spread +0.00")
+
+
+def test_differences_show_components_that_move_where_no_whole_column_does(ax):
+    p = blobs([[5, 0, 0, 0.1], [5, 0, 50, 0.3]], 1e-4)
+    q = blobs([[5, 0, 0, 0.3], [5, 0, 50, 0.1]], 1e-4)
+    assert differences(p, q, ax=ax).get_xlabel() == "column 3"
+
+
+def test_the_whole_moments_of_a_deep_model_are_those_of_its_merger(layered):
+    p, q = layered(0), layered(1)
+    moves = costliest_moves(p, q, compare_mixtures(p, q), 1)
+    merged = reduce_mixture(q, 1)
+    np.testing.assert_allclose(moves.centres[1], merged.means_[0], atol=1e-12)
+    np.testing.assert_allclose(moves.variances[1], merged.covariances_[0].diagonal())
+
+
 def test_differences_of_patch_models_show_each_patch_beside_its_image(ax):
     differences(load(FIXTURES / "patches.npz"), doubled(), n_pairs=2, ax=ax)
-    picture = ax.images[0].get_array()[..., 0] - 0.5
+    picture = ax.images[0].get_array().filled(np.nan) / 2
     size = (len(picture) - 1) // 2
     before, after = picture[:size, :size], picture[:size, 7 * (size + 1) :][:, :size]
     np.testing.assert_allclose(after, (2 * before).clip(-0.5, 0.5), atol=1e-9)

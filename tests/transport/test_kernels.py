@@ -15,7 +15,7 @@ from deepmix.transport import emd
 from deepmix.transport._costs import METRICS, PointCosts
 from deepmix.transport._exact import small
 from deepmix.transport._exact.pricing import Shortlists, two_best
-from deepmix.transport._mixtures.large.pricing import SortedTargets
+from deepmix.transport._mixtures.large.kernels import cheapest, sort_targets
 from deepmix.transport._words.bounds import fine_bound, rough_bounds
 
 pytestmark = pytest.mark.kernels
@@ -89,20 +89,19 @@ def test_blocks_hold_the_distances_between_points(metric, both_ways):
         assert_allclose(matrix, cdist(x, y, metric), rtol=1e-14)
 
 
-def test_the_cheapest_targets_of_each_source(both_ways):
+@pytest.mark.parametrize("search", [cheapest, interpret.interpreted(cheapest)])
+def test_the_cheapest_targets_of_each_source(search):
     random = np.random.default_rng(0)
-    tables = list(random.random((2, 4, 50), np.float32) / 50)
+    tables = random.random((2, 4, 50), np.float32) / 50
     columns, radii = random.integers(50, size=700), random.random(20)
-    targets = SortedTargets(columns, random.random(700), random.random(700) / 20)
+    sizes, potentials, starts = random.random(700), random.random(700) / 20, np.r_[0, 1, 9, 15, 20]
+    values, partners = np.full((20, 3), np.inf), np.zeros((20, 3), np.int64)
+    search(*tables, starts, radii, sort_targets(columns, sizes, potentials), values, partners)
 
-    def search():
-        values, partners = np.full((20, 3), np.inf), np.zeros((20, 3), np.int64)
-        targets.cheapest(tables, np.array([0, 1, 9, 15, 20]), radii, values, partners)
-        return values, partners
-
-    compiled, reference = both_ways(search)
-    assert_allclose(compiled[0], reference[0], atol=1e-7)
-    assert_array_equal(compiled[1], reference[1])
+    by_means, by_shapes = tables.repeat(np.diff(starts), axis=1)[:, :, columns]
+    costs = by_means + (radii[:, None] - sizes) ** 2 + np.outer(radii, sizes) * by_shapes
+    assert_allclose(values, np.sort(costs - potentials)[:, :3], atol=1e-7)
+    assert_array_equal(partners, (costs - potentials).argsort()[:, :3])
 
 
 def test_the_bounds_on_documents_rise_towards_the_distance(both_ways):

@@ -8,19 +8,18 @@ from deepmix.transport._checks import Floats
 from deepmix.transport._entropic.rounding import spread
 
 _WIDEST = 30  # epsilons between the least cost and the greatest. The steps grow with them.
+_LARGE, _WIDEST_IF_LARGE = 1 << 16, 12  # On more entries, a wasted try is dear beside `Scaling`.
 _MOST_STEPS = 150  # which take about as long as a whole `Scaling`
-_MOST_ENTRIES = 1 << 16  # On more, the overheads of `Scaling` matter less than a wasted try.
-_FIRST_STEPS = 4
+_FIRST_STEPS = 4  # that show how fast the error falls
 
 
 def scale_plainly(
     a: Floats, b: Floats, cost: Floats, epsilon: float, tol: float, max_iter: int
 ) -> tuple[Floats, Floats, Floats, int] | None:
     """The rounded plan, its potentials and the steps; or None, once they promise to be many."""
-    if cost.size > _MOST_ENTRIES:
-        return None
     least = float(cost.min())
-    if not (float(cost.max()) - least) / epsilon <= _WIDEST:
+    widest = _WIDEST_IF_LARGE if cost.size > _LARGE else _WIDEST
+    if not (float(cost.max()) - least) / epsilon <= widest:
         return None
     kernel = least - cost
     kernel /= epsilon

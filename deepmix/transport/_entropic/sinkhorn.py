@@ -16,6 +16,7 @@ from deepmix.transport._checks import (
     check_costs,
     check_number,
     check_points,
+    exact_total,
 )
 from deepmix.transport._costs import METRICS, MatrixCosts, distance_matrix, sum_over_rows
 from deepmix.transport._entropic.plain import scale_plainly
@@ -80,7 +81,7 @@ def sinkhorn(
     if check_number(tol, "tol") < _LEAST_TOL:
         raise ValueError(f"tol is {tol}, which rounding puts out of reach. Use 1e-14 or more.")
     check_integer("max_iter", max_iter, 1)
-    mass = math.fsum(a.tolist())
+    mass = exact_total(a)
     a, b = a / mass, b / mass
     converged = True
     with np.errstate(over="ignore", under="ignore"):

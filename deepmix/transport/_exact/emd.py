@@ -1,6 +1,5 @@
 """The Earth Mover's Distance, from a matrix of costs or from points."""
 
-import math
 from typing import Literal
 
 import numpy as np
@@ -14,6 +13,7 @@ from deepmix.transport._checks import (
     check_number,
     check_points,
     check_sides,
+    exact_total,
     total_tolerance,
 )
 from deepmix.transport._costs import METRICS, Costs, MatrixCosts, PointCosts
@@ -137,7 +137,7 @@ def transport(
     a: Floats, b: Floats, costs: Costs, mass: float | None = None, penalty: float | None = None
 ) -> TransportResult:
     """Solve a problem whose weights, costs and mass are already checked."""
-    smaller, larger = sorted((math.fsum(a.tolist()), math.fsum(b.tolist())))
+    smaller, larger = sorted((exact_total(a), exact_total(b)))
     moved = smaller if mass is None else min(mass, smaller)
     price = 0.0 if penalty is None else check_number(penalty, "penalty", allow_zero=True)
     whole = larger - moved <= NEGLIGIBLE * moved

@@ -24,10 +24,10 @@ Plan = tuple[Integers, Integers, Integers]  # rows, columns and units
 _FIRST_ARCS = 10  # for each node
 _MORE_ARCS = 4  # for each node, at each sweep
 _ALL_ARCS = 128  # with at most this many for each node, offering them all is faster than choosing
-_SMALL = 1 << 16  # entries
+_SMALL = 1 << 16  # entries, up to which one kernel does it all
 _CALL_STEPS = 50  # of Python, in the smallest solve
-_LOPSIDED, _LONG_SIDE = 16, 1000
-_UNCERTAIN = 6
+_LOPSIDED, _LONG_SIDE = 16, 1000  # the least ratio of the sides, and the least long side
+_UNCERTAIN = 6  # times the nodes that a coarse copy misplaces get a second arc from the start
 _GROUP = 4  # nodes merged into one in the coarse copy
 
 

@@ -50,9 +50,14 @@ def order_bins(positions: ArrayLike | None, size: int) -> tuple[Integers, Floats
     return order, np.diff(places[order])
 
 
+def _order(values: Floats) -> Integers:
+    """A stable sort takes four times as long, and only ties need it."""
+    return values.argsort(kind=None if np.diff(np.sort(values)).all() else "stable")
+
+
 def solve_by_sorting(a: Floats, b: Floats, costs: PointCosts) -> Solution:
     """Couple equal totals of points on a line, under a convex function of their distance."""
-    rows, columns = (points[:, 0].argsort(kind="stable") for points in (costs.x, costs.y))
+    rows, columns = _order(costs.x[:, 0]), _order(costs.y[:, 0])
     exponent = unit_exponent(a.sum())
     supply, demand = to_units(a, exponent), to_units(b, exponent)
     # The north-west corner rule: step down where a row runs out, and right where a column does.
@@ -61,8 +66,9 @@ def solve_by_sorting(a: Floats, b: Floats, costs: PointCosts) -> Solution:
     ends = np.concatenate((row_ends[:-1], column_ends[:-1]))
     steps = ends.argsort(kind="stable")
     down = steps < len(rows) - 1
-    i, j = rows[np.r_[0, down.cumsum()]], columns[np.r_[0, (~down).cumsum()]]
-    amounts = np.diff(np.r_[0, np.minimum(ends[steps], total), total])
+    downs = np.concatenate(([0], down.cumsum()))
+    i, j = rows[downs], columns[np.arange(len(downs)) - downs]
+    amounts = np.diff(np.concatenate(([0], np.minimum(ends[steps], total), [total])))
 
     # Each step changes the cost by the change in one potential. Summing outwards from the median
     # keeps a distant point of no weight from costing the others their precision.
@@ -71,6 +77,6 @@ def solve_by_sorting(a: Floats, b: Floats, costs: PointCosts) -> Solution:
     f, g = np.empty(len(a)), np.empty(len(b))
     for values, nodes, changes in ((f, i, np.diff(prices) * down), (g, j, np.diff(prices) * ~down)):
         before, after = -changes[:middle][::-1].cumsum()[::-1], changes[middle:].cumsum()
-        values[nodes] = np.r_[before, 0, after] + prices[middle] / 2
+        values[nodes] = np.concatenate((before, [0], after)) + prices[middle] / 2
     keep = ~is_negligible(amounts, np.minimum(supply[i], demand[j]), total)
     return Solution(Shipments(i[keep], j[keep], np.ldexp(amounts[keep], -exponent)), f, g, 0)

@@ -1,7 +1,5 @@
 """Transport between several histograms at once."""
 
-import math
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -14,6 +12,7 @@ from deepmix.transport._checks import (
     as_floats,
     check_costs,
     check_weights,
+    exact_total,
     match_total,
 )
 from deepmix.transport._exact.line import order_bins
@@ -56,7 +55,7 @@ def emd_multi(
     if table.ndim != 2 or not table.size:
         raise ValueError(f"histograms has shape {table.shape}, but must have a row for each.")
     rows = [check_weights(row, f"histograms[{i}]") for i, row in enumerate(table)]
-    mass = math.fsum(rows[0].tolist())
+    mass = exact_total(rows[0])
     k, n = table.shape
     table = np.array([match_total(row, mass, "The histograms", (histograms,), n) for row in rows])
     if cost is None:

@@ -16,7 +16,7 @@ from deepmix._kernels.interpret import unless_compiled
 from deepmix.transport._checks import Floats, Integers
 from deepmix.transport._exact import simplex
 
-_RISE_BITS = 4
+_RISE_BITS = 4  # of M at a time, which bounds the precision that is lost needlessly
 _STEPS_BETWEEN_SIGNALS = 50_000_000  # Python hears Ctrl-C only between calls of a kernel
 
 

@@ -18,7 +18,7 @@ from deepmix._clustering import lloyd, merge_greedily
 from deepmix._gaussians import Gaussians
 from deepmix._threads import single_threaded_blas
 from deepmix.transport._checks import Floats, Integers, check_weights
-from deepmix.transport._costs import row_slices, sum_by
+from deepmix.transport._costs import row_slices
 from deepmix.transport._exact.multi import cheapest_tuples
 from deepmix.transport._mixtures.bures import aligned
 from deepmix.transport._mixtures.factorisation import (
@@ -38,9 +38,9 @@ _LARGEST = 4096  # components of one mixture, and
 _LARGEST_VALUES = 2**20  # entries of their covariances, past which it is first reduced
 _ENUMERATION_WORK = 15_000_000  # of one decomposition a tuple, under which every tuple is tried
 _MOST_SEARCHED = 12  # mixtures. The work of the search for tuples grows as their number cubed.
-_ROUNDS = 20
+_ROUNDS = 20  # at most, of the search and of k-means
 _TOLERANCE = 1e-3  # a share of the objective
-_STEPS = 200
+_STEPS = 200  # at most, of the fixed point, which is slow for nearly singular members
 _FINE, _ROUGH = 1e-9, 1e-3  # a last step, as a share of a radius. The cost is off by its square.
 
 
@@ -154,7 +154,7 @@ class _Barycenter:
             for place in range(len(among)):
                 rest = np.delete(plan.tuples, place, axis=1)
                 rest, groups = np.unique(rest, axis=0, return_inverse=True)
-                marginal = _Plan(rest, sum_by(groups.ravel(), plan.weights))
+                marginal = _Plan(rest, np.bincount(groups.ravel(), plan.weights).astype(float))
                 plan = self._extend(marginal, among, place)
                 seen.append(plan.tuples)
             plan, cost = self._best_of(np.unique(np.vstack(seen), axis=0), among)

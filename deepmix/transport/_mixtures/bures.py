@@ -14,7 +14,7 @@ from deepmix.transport._mixtures.factorisation import Factorisation
 
 _CANCELLED = 2e-4  # a distance under this has under 11 good digits
 _NOISE = 1e-26  # of a squared radius: what rounding leaves between equal covariances
-_TASK_ENTRIES = 1 << 17
+_TASK_ENTRIES = 1 << 17  # of the roots that a thread holds for each side: 1 MiB
 
 
 def spread_cost(first: Floats, second: Floats, shape_distances: Floats | float) -> Floats:
@@ -52,9 +52,8 @@ class ShapeDistances:
         """A number for each pair of sites. Pairs with one number have one distance."""
         first, g = np.divmod(i % self.p.n_shapes, self._pair_orbits.shape[0])
         second, h = np.divmod(j % self.q.n_shapes, self._pair_orbits.shape[1])
-        return (first * len(self.q.roots) + second) * self._pair_orbits.size + self._pair_orbits[
-            g, h
-        ]
+        paths = first * len(self.q.roots) + second
+        return paths * self._pair_orbits.size + self._pair_orbits[g, h]
 
     def known(self, i: Integers, j: Integers) -> Floats:
         """The distances worked out so far, and NaN for the others."""
@@ -66,10 +65,7 @@ class ShapeDistances:
         new = np.isnan(self.known(i, j))
         keys, firsts = np.unique(self.keys(i[new], j[new]), return_index=True)
         if len(keys):
-            rows, columns = i[new][firsts], j[new][firsts]
-            tasks = row_slices(len(keys), self.p.n_features**2, _TASK_ENTRIES)
-            found = thread_map(lambda t: self._compute(rows[t], columns[t]), tasks, self.n_jobs)
-            values = np.concatenate(list(found))
+            values = self._compute(i[new][firsts], j[new][firsts])
             places = self._keys.searchsorted(keys)
             self._keys = np.insert(self._keys, places, keys)
             self._values = np.insert(self._values, places, values)
@@ -90,13 +86,19 @@ class ShapeDistances:
             return cdist(
                 self.p.shape_diagonals(rows), self.q.shape_diagonals(columns), "sqeuclidean"
             )
-        table = np.empty((len(rows), len(columns)))
-        for part in row_slices(*table.shape, 1 << 20):
-            i, j = np.meshgrid(rows[part], columns, indexing="ij")
-            table[part] = self.exact(i.ravel(), j.ravel()).reshape(i.shape)
-        return table
+        firsts, places = np.unique(self._pair_orbits, return_inverse=True)
+        g, h = np.unravel_index(firsts, self._pair_orbits.shape)
+        n_g, n_h = self._pair_orbits.shape
+        i, j = np.broadcast_arrays(rows[::n_g, None, None] + g, columns[::n_h, None] + h)
+        by_paths = self._compute(i, j).reshape(i.shape)[:, :, places.reshape(n_g, n_h)]
+        return by_paths.swapaxes(1, 2).reshape(len(rows), len(columns))
 
     def _compute(self, i: Integers, j: Integers) -> Floats:
+        tasks = row_slices(i.size, self.p.n_features**2, _TASK_ENTRIES)
+        found = thread_map(lambda task: self._task(i.flat[task], j.flat[task]), tasks, self.n_jobs)
+        return np.concatenate(list(found))
+
+    def _task(self, i: Integers, j: Integers) -> Floats:
         left, right = self.p.shape_roots(i), self.q.shape_roots(j)
         # Eigenvalues of the product times its transpose would be a little faster, but their roots
         # lose half the digits of an ill-conditioned pair.

@@ -159,9 +159,9 @@ def _solve_listed(
     else:
         cost = cost_matrix(p, q, method, n_jobs)
         result = sinkhorn(a, b, cost, epsilon) if epsilon else transport(a, b, MatrixCosts(cost))
-    plan = result.sparse_plan.tocoo()
-    shipments = Shipments(plan.row, plan.col, plan.data)
-    return Matching(result.cost, result.cost, shipments, cost[plan.row, plan.col])
+    rows, columns = result.plan.nonzero()
+    shipments = Shipments(rows, columns, result.plan[rows, columns])
+    return Matching(result.cost, result.cost, shipments, cost[rows, columns])
 
 
 def _bound_entropic_work(

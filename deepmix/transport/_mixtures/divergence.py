@@ -17,7 +17,7 @@ from deepmix.transport._checks import Floats
 from deepmix.transport._mixtures.factorisation import ModelReader, readers_of
 
 MAX_SAMPLES = 10**9
-_BATCH_VALUES = 1 << 23
+_BATCH_VALUES = 1 << 23  # of the rows held at once: 64 MiB
 
 
 @dataclass(frozen=True)
@@ -96,12 +96,8 @@ def js_divergence(
 
     Parameters
     ----------
-    p, q : fitted mixtures
-        As in ``kl_divergence``.
-    n_samples : int, default=100_000
-        Rows to draw, half from each model.
-    random_state : int, RandomState or None
-        Seeds them.
+    p, q, n_samples, random_state
+        As in ``kl_divergence``. Half of the rows are drawn from each model.
 
     Returns
     -------

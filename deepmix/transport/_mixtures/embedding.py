@@ -16,14 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deepmix._threads import thread_map
-from deepmix.transport._checks import Floats, Integers
+from deepmix.transport._checks import Floats, Integers, Singles
 from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.bures import orbits
 from deepmix.transport._mixtures.factorisation import Factorisation
 
-Singles = NDArray[np.float32]
-
-_POLES = np.geomspace(1, 1e-5, 12)
+_POLES = np.geomspace(1, 1e-5, 12)  # They span the eigenvalues that matter at a trace of 1.
 _FUNCTIONS = 5  # the combinations of them that are kept
 _SAMPLE = 96  # shapes of each mixture, which choose the coordinates
 

@@ -5,7 +5,6 @@ to a trace of 1. A *component* is a site at one scale, with a weight and a *radi
 trace. A flat mixture has one site for each component.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from deepmix._gaussians import Gaussians, gaussians_of
-from deepmix.transport._checks import Floats, Integers, check_weights, column_order
+from deepmix.transport._checks import Floats, Integers, check_weights, column_order, exact_total
 from deepmix.transport._costs import row_slices
 
 if TYPE_CHECKING:
@@ -116,6 +115,17 @@ class Factorisation:
         places = self.locate(np.arange(self.weights.size))
         return places[0], self.weights[places], self.radii[places]
 
+    def column_moments(self) -> tuple[Floats, Floats]:
+        """The mean and the variance of each column, under the whole mixture."""
+        weights = self.weights.sum(axis=1)
+        centre = weights @ self.means
+        factors = (self.weights * self.radii**2).sum(axis=1) / self.norms**2
+        by_shape = factors.reshape(-1, self.n_shapes).sum(axis=0)
+        turns = self.symmetries
+        roots = (root if turns is None else turns @ root for root in self.roots)
+        squares = np.vstack([root**2 if self.diagonal else (root**2).sum(-1) for root in roots])
+        return centre, weights @ (self.means - centre) ** 2 + by_shape @ squares
+
     def equals(self, other: "Factorisation") -> bool:
         mine, theirs = vars(self).values(), vars(other).values()
         return all(np.array_equal(a, b) for a, b in zip(mine, theirs, strict=True))
@@ -135,7 +145,7 @@ class ModelReader:
         if not np.abs(model.means).max() < 1e150:
             raise ValueError(f"{name}.means_ holds NaN or a number past 1e150. Fit it again.")
         by_path = check_weights(model.weights, f"{name}.weights_")
-        by_path = by_path / math.fsum(by_path.tolist())
+        by_path = by_path / exact_total(by_path)
         by_scale = by_path[:, None] * model.scale_weights
         weights = by_scale[:, None] * model.symmetry_weights[:, None]
         weights = weights.reshape(-1, len(model.scales))

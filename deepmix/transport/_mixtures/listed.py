@@ -12,7 +12,7 @@ from deepmix.transport._mixtures.factorisation import Factorisation, decompositi
 from deepmix.transport._result import TransportResult
 
 _TABLE_WORK = 2**25  # under which all shape distances are simply worked out
-_FEATURES = 4096
+_FEATURES = 4096  # of each shape, at most. More tighten the bounds, and take longer.
 _BOUND_ERROR = 0.15  # the share of a shape distance that its lower bound tends to miss
 
 

@@ -17,7 +17,7 @@ from deepmix.transport._mixtures.factorisation import Factorisation, check_size,
 from deepmix.transport._result import Shipments
 
 _NEGLIGIBLE = -32.0  # nats under a row's likeliest component
-_BLOCK_VALUES = 1 << 23
+_BLOCK_VALUES = 1 << 23  # of the rows, or their scores, held at once: 64 MiB
 
 
 def move_rows(

@@ -6,7 +6,6 @@ import numpy as np
 
 from deepmix._gaussians import mixture_in
 from deepmix.transport._checks import Floats
-from deepmix.transport._costs import sum_by
 from deepmix.transport._mixtures.bures import aligned
 from deepmix.transport._mixtures.comparison import MixtureComparison
 from deepmix.transport._mixtures.factorisation import check_size, readers_of
@@ -21,6 +20,8 @@ class Moves(NamedTuple):
     roots: Floats  # (2, n, d, d)
     names: tuple[str, ...]
     paths: np.ndarray  # (2, n): the numbers of the components, or of a deep model's paths
+    centres: Floats  # (2, d): the means of the whole mixtures
+    variances: Floats  # (2, d)
 
 
 def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -> Moves:
@@ -44,8 +45,8 @@ def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -
     to_paths = to_sites // (second.n_symmetries * _n_diagonals(q))
     pairs = from_paths * shape[1] + to_paths
     _, costliest, groups = np.unique(pairs, return_index=True, return_inverse=True)
-    totals = sum_by(groups, work[order])
-    weights = sum_by(groups, amounts[order])
+    totals = np.bincount(groups, work[order])
+    weights = np.bincount(groups, amounts[order]).astype(float)
     top = np.argsort(-totals, kind="stable")[:count]
     shown = costliest[top]
 
@@ -54,7 +55,9 @@ def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -
     to_roots = second.component_roots(to_sites[shown], to_scales[shown])
     roots = np.array([from_roots, aligned(to_roots, from_roots)])
     paths = np.array([from_paths[shown], to_paths[shown]])
-    return Moves(totals[top] / (work.sum() or 1), weights[top], means, roots, names, paths)
+    centres, variances = np.stack([first.column_moments(), second.column_moments()], axis=1)
+    shares = totals[top] / (work.sum() or 1)
+    return Moves(shares, weights[top], means, roots, names, paths, centres, variances)
 
 
 def _n_diagonals(model: Any) -> int:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _GREEDY = 512  # components, at most, whose pairs are all priced
 _GREEDY_WORK = 12_500_000_000  # at most, for pricing those pairs
-_MAX_ITER = 30
+_MAX_ITER = 30  # of k-means, if it does not settle sooner
 _TOLERANCE = 1e-3  # nats
 
 

@@ -1,6 +1,5 @@
 """Documents as normalised bags of word vectors."""
 
-import math
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepmix.transport._checks import Floats, Integers, as_floats, check_weights
+from deepmix.transport._checks import Floats, Integers, as_floats, check_weights, exact_total
 
 Document = str | Iterable[Hashable] | Mapping[Any, float]
 Bag = tuple[Floats, Floats]  # the words' vectors, and their weights
@@ -59,7 +58,7 @@ def read_bags(documents: Iterable[tuple[str, Document]], vectors: Any) -> Bags:
                 "words."
             )
         shares = np.array([counts[word] for word in known], dtype=np.float64)
-        weights.append(shares / math.fsum(shares.tolist()))
+        weights.append(shares / exact_total(shares))
         words.append(np.array([rows.setdefault(word, len(rows)) for word in known], np.int64))
         starts.append(starts[-1] + len(known))
     if not words:

@@ -1,20 +1,21 @@
 """Bounds on the costs between two large mixtures, read a block of sites at a time."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from deepmix._threads import thread_map
-from deepmix.transport._checks import Floats, Integers
+from deepmix.transport._checks import Floats, Integers, Singles
 from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.bures import ShapeDistances, spread_cost
-from deepmix.transport._mixtures.embedding import Singles, embed, lower_bounds, upper_bounds
+from deepmix.transport._mixtures.embedding import embed, lower_bounds, upper_bounds
 from deepmix.transport._mixtures.factorisation import Factorisation
-from deepmix.transport._mixtures.large.pricing import SortedTargets
+from deepmix.transport._mixtures.large.kernels import cheapest, sort_targets
 
-_STORED = 1 << 26  # pairs of sites
-_BLOCK = 1 << 21
+_STORED = 1 << 26  # pairs of sites whose lower bounds are kept: 256 MiB
+_BLOCK = 1 << 21  # pairs of sites that a thread holds
 _PRODUCTS = 1 << 36  # in one pass over all pairs of sites, which sets the number of features
 _ROUGH_FEATURES = 128  # for clustering the sites of one mixture
 
@@ -52,32 +53,20 @@ class CostBounds:
         self.shapes = ShapeDistances(p, q, n_jobs)
         n, m = self._n_sites = len(p.means), len(q.means)
         self._refined = sparse.csr_array((n, m), dtype=np.float32)
-        self._table = self.shapes.table() if self.shapes.n_distinct <= max(n_exact, 1) else None
-        if self._table is None:
+        self.exact = self.shapes.n_distinct <= max(n_exact, 1)
+        self._table: np.ndarray | None = self.shapes.table() if self.exact else None
+        if not self.exact:
             self._embedded = embed(p, q, int(np.clip(_PRODUCTS // (n * m), 512, 4096)), n_jobs)
-        self._stored = self._store() if n * m <= _STORED else None
-
-    def _store(self) -> Singles:
-        """Both tables of `_compute`, for all pairs of sites."""
-        n, m = self._n_sites
-        stored = np.empty((2, n, m), np.float32)
-        columns = self._gather(1, np.arange(m))
-
-        def fill(part: slice) -> None:
-            rows = self._gather(0, np.arange(n)[part])
-            stored[0, part], stored[1, part] = self._compute(0, rows, columns)
-
-        list(thread_map(fill, row_slices(n, m, _BLOCK), self.n_jobs))
-        return stored
-
-    @property
-    def exact(self) -> bool:
-        return self._table is not None
+        if not self.exact and n * m <= _STORED:
+            left, right = (side.features for side in self._embedded)
+            bound = partial(lower_bounds, second=right, d=p.n_features)
+            blocks = [left[part] for part in row_slices(len(left), m, _BLOCK)]
+            self._table = np.vstack(list(thread_map(bound, blocks, n_jobs)))
 
     def upper_distances(self, i: Integers, j: Integers) -> Floats:
         """For pairs of sites: the shape distance where it is known, and else an upper bound."""
         i, j = i % self.sides[0].n_shapes, j % self.sides[1].n_shapes
-        if self._table is not None:
+        if self.exact and self._table is not None:
             return self._table[i, j]
         distances = self.shapes.known(i, j)
         unknown = np.isnan(distances)
@@ -103,11 +92,7 @@ class CostBounds:
         pairs, places = np.unique(i * self._n_sites[1] + j, return_inverse=True)
         i, j = np.divmod(pairs, self._n_sites[1])
         distances = self.shapes.exact(i, j)
-        if self._stored is not None:
-            self._stored[1, i, j] = distances
-        else:
-            found = sparse.csr_array((distances, (i, j)), self._n_sites)
-            self._refined = self._refined.maximum(found)
+        self._refined = self._refined.maximum(sparse.csr_array((distances, (i, j)), self._n_sites))
         return distances[places]
 
     def transform(self, side: int, sources: Nodes, targets: Nodes, potentials: Floats) -> Floats:
@@ -129,49 +114,34 @@ class CostBounds:
         With ``within`` the targets are on the same side, and the costs are only rough. Returns
         those values and the targets' places, ``(n_sources, count)``.
         """
-        stored = None if within else self._stored
-        if stored is None:
-            target_sites, places = np.unique(targets.sites, return_inverse=True)
-            columns = self._gather(side if within else 1 - side, target_sites, within)
-            width = len(target_sites)
-            block = _BLOCK
-        else:
-            places = targets.sites
-            width = self._n_sites[1 - side]
-            block = _BLOCK >> 3
-        searched = SortedTargets(places, targets.radii, potentials)
+        target_sites, places = np.unique(targets.sites, return_inverse=True)
+        columns = self._gather(side if within else 1 - side, target_sites, within)
+        searched = sort_targets(places, targets.radii, potentials)
         sites, starts = np.unique(sources.sites, return_index=True)
         starts = np.r_[starts, len(sources.sites)]
         values = np.full((len(sources.sites), min(count, len(potentials))), np.inf)
         partners = np.zeros(values.shape, np.int64)
 
         def search(part: slice) -> None:
-            if stored is None:
-                rows = self._gather(side, sites[part], within)
-                tables = self._compute(side, rows, columns, within)
-            elif side == 0:
-                tables = [table[sites[part]] for table in stored]
-            else:
-                tables = [table.take(sites[part], axis=1).T.copy() for table in stored]
+            tables = self._compute(side, self._gather(side, sites[part], within), columns, within)
             ends = starts[part.start : part.stop + 1]
-            searched.cheapest(tables, ends, sources.radii, values, partners)
+            cheapest(*tables, ends, sources.radii, searched, values, partners)
 
-        list(thread_map(search, row_slices(len(sites), width, max(block, 64 * width)), self.n_jobs))
-        return values, searched.order[partners]
+        parts = row_slices(len(sites), len(target_sites), max(_BLOCK, 64 * len(target_sites)))
+        list(thread_map(search, parts, self.n_jobs))
+        return values, partners
 
-    def _gather(self, side: int, sites: Integers, within: bool = False) -> _Sites:
+    def _gather(self, side: int, sites: Integers, within: bool) -> _Sites:
         model = self.sides[side]
         features = None
-        if self._table is None:
+        if self._table is None or (within and not self.exact):
             features = self._embedded[side].features[:, : _ROUGH_FEATURES if within else None]
             features = features[sites % model.n_shapes]
         means = model.means[sites]
         squares = np.einsum("ij,ij->i", means, means) * (1 - 1e-15 * (model.n_features + 8))
         return _Sites(sites, np.c_[means, squares, np.ones(len(sites))], features)
 
-    def _compute(
-        self, side: int, rows: _Sites, columns: _Sites, within: bool = False
-    ) -> list[Singles]:
+    def _compute(self, side: int, rows: _Sites, columns: _Sites, within: bool) -> list[Singles]:
         """Lower bounds on what the means cost, and on the shape distances."""
         # One product gives |x|^2 + |y|^2 - 2 x.y: (-2 x, 1, |x|^2) times (y, |y|^2, 1).
         means, squares, ones = np.split(rows.augmented, [-2, -1], axis=1)
@@ -181,14 +151,14 @@ class CostBounds:
             np.sqrt(by_means, out=by_means)
         if rows.features is not None and columns.features is not None:
             by_shapes = lower_bounds(rows.features, columns.features, self.sides[0].n_features)
-            if not within and self._refined.nnz:
-                refined = (self._refined.T if side else self._refined)[rows.numbers]
-                refined = refined[:, columns.numbers].tocoo()
-                by_shapes[refined.row, refined.col] = refined.data
         elif within or self._table is None:  # Any other site is a worse guess than its own.
             by_shapes = 0.1 * (rows.numbers[:, None] != columns.numbers).astype(np.float32)
         else:
             table = self._table.T if side else self._table
-            pairs = np.ix_(rows.numbers % table.shape[0], columns.numbers % table.shape[1])
-            by_shapes = table[pairs].astype(np.float32, order="C")
+            by_shapes = table[rows.numbers % len(table)].astype(np.float32, order="C", copy=False)
+            by_shapes = by_shapes.take(columns.numbers % table.shape[1], axis=1)
+        if not within and self._refined.nnz:
+            refined = (self._refined.T if side else self._refined)[rows.numbers]
+            refined = refined[:, columns.numbers].tocoo()
+            by_shapes[refined.row, refined.col] = refined.data
         return [by_means, by_shapes]

@@ -8,10 +8,10 @@ from deepmix.transport._exact.network import Arcs, Network
 from deepmix.transport._mixtures.large.coarsening import Plan, coarsen, expand
 from deepmix.transport._mixtures.large.costs import CostBounds, Nodes
 
-_COARSEST, _GROWTH = 64, 4
-_COARSE_TOLERANCE = 0.05
+_COARSEST, _GROWTH = 64, 4  # the fewest nodes of a coarse copy, and the ratio between copies
+_COARSE_TOLERANCE = 0.05  # A coarse plan has only to give a start.
 _FIRST_ARCS, _MORE_ARCS, _KEPT_ARCS = 10, 4, 12  # for each node
-_SWEEPS = 40
+_SWEEPS = 40  # at most. The bounds hold wherever the search stops.
 _BIG_M = 64.0  # No cost is over 6, since no length is over 1.
 _BOUND_ERROR = 0.12  # the share of a shape distance that its lower bound tends to miss
 
