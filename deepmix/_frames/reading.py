@@ -162,6 +162,8 @@ def of_array(values: np.ndarray, as_labels: bool = False) -> Values:
         values = ticks
     cells = values.tolist()
     kinds = set(map(type, cells))
+    if kinds - {type(None)} == {str}:  # The commonest labels need none of the passes below.
+        return Values(objects(cells), "label", Type(cell=str))
     if any(issubclass(each, np.generic) for each in kinds):
         cells = map(_plain, cells)
     cells = nan_for_missing(objects(cells))

@@ -17,10 +17,11 @@ from deepmix._engine.rows import Block, JobFactory, Rows
 
 def indicators(codes: np.ndarray, n_levels: Any) -> sparse.csr_array:
     """Codes ``(n, n_variables)`` as a column for each level of each variable."""
-    known = codes >= 0
-    places = (codes + np.cumsum([0, *n_levels])[:-1])[known].astype(np.intp)
-    ends = np.append(0, np.cumsum(known.sum(axis=1)))
-    return sparse.csr_array((np.ones(len(places)), places, ends), (len(codes), sum(n_levels)))
+    n, m = codes.shape
+    places = np.maximum(codes, 0).astype(np.intp, order="C") + np.cumsum([0, *n_levels])[:-1]
+    known = (codes >= 0).astype(np.float64, order="C")  # A missing one stores a zero.
+    ends = m * np.arange(n + 1)
+    return sparse.csr_array((known.ravel(), places.ravel(), ends), (n, sum(n_levels)))
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,10 @@ class Categories:
 
     def indicators(self, codes: np.ndarray) -> sparse.csr_array:
         """A column for each probability. A variable whose parent is missing is left out."""
-        above = self._of_parents(codes)
-        pairs = np.where((codes < 0) | (above < 0), -1, above * self.n_levels + codes)
+        (children, parents), pairs = self._links, codes.astype(np.intp)
+        own, above = pairs[:, children], pairs[:, parents]
+        widths = np.array(self.n_levels, np.intp)[children]
+        pairs[:, children] = np.where((own < 0) | (above < 0), -1, above * widths + own)
         return indicators(pairs, self.sizes)
 
     def from_counts(self, counts: np.ndarray) -> Self:
@@ -66,7 +69,8 @@ class Categories:
     def log_likelihoods(self, codes: np.ndarray) -> np.ndarray:
         """Of shape ``(k, n)``. Missing variables are summed out."""
         logs = (self.indicators(codes) @ np.log(self.probabilities)).T
-        orphaned = np.flatnonzero(((codes >= 0) & (self._of_parents(codes) < 0)).any(axis=1))
+        children, parents = self._links
+        orphaned = np.flatnonzero(((codes[:, children] >= 0) & (codes[:, parents] < 0)).any(axis=1))
         for rows in batches(orphaned, len(logs) * sum(self.n_levels)):
             logs[:, rows] = self._upwards(codes[rows])[1]
         return logs
@@ -112,8 +116,11 @@ class Categories:
         counts = seen[list(self.parents)] * (seen[:-1] - 1)
         return self.probabilities.shape[1] * int(counts[:n_variables].sum())
 
-    def _of_parents(self, codes: np.ndarray) -> np.ndarray:
-        return np.column_stack([codes, np.zeros(len(codes))])[:, list(self.parents)]
+    @cached_property
+    def _links(self) -> tuple[np.ndarray, np.ndarray]:
+        """The variables that have a parent, and those parents."""
+        parents = np.array(self.parents, np.intp)
+        return np.flatnonzero(parents >= 0), parents[parents >= 0]
 
     def _upwards(self, codes: np.ndarray) -> tuple[list[np.ndarray], Any]:
         """For each variable, how likely the codes at and below it are under each of its levels, up
