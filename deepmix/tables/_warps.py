@@ -117,8 +117,7 @@ def learn_warps(
         Y = np.column_stack([each(x) for each, x in zip(maps, X.T, strict=True)])
         moved = np.array([each(own) for each, own in zip(maps, ends.T, strict=True)]).T
         labels = redraw(MixedModel.of(loss.gaussians(Y[loss.order])[0]), Rows(Y), moved, rng)
-        backwards = (Warp(each.heights, each.knots, each.bends) for each in maps)
-        X = np.column_stack([each(y) for each, y in zip(backwards, Y.T, strict=True)])
+        X = np.column_stack([each.inverse(y) for each, y in zip(maps, Y.T, strict=True)])
     standard = ((own - y.mean()) / y.std() for own, y in zip(heights, Y.T, strict=True))
     return [warp._replace(heights=own) for warp, own in zip(warps, standard, strict=True)]
 
