@@ -12,7 +12,7 @@ from PIL import Image
 
 from deepmix import GaussianMixture, load, save
 from deepmix._cli import main
-from deepmix.mixture._stream import _DeepLearner
+from deepmix.mixture._stream import _Learner
 from deepmix.patches import PatchDensity
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format1"
@@ -66,7 +66,7 @@ def test_fit_then_score(run):
 @pytest.mark.parametrize(("presses", "saved"), [({3: 1}, True), ({3: 2}, False), ({1: 1}, False)])
 def test_ctrl_c(presses, saved, run, monkeypatch):
     """``presses`` says how often the key is pressed during which step."""
-    step, steps = _DeepLearner.learn, []
+    step, steps = _Learner.learn, []
 
     def interrupted(stepper, X, *schedule):
         steps.append(len(X))
@@ -74,7 +74,7 @@ def test_ctrl_c(presses, saved, run, monkeypatch):
             signal.raise_signal(signal.SIGINT)
         step(stepper, X, *schedule)
 
-    monkeypatch.setattr(_DeepLearner, "learn", interrupted)
+    monkeypatch.setattr(_Learner, "learn", interrupted)
     before, handler = files(), signal.getsignal(signal.SIGINT)
     status, out, _ = run("fit", "in", "-o", "model.npz", "--patch-size", "2", "--seconds", "30")
     assert status == 130 and len(steps) == max(presses)

@@ -68,12 +68,11 @@ class Quadratics:
         return out
 
     def _by_differences(self, X: np.ndarray, some: np.ndarray | slice) -> np.ndarray:
-        differences = Differences(self.means[some], self.whiten[some], lower=self._is_lower)
-        return np.stack([differences(rows) for rows in self.symmetries.undo(X)])
-
-    @cached_property
-    def _is_lower(self) -> bool:
-        return not np.triu(self.whiten.any(axis=0), 1).any()
+        whiten, symmetries = self.whiten[some], self.symmetries
+        is_lower = not np.triu(whiten.any(axis=0), 1).any()
+        differences = Differences(self.means[some], whiten, lower=is_lower)
+        copies = [X] if symmetries.trivial else X @ symmetries.inverses.mT
+        return np.stack([differences(rows) for rows in copies])
 
     @cached_property
     def _expansion(self) -> _Expansion:

@@ -40,10 +40,6 @@ class Symmetries:
     def trivial(self) -> bool:
         return len(self) == 1 and np.array_equal(self.matrices[0], np.eye(self.matrices.shape[1]))
 
-    def undo(self, X: np.ndarray) -> np.ndarray:
-        """The rows before each symmetry, ``(n_symmetries, n, d)``."""
-        return X[None] if self.trivial else X @ self.inverses.mT.astype(X.dtype)
-
     def centring(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A centre of these points that no flip or swap moves, and for each symmetry the matrix
         that takes ``(row - centre, 1)`` to the same for the row before that symmetry."""

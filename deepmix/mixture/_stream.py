@@ -4,17 +4,15 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from deepmix._engine.driver import Sizes
+from deepmix._models.deep.schedule import stream_stages
 from deepmix.mixture._base import Mixture
 from deepmix.mixture._deep_gaussian import DeepGaussianMixture
-
-if TYPE_CHECKING:
-    from deepmix._models.deep.layers import Layers
 
 _BATCHES = 12  # in each stage of growth
 _LAST_STAGE = 4  # The full-sized model gets so many times the batches.
@@ -55,8 +53,8 @@ def train_on_stream(
     verbose: bool,
 ) -> None:
     """Learn from batches of ``draw(n)`` until the budget is spent, or ``stop()`` is true."""
-    learner = _DeepLearner(model) if isinstance(model, DeepGaussianMixture) else _Learner(model)
-    schedule = _Schedule(learner.stages(), budget, draw(1).shape[1])
+    learner = _Learner(model)
+    schedule = _Schedule(learner.stages, budget, draw(1).shape[1])
     with tqdm(total=100, desc="training", disable=not verbose, bar_format=_BAR) as bar:
         while True:
             sizes, n_rows, step_size = schedule.next_batch()
@@ -117,37 +115,25 @@ class _Schedule:
 
 
 class _Learner:
-    """A model of fixed size. It follows the step size if it is one of ours."""
+    """A deep model starts small and grows, and moves with inertia and momentum. Any other has one
+    size, and follows the step size if it is one of ours."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
-
-    def stages(self) -> list[Sizes]:
-        return [(getattr(self.model, "n_components", 1),)]
-
-    def learn(self, X: np.ndarray, sizes: Sizes, step_size: float) -> None:
-        options = {"step_size": step_size} if isinstance(self.model, Mixture) else {}
-        self.model.partial_fit(X, **options)
-
-
-class _DeepLearner(_Learner):
-    """A deep model starts small and grows, and moves with inertia and momentum."""
-
-    def __init__(self, model: DeepGaussianMixture) -> None:
-        model._check_settings()
-        self.model, self.layer_sizes = model, model.layer_sizes
-        self.earlier: Layers | None = None
-
-    def stages(self) -> list[Sizes]:
-        from deepmix._models.deep.schedule import stream_stages
-
-        return stream_stages(tuple(self.layer_sizes))
+        self.earlier: Any = None
+        self.stages: list[Sizes] = [(getattr(model, "n_components", 1),)]
+        if isinstance(model, DeepGaussianMixture):
+            model._check_settings()
+            self.given, self.stages = model.layer_sizes, stream_stages(tuple(model.layer_sizes))
 
     def learn(self, X: np.ndarray, sizes: Sizes, step_size: float) -> None:
-        full = sizes == tuple(self.layer_sizes)
-        self.model.set_params(layer_sizes=self.layer_sizes if full else sizes)
-        inertia, momentum = _INERTIA * X.shape[1] / step_size, _MOMENTUM * step_size
-        self.earlier = self.model._learn_paced(X, step_size, inertia, momentum, self.earlier)
+        if isinstance(self.model, DeepGaussianMixture):
+            self.model.set_params(layer_sizes=self.given if sizes == self.stages[-1] else sizes)
+            inertia, momentum = _INERTIA * X.shape[1] / step_size, _MOMENTUM * step_size
+            self.earlier = self.model._learn_paced(X, step_size, inertia, momentum, self.earlier)
+        else:
+            options = {"step_size": step_size} if isinstance(self.model, Mixture) else {}
+            self.model.partial_fit(X, **options)
 
 
 def _full_batch(sizes: Sizes) -> int:

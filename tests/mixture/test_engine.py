@@ -16,6 +16,7 @@ from deepmix._engine.moments import weighted_moments
 from deepmix._engine.posteriors import softmax
 from deepmix._engine.rows import Rows
 from deepmix._engine.symmetry import Symmetries
+from deepmix._models.deep import layer_fit
 from deepmix._models.deep.e_step import Expectation, PathSearch
 from deepmix._models.deep.layer_fit import LayerLoss, descend
 from deepmix._models.deep.paths import Paths
@@ -115,10 +116,13 @@ def test_gradients_equal_finite_differences(overlapping, sizes, strength):
 
 
 @pytest.mark.stops_early
-def test_the_m_step_ends_at_a_stationary_point(overlapping):
+def test_the_m_step_ends_at_a_stationary_point(overlapping, monkeypatch):
     loss = loss_after_an_e_step(overlapping(3000, 5), (4, 3, 2), 7)
-    first, (best, losses) = loss(loss.prior.inverse_maps(loss.old)), descend(loss, 1000, stall=0)
-    assert best.loss == min(losses) < first.loss
+    first, evaluate, points = loss(loss.prior.inverse_maps(loss.old)), LayerLoss.__call__, []
+    monkeypatch.setattr(LayerLoss, "__call__", lambda *a: points.append(evaluate(*a)) or points[-1])
+    monkeypatch.setattr(layer_fit, "_STALL", 0)
+    best = descend(loss, 1000)
+    assert best.loss == min(point.loss for point in points) < first.loss
     assert np.abs(best.gradients[0]).max() < 1e-3 * np.abs(first.gradients[0]).max()
 
 

@@ -4,7 +4,6 @@ It reads only the statistics of each path, so its cost does not grow with the ro
 """
 
 from abc import ABC, abstractmethod
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,25 +125,20 @@ class LayerLoss(LowerLoss):
         pulls = residuals * self.weights[:, :, None]
         roots, precisions = np.empty_like(self.extra), np.empty_like(self.extra)
 
-        def fit(parts: list[slice]) -> np.ndarray:
-            slope = np.zeros((q * d, d))
-            for part in parts:
-                half = self.scatter[part] @ linear if with_slope else self.scatter[part]
-                half = half.reshape(-1, q * d, d)
-                scatter = stacked.T @ half if with_slope else half
-                scatter = scatter + residuals[part].mT @ pulls[part] + self.extra[part]
-                roots[part] = cholesky(scatter / self.rows[part, None, None])
-                if with_slope:
-                    factors = inverse_lower(roots[part]).mT
-                    precisions[part] = factors @ factors.mT
-                    for term in half @ precisions[part]:
-                        slope += term
-            return slope
+        def fit(part: slice) -> np.ndarray:
+            half = self.scatter[part] @ linear if with_slope else self.scatter[part]
+            half = half.reshape(-1, q * d, d)
+            scatter = stacked.T @ half if with_slope else half
+            scatter = scatter + residuals[part].mT @ pulls[part] + self.extra[part]
+            roots[part] = cholesky(scatter / self.rows[part, None, None])
+            if not with_slope:
+                return np.zeros((d, d))
+            factors = inverse_lower(roots[part]).mT
+            precisions[part] = factors @ factors.mT
+            return (half @ precisions[part]).sum(axis=0)
 
-        parts = chunks(len(roots), q * d * d)
-        tasks = [parts[start : start + 4] for start in range(0, len(parts), 4)]
-        slope = np.zeros((q, d, d + 1))
-        total: Any = fit(parts) if len(tasks) == 1 else sum(thread_map(fit, tasks, self.n_jobs))
+        slope, parts = np.zeros((q, d, d + 1)), chunks(len(roots), q * d * d, 2**17)
+        total: Any = sum(thread_map(fit, parts, self.n_jobs)) if parts[1:] else fit(parts[0])
         slope[:, :, :d] = total.reshape(q, d, d).mT
         if with_slope:
             pulls = (pulls @ precisions).transpose(1, 2, 0)
@@ -176,17 +170,14 @@ def _inverse_root(matrices: np.ndarray) -> np.ndarray:
     return np.linalg.inv(cholesky(matrices * (1 + 1e-10 * np.eye(matrices.shape[1]))).mT)
 
 
-def descend(
-    loss: LowerLoss, max_iter: int, enough: float = 0.0, stall: float = _STALL
-) -> tuple[Evaluation, list[float]]:
-    """The best point that L-BFGS-B finds from the old maps, and the loss at each evaluation.
+def descend(loss: LowerLoss, max_iter: int, enough: float = 0.0) -> Evaluation:
+    """The best point that L-BFGS-B finds from the old maps.
 
-    It stops once an iteration gains less than ``enough``, or than ``stall`` times the gain so far.
+    It stops once an iteration gains less than ``enough``, or than `_STALL` of the gain so far.
     """
     first = best = loss(loss.prior.inverse_maps(loss.old))
-    losses = [first.loss]
-    if not first.maps or not max_iter:
-        return best, losses
+    if not first.maps:
+        return best
     pairs = loss.preconditioners(first)
 
     def slope_at(point: Evaluation) -> np.ndarray:
@@ -197,8 +188,8 @@ def descend(
     initial = slope_at(first)
     unit = float(np.linalg.norm(initial)) / 2
     if not unit**2 > 1e-13 * loss.counts.sum():
-        return best, losses
-    ends = list(accumulate(len(G) for G in first.maps))
+        return best
+    ends = np.cumsum(loss.old.sizes[1:])
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best
@@ -211,31 +202,30 @@ def descend(
             point = loss(maps)
         except ValueError:  # A singular map: the line search must step back.
             return 1e10, np.zeros_like(x)
-        losses.append(point.loss)
         best = point if point.loss < best.loss else best
         return (point.loss - first.loss) / unit**2, slope_at(point).ravel() / unit
 
     if unit**2 < enough:  # That Newton step is all that is worth taking, and needs no solver.
         objective(initial.ravel() / (-2 * unit))
-        return best, losses
+        return best
     gains = [0.0]
 
     def stop_on_stall(intermediate_result: OptimizeResult) -> None:
         gains.append(-intermediate_result.fun * unit**2)
-        if gains[-1] - gains[-2] < max(enough, stall * gains[-1]):
+        if gains[-1] - gains[-2] < max(enough, _STALL * gains[-1]):
             raise StopIteration
 
     options = {"maxiter": max_iter, "ftol": 1e-12, "gtol": 0.0}
     x = np.zeros(initial.size)
     minimize(objective, x, jac=True, method="L-BFGS-B", callback=stop_on_stall, options=options)
-    return best, losses
+    return best
 
 
 def fit_layers(
     loss: LayerLoss, max_iter: int, enough: float
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The matrices and biases of every layer."""
-    best, centre = descend(loss, max_iter, enough)[0], loss.prior.centre
+    best, centre = descend(loss, max_iter, enough), loss.prior.centre
     matrices, biases = lower_layers(best.maps, centre)
     return [best.top.roots, *matrices], [best.top.means + centre, *biases]
 

@@ -153,9 +153,10 @@ class Layers:
             own = nodes[0], _draw(self.diagonals.weights, nodes[0], rng)
             X = self.diagonals.deviations[own] * X + self.diagonals.biases[own]
         for A, b, chosen in zip(self.matrices, self.biases, nodes, strict=True):
-            X = apply_each(A, chosen, X) + b[chosen]
+            X = apply_each(A, chosen, X) + b.take(chosen, axis=0)
         symmetry = rng.choice(len(self.symmetries), n, p=self.symmetry_weights)
-        return apply_each(self.symmetries.matrices, symmetry, X), paths
+        turns = self.symmetries
+        return X if turns.trivial else apply_each(turns.matrices, symmetry, X), paths
 
 
 def _draw(weights: np.ndarray, nodes: np.ndarray, rng: np.random.RandomState) -> np.ndarray:

@@ -87,7 +87,7 @@ class IncompletePaths:
         # At scale s, each missing value adds s^2 to the expected distance.
         distances = np.tensordot(shares, self._distances, axes=2)
         distances += model.scales**2 * (shares.sum(axis=1) @ (d - rows.n_observed))
-        return RowSums(moments, by_top.sum(axis=(1, 3)).T, distances)
+        return moments, by_top.sum(axis=(1, 3)).T, distances
 
     def _by_gaussian(self, weights: np.ndarray) -> np.ndarray:
         """Share out each component's weights among its diagonals."""

@@ -20,6 +20,8 @@ from deepmix._models.deep.layers import Layers, chunks
 _MAX_WHITE = 100  # How far from the centre a path may lie, in its deviations, for float32.
 _PADDING = 256  # Bytes of the widest vector, so that a table suits every processor.
 
+RowSums = tuple[Any, np.ndarray, np.ndarray]  # the first three fields of `PathStatistics`
+
 
 class Candidates(NamedTuple):
     """Some components for each row. All fields have the shape ``(n_candidates, n)``."""
@@ -43,14 +45,6 @@ class Entries(NamedTuple):
     components: np.ndarray
     distances: np.ndarray
     weights: np.ndarray
-
-
-class RowSums(NamedTuple):
-    """The fields of `PathStatistics` that the rows' values give."""
-
-    moments: Any
-    scale_counts: np.ndarray
-    scale_distances: np.ndarray
 
 
 class Groups(NamedTuple):
@@ -180,7 +174,7 @@ class Paths:
         if not symmetries.trivial:  # Turn back only the rows that each symmetry explains.
             used, rows = copies_needed(symmetry, rows, (len(symmetries), len(X)))
             X = turn_rows(X, symmetries.inverses.mT, used)
-        return RowSums(listed_moments(X, rows, paths, weights * factors, self.count), counts, sums)
+        return listed_moments(X, rows, paths, weights * factors, self.count), counts, sums
 
     def score(self, Y: np.ndarray, groups: Groups, summed: bool = True) -> Sequence[np.ndarray]:
         """Each pair's distance under the first diagonal, and its joint log-density with no

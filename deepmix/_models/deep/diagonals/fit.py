@@ -173,7 +173,7 @@ def move_matrices(
     matrices = [np.linalg.solve(step.mT, model.matrices[0].mT).mT]
     biases = [model.biases[0]]
     if loss is not None:
-        best = descend(loss, min(max_iter, _MAX_ITER))[0]
+        best = descend(loss, min(max_iter, _MAX_ITER))
         pairs = zip(loss.prior.inverse_maps(model), best.maps, strict=True)
         lower = lower_layers([old + trust * (new - old) for old, new in pairs], loss.prior.centre)
         matrices += lower[0]

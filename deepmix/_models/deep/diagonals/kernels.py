@@ -73,7 +73,7 @@ def _terms(distances: np.ndarray, tables: Any, top: int, out: np.ndarray) -> Any
     """Fill ``out`` with each diagonal's log-density at each scale, and return the largest."""
     offsets, slopes, intercepts = tables.offsets, tables.slopes, tables.intercepts
     count, n_scales, width = offsets.shape[1], len(slopes), lanes(out)
-    largest = filled(out, np.finfo(out.dtype).min)
+    largest = filled(out, -np.inf)
     for j in range(count):
         m, best = load(distances, j * width), filled(out, -np.inf)
         for s in range(n_scales):
@@ -124,23 +124,9 @@ def score_groups(
 
 
 @kernel
-def add_sums(
-    Y: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    weights: np.ndarray,
-    tables: Any,
-    floor: float,
-    counts: np.ndarray,
-    moments: np.ndarray,
-    slopes: np.ndarray,
-    by_scale: np.ndarray,
-) -> None:
-    """Add the `RowSums` of the rows of each path, without the shares of a row under ``floor``.
-
-    Along their first axes, ``counts`` holds the counts and the weights of `DiagonalMoments`,
-    ``moments`` its sums and squares, and ``by_scale`` each node's counts and distances.
-    """
+def add_sums(Y: np.ndarray, groups: Any, weights: Any, tables: Any, floor: float, out: Any) -> None:
+    """That of `DiagonalPaths.sums`, without the shares of a row under ``floor``."""
+    (rows, starts, _, _), (counts, moments, slopes, by_scale) = groups, out
     depth, width = Y.shape[1], lanes(Y)
     n_top, count, pitch = tables.factors.shape
     n_scales, n_lower = len(tables.slopes), (len(starts) - 1) // n_top

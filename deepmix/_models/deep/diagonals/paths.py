@@ -1,6 +1,7 @@
 """Scores and sums of a Deep GMM with diagonals, in the symbols of `Tables`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -63,31 +64,29 @@ class DiagonalPaths(Paths):
         return Candidates(components, np.broadcast_to(0.0, joint.shape), joint)
 
     def sums(self, X: np.ndarray, entries: Entries) -> RowSums:
-        model, d = self.model, self.model.n_features
+        d, tables = self.model.n_features, self.tables
         symmetries, paths = np.divmod(entries.components, self.count)
-        shape = (len(model.symmetries), len(X))
-        used, places = copies_needed(symmetries, entries.rows, shape)
-        Y = self.copies(X, used)
+        used, places = copies_needed(symmetries, entries.rows, (len(self.model.symmetries), len(X)))
         order, starts = group_by(paths, self.count)
-        groups = Groups(places[order], starts)
-        weights = entries.weights[order]
-        if not use_kernels(self._work(groups)):
-            return self._plain_sums(Y, groups, weights)
-        from deepmix._models.deep.diagonals.kernels import add_sums
-
-        tables = self.tables
-        counts = np.zeros((2, *tables.noise.shape))
-        moments = np.zeros((2, *tables.factors.shape), Y.dtype)
+        Y, groups = self.copies(X, used), Groups(places[order], starts)
+        unit = entries.weights.max(initial=0.0) or 1.0  # Weights of any size must fit in float32.
+        weights = (entries.weights[order] / unit).astype(Y.dtype)
+        counts = np.zeros((2, *tables.noise.shape))  # and the weights
+        moments = np.zeros((2, *tables.factors.shape), Y.dtype)  # the sums and the squares
         slopes = np.zeros((self.count, d, tables.factors.shape[2]), Y.dtype)
-        by_scale = np.zeros((2, *tables.intercepts.shape))
-        floor = _NEGLIGIBLE[Y.itemsize]
-        unit = weights.max(initial=0.0) or 1.0  # Weights of any size must fit in float32.
-        shares = (weights / unit).astype(Y.dtype)
-        add_sums(Y, groups.rows, starts, shares, tables, floor, counts, moments, slopes, by_scale)
+        by_scale = np.zeros((2, *tables.intercepts.shape))  # each node's counts and distances
+        out = counts, moments, slopes, by_scale
+        if use_kernels(self._work(groups)):
+            from deepmix._models.deep.diagonals.kernels import add_sums
+
+            add_sums(Y, groups, weights, tables, _NEGLIGIBLE[Y.itemsize], out)
+        else:
+            for span in self._plain_spans(groups):
+                self._add_plainly(Y, groups.cut(span), weights[span], out)
         sums, squares = np.multiply(moments[..., :d], unit, dtype=np.float64)
         slopes = np.multiply(slopes[..., : d + 1], unit, dtype=np.float64)
         found = DiagonalMoments(unit * counts[0], unit * counts[1], sums, squares, slopes)
-        return RowSums(found, unit * by_scale[0], unit * by_scale[1].sum(axis=0))
+        return found, unit * by_scale[0], unit * by_scale[1].sum(axis=0)
 
     def from_gaussians(self, moments: Moments, counts: np.ndarray) -> DiagonalMoments:
         """The sums that these moments of each path's diagonals hold."""
@@ -113,30 +112,17 @@ class DiagonalPaths(Paths):
             slopes.reshape(self.count, d, d + 1),
         )
 
-    def _plain_sums(self, Y: np.ndarray, groups: Groups, weights: np.ndarray) -> RowSums:
-        deviations, d = self.model.diagonals.deviations, self.model.n_features
-        counts, totals = np.zeros((2, *self.noise_distances.shape))
-        sums, squares = np.zeros((2, *deviations.shape))
-        slopes = np.zeros((self.count, d, d + 1))
-        scale_counts = np.zeros(self.intercepts.shape)
-        scale_distances = np.zeros(len(self.slopes))
-        for part in self._plain_spans(groups):
-            some = groups.cut(part)
-            paths, u, t, distances, terms = self._plain_terms(Y, some)
-            r = softmax(terms.reshape(-1, len(some.rows)))[0] * weights[part]
-            r = r.reshape(len(self.slopes), -1, len(some.rows))
-            w = np.tensordot(-2 * self.slopes, r, axes=1)
-            scale_distances += np.tensordot(r, distances[:, 0], axes=2)
-            for span in some.spans():
-                path = paths[0, span.start]
-                top, own = self.tops[path], t[:, 0, span]
-                scale_counts[top] += r[:, :, span].sum(axis=(1, 2))
-                counts[path] += r[:, :, span].sum(axis=(0, 2))
-                totals[path] += w[:, span].sum(axis=1)
-                pulls = w[:, span, None] * own
-                sums[top] += pulls.sum(axis=1)
-                squares[top] += (pulls * own).sum(axis=1)
-                scores = (pulls / deviations[top, :, None]).sum(axis=0)
-                slopes[path] += scores.T @ np.column_stack([u[0, span], np.ones(len(scores))])
-        moments = DiagonalMoments(counts, totals, sums, squares, slopes)
-        return RowSums(moments, scale_counts, scale_distances)
+    def _add_plainly(self, Y: np.ndarray, groups: Groups, weights: np.ndarray, out: Any) -> None:
+        (counts, moments, slopes, by_scale), d = out, self.model.n_features
+        paths, u, t, distances, terms = self._plain_terms(Y, groups)
+        paths, u, t, tops = paths[0], u[0], t[:, 0].swapaxes(0, 1), self.tops[paths[0]]
+        r = softmax(terms.reshape(-1, len(u)))[0].reshape(len(terms), -1, len(u)) * weights
+        w = np.tensordot(-2 * self.slopes, r, axes=1).T
+        pulls = w[:, :, None] * t
+        scores = (pulls * self.tables.factors[tops, :, :d]).sum(axis=1)
+        for span in groups.spans():
+            path, top, own = paths[span.start], tops[span.start], r[:, :, span]
+            counts[:, path] += own.sum(axis=(0, 2)), w[span].sum(axis=0)
+            moments[:, top, :, :d] += pulls[span].sum(axis=0), (pulls[span] * t[span]).sum(axis=0)
+            slopes[path, :, : d + 1] += scores[span].T @ np.insert(u[span], d, 1, axis=1)
+            by_scale[:, top] += own.sum(axis=(1, 2)), np.tensordot(own, distances[:, 0, span])
