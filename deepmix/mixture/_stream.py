@@ -17,10 +17,10 @@ from deepmix.mixture._deep_gaussian import DeepGaussianMixture
 _BATCHES = 12  # in each stage of growth
 _LAST_STAGE = 4  # The full-sized model gets so many times the batches.
 _COOLING = 0.5  # The share of that last stage over which the step size falls towards 0.
-_LEAST_STEP_SIZE = 0.02
+_LEAST_STEP_SIZE = 0.02  # The last batches still count.
 _INERTIA = 10  # Rows that each top node remembers, for each column.
 _MOMENTUM = 0.6  # The share of each batch's move that the next one repeats.
-_MAX_BATCH_VALUES = 2**25
+_MAX_BATCH_VALUES = 2**25  # 128 MB in float32
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
 
 

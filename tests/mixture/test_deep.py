@@ -14,6 +14,7 @@ from deepmix._engine import driver
 from deepmix._engine.rows import _with_bar
 from deepmix._gaussians import gaussians_of
 from deepmix._models.deep import m_step, steps
+from deepmix._models.deep.e_step import paths_of
 from deepmix.patches import patch_symmetries
 
 SKEWED = np.array([np.eye(3), [[2, 1, 0], [0, 1, 0], [0, 0.5, -1]], -np.eye(3)])
@@ -74,6 +75,22 @@ def test_a_shortlist_is_a_lower_bound_that_rises_to_the_score(overlapping, struc
     bounds = np.array([model.score_samples(X, shortlist=m) for m in (1, 2, 5, 1000)])
     assert np.diff(bounds, axis=0).min() > -1e-9 and bounds[0].mean() < bounds[-1].mean()
     assert_allclose(bounds[-1], model.score_samples(X), atol=1e-9)
+
+
+@pytest.mark.stops_early
+@pytest.mark.parametrize("symmetries", [None, SKEWED], ids=["plain", "skewed"])
+def test_far_paths_with_diagonals_go_unsummed_at_no_loss(overlapping, enumerate_joint, symmetries):
+    X = overlapping(1500, 3) + 12 * (np.arange(1500) % 8)[:, None]
+    settings = {"layer_sizes": (8, 2), "n_scales": 2, "symmetries": symmetries}
+    model = fit(X, "diagonals", **settings)
+    X = X.astype(np.float32)
+    joint = logsumexp(enumerate_joint(model, X), axis=2).transpose(2, 1, 0).reshape(-1, len(X))
+    found = paths_of(model._model(), False).all(X.astype(np.float64), 17.0).joint
+    near = joint > joint.max(axis=0) - 17
+    assert_allclose(found[near], joint[near], atol=1e-9)
+    losses = joint - found  # Some are bounds, which lack at most 9 of their 10 terms.
+    assert 0.1 < losses.max() <= np.log(10) + 1e-6 and losses.min() > -1e-6
+    assert_allclose(model.score_samples(X), logsumexp(joint, axis=0), atol=2e-3)
 
 
 def test_a_shortlist_of_one_layer_takes_the_best_components(overlapping, enumerate_joint):

@@ -14,6 +14,7 @@ from deepmix import DeepGaussianMixture
 from deepmix._engine.distances import Quadratics
 from deepmix._engine.moments import weighted_moments
 from deepmix._engine.posteriors import softmax
+from deepmix._engine.products import terms_of
 from deepmix._engine.rows import Rows
 from deepmix._engine.symmetry import Symmetries
 from deepmix._models.deep import layer_fit
@@ -63,6 +64,7 @@ SIGNS = np.array(
     [np.diag([*signs, 1, 1, 1, 1, 1]) for signs in itertools.product([1, -1], repeat=3)]
 )
 CYCLES = np.array([np.roll(np.eye(8), shift, axis=0) for shift in range(8)])
+SKEW = np.eye(8) + np.tri(8, k=-1) / 4
 
 
 @pytest.mark.parametrize(
@@ -76,6 +78,9 @@ CYCLES = np.array([np.roll(np.eye(8), shift, axis=0) for shift in range(8)])
         (SIGNS, 8),
         ((np.eye(8) + np.tri(8)) @ SIGNS[:2], 2),
         (CYCLES, 2),
+        (SKEW @ patch_symmetries(3), 4),
+        (patch_symmetries(3) @ SKEW, 4),
+        (np.linalg.solve(SKEW, patch_symmetries(3) @ SKEW), 4),
     ],
 )
 def test_distances_under_symmetries_equal_plain_ones(matrices, n_flips):
@@ -88,6 +93,13 @@ def test_distances_under_symmetries_equal_plain_ones(matrices, n_flips):
     found = Quadratics(means, whiten, lambda: roots, False, symmetries)(X)
     assert len(symmetries.flips.signs) == n_flips
     assert_allclose(found, ((whiten @ gaps) ** 2).sum(axis=2), rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("size", [3, 4, 8])
+def test_the_eight_symmetries_of_a_patch_cost_about_as_much_as_one_and_a_half(size):
+    terms = terms_of(Symmetries(patch_symmetries(size).astype(float)).flips)
+    n_products = size**2 * (size**2 + 1) // 2
+    assert terms.cosets.shape == (1, 8) and len(terms.mixes) <= 1.5 * n_products
 
 
 def loss_after_an_e_step(X, sizes, strength):

@@ -39,7 +39,7 @@ def assert_same_moments(a, b):
 @pytest.mark.parametrize("n", [1, 33, 131])
 @pytest.mark.parametrize(
     ("k", "symmetric", "in_float32"),
-    [(2, True, False), (200, False, False), (7, True, False), (7, True, True)],
+    [(2, True, False), (200, False, False), (250, True, False), (7, True, False), (7, True, True)],
 )
 def test_distances(both_ways, n, k, symmetric, in_float32):
     model, X = some_model(k, 15, "full"), np.random.default_rng(1).standard_normal((n, 15))

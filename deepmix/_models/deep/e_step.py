@@ -25,7 +25,7 @@ from deepmix._models.flat.model import FlatModel
 _FLOAT64_MARGIN, _FLOAT32_MARGIN = 32.0, 17.0
 _SCORE_MARGIN = 8.0  # The same for the sum of the terms, in float32.
 _SHORTLIST_FLOOR = 0.01  # Posteriors that a shortlisted E-step drops.
-_SOFT_FLOOR = 1e-13
+_SOFT_FLOOR = 1e-13  # Posteriors that any other drops, since sums in float64 would lose them.
 _ENTRIES = 2**16, 2**20  # the least and the most that are gathered before they are summed
 _INCOMPLETE_VALUES = 2**21  # in each array over Gaussians and scales, for rows with NaN
 
@@ -33,7 +33,7 @@ _INCOMPLETE_VALUES = 2**21  # in each array over Gaussians and scales, for rows 
 _FEW_GAUSSIANS = 128  # So many are fitted exactly.
 _AUTO_FLOOR = 1e-4  # Past them, smaller posteriors are dropped.
 _AUTO_WORK = 2**18  # multiply-adds for a row
-_LEAST_SHORTLIST = 8
+_LEAST_SHORTLIST = 8  # summaries, however much work each takes
 _MAX_LISTED = 256  # lower paths
 
 

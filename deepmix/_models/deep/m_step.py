@@ -20,7 +20,7 @@ from deepmix._models.deep.layers import RESERVE, Layers, chunks
 from deepmix._models.deep.prior import SCALE_SHARE, DeepPrior
 
 _FEW_ROWS = 500  # With more, an E-step costs enough to pay for a finer M-step.
-_LEAST_SCALE, _MOST_SCALE = 1e-3, 1e3
+_LEAST_SCALE, _MOST_SCALE = 1e-3, 1e3  # so that none collapses onto a row, or runs off
 
 
 class Effort(NamedTuple):

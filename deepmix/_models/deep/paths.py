@@ -13,7 +13,7 @@ import numpy as np
 
 from deepmix._engine.distances import Quadratics
 from deepmix._engine.moments import group_by, listed_moments
-from deepmix._engine.posteriors import EXACT_FLOOR, log_of, softmax
+from deepmix._engine.posteriors import EXACT_FLOOR, largest, log_of, softmax
 from deepmix._kernels.switch import use_kernels
 from deepmix._models.deep.layers import Layers, chunks
 
@@ -31,8 +31,8 @@ class Candidates(NamedTuple):
     joint: np.ndarray  # log p(row, component)
 
     def best(self) -> "Candidates":
-        best = self.joint.argmax(axis=0)[None]
-        return Candidates(*(np.take_along_axis(values, best, axis=0) for values in self))
+        places = largest(self.joint)[None], np.arange(self.joint.shape[1])
+        return Candidates(*(values[places] for values in self))
 
     def reshaped(self, *shape: int) -> "Candidates":
         return Candidates(*(values.reshape(shape) for values in self))

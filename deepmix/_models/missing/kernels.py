@@ -10,7 +10,7 @@ import numpy as np
 from deepmix._engine.kernels import grouped_moments
 from deepmix._kernels.compile import kernel
 
-TILE = 256
+TILE = 256  # rows at a time, whose residuals stay in cache
 _NEGLIGIBLE = 1e-14  # A row with less of a component's posteriors is left out of its moments.
 
 

@@ -31,7 +31,7 @@ _TILE = 64  # rows that use a path's tables while those are in cache
 _FLOOR = -40.0  # nats below a row's largest term, from which a term counts as 0
 
 
-@kernel
+@kernel(inline="always")
 def _distances(
     panels: np.ndarray, at: int, tables: Any, path: int, top: int, u: np.ndarray, out: np.ndarray
 ) -> None:
@@ -68,7 +68,7 @@ def _distances(
         store(out, j3 * width, m3 + item(noise, path * count + j3))
 
 
-@kernel
+@kernel(inline="always")
 def _terms(distances: np.ndarray, tables: Any, top: int, out: np.ndarray) -> Any:
     """Fill ``out`` with each diagonal's log-density at each scale, and return the largest."""
     offsets, slopes, intercepts = tables.offsets, tables.slopes, tables.intercepts

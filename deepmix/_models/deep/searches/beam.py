@@ -22,8 +22,8 @@ from deepmix._threads import thread_map
 _SIZES = 24  # scales of the summaries of a model with diagonals
 _MAX_SIZE = 16  # of a shortlist that Gaussian selection draws up
 _MANY_NODES = 192  # That saves time from so many top nodes, though each batch must build its own.
-_PIVOTS = 12
-_CELLS = 32
+_PIVOTS = 12  # nodes that every row is measured against, which bounds the cost of a cell
+_CELLS = 32  # Each must keep enough rows of a block to fill its panels.
 _PIECES = 16  # of the samples, for the threads
 _GROUP = 6  # nodes that the kernel scores in the time of one
 
