@@ -2,14 +2,19 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+
+
+def figure_or_new(fig: FigureBase | None, figsize: tuple[float, float] | None) -> FigureBase:
+    if fig is not None:
+        return fig
+    from matplotlib import pyplot  # Only now, since it chooses a backend and keeps global state.
+
+    return pyplot.figure(figsize=figsize, layout="constrained")
 
 
 def axes_or_new(ax: Axes | None, figsize: tuple[float, float] | None = None) -> Axes:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot  # Only now, since it chooses a backend and keeps global state.
-
-    return pyplot.subplots(figsize=figsize, layout="constrained")[1]
+    return figure_or_new(None, figsize).add_subplot() if ax is None else ax
 
 
 def label_apart(ax: Axes, labels: list[tuple[str, np.ndarray, str]]) -> None:
@@ -17,10 +22,8 @@ def label_apart(ax: Axes, labels: list[tuple[str, np.ndarray, str]]) -> None:
     ax.figure.figure.draw_without_rendering()
     legend = ax.get_legend()
     taken = [] if legend is None else [legend.get_window_extent()]
-    frame, turns = (
-        ax.get_window_extent(),
-        np.exp(1j * np.pi / 4 * np.array([1, 7, 3, 5, 2, 6, 0, 4])),
-    )
+    frame = ax.get_window_extent()
+    turns = np.exp(1j * np.pi / 4 * np.array([1, 7, 3, 5, 2, 6, 0, 4]))  # the corners first
     for text, point, colour in labels:
         box = {"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.75}
         note = ax.annotate(

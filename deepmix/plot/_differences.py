@@ -56,12 +56,10 @@ def differences(
         Whether the rows are those of ``sample_patches``. By default, whether either model is a
         ``PatchDensity`` and no ``columns`` are given.
     ax : matplotlib.axes.Axes, optional
-        Where to draw. By default, on a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
-        The axes drawn on.
     """
     check_integer("n_pairs", n_pairs, 1)
     if n_pairs > MAX_PAIRS:

@@ -14,6 +14,7 @@ from deepmix.mixture import DeepGaussianMixture
 from deepmix.mixture.internal import model_of
 from deepmix.patches import PatchDensity
 from deepmix.patches.internal import Geometry
+from deepmix.plot._axes import figure_or_new
 from deepmix.plot._images import draw_patches
 
 _MAX_NODES, _MAX_COLUMNS = 24, 24
@@ -50,11 +51,7 @@ def layers(model: Any, *, random_state: Any = 0, fig: FigureBase | None = None) 
     # The diagonals count as layer -1.
     shown = range(-1 if len(parameters.diagonals) > 1 else 0, len(parameters.sizes))
     of_patches = isinstance(model, PatchDensity)
-    if fig is None:
-        from matplotlib import pyplot
-
-        height = len(shown) * (2.2 if of_patches else 3.4)
-        fig = pyplot.figure(figsize=(10, height + 0.3), layout="constrained")
+    fig = figure_or_new(fig, (10, len(shown) * (2.2 if of_patches else 3.4) + 0.3))
     grid: Any = fig.subplots(len(shown), 1 if of_patches else 2, squeeze=False)
     names = list(getattr(deep, "feature_names_in_", []))
     for layer, axes in zip(shown, grid, strict=True):

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
 from deepmix._gaussians import gaussians_of, mixture_in
-from deepmix.plot._axes import axes_or_new
+from deepmix.plot._axes import axes_or_new, figure_or_new
 from deepmix.plot._mixtures import draw_ellipses, find_columns, marginal, points_of
 from deepmix.tables import TableMixture
 
@@ -129,11 +129,8 @@ def pairs(
     columns = _telling(rows, labels) if columns is None else columns
     chosen = find_columns(columns, names, len(names), range(1, _MAX_COLUMNS + 1))
     names = [textwrap.fill(name, _LABEL_WIDTH) for name in names]
-    if fig is None:
-        from matplotlib import pyplot
-
-        side = 2 + 1.5 * len(chosen)
-        fig = pyplot.figure(figsize=(max(side, 6.5), max(side, 4.5)), layout="constrained")
+    side = 2 + 1.5 * len(chosen)
+    fig = figure_or_new(fig, (max(side, 6.5), max(side, 4.5)))
     grid: Any = fig.subplots(len(chosen), len(chosen), sharex="col", squeeze=False)
     palette, unsure = np.array(_palette(posteriors.shape[1])), doubts > 1 - _SURE
     size = float(np.clip(3000 / len(rows), 3, 12))

@@ -37,7 +37,6 @@ def transport_plan(plan: Any, x: Any = None, y: Any = None, *, ax: Axes | None =
     Returns
     -------
     matplotlib.axes.Axes
-        The axes drawn on.
     """
     masses = _masses(plan)
     n, m = masses.shape
@@ -90,7 +89,6 @@ def matching(
     Returns
     -------
     matplotlib.axes.Axes
-        The axes drawn on.
     """
     first = marginal(p, columns)
     named = gaussians_of(p, "p").names and gaussians_of(q, "q").names

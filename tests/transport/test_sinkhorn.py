@@ -54,7 +54,7 @@ def test_agrees_with_alternating_projections(n, m, epsilon, rounds):
     assert np.array_equal(result.sparse_plan.toarray(), result.plan)
 
 
-@pytest.mark.parametrize("shape", [(20, 30), (260, 240)])
+@pytest.mark.parametrize("shape", [(20, 30), (260, 240), (300, 280)])
 @pytest.mark.parametrize("epsilon", [1, 1e-2, 1e-4, 1e-6])
 def test_potentials_certify_the_plan(shape, epsilon):
     """A plan of this form with the right marginals is the one optimum."""

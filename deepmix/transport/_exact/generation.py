@@ -14,12 +14,10 @@ from deepmix._kernels.interpret import unless_compiled
 from deepmix.transport._checks import Floats, Integers, NoPlanError, read_only
 from deepmix.transport._costs import Costs, row_slices, typical_cost
 from deepmix.transport._exact import pricing, small
-from deepmix.transport._exact.masses import NEGLIGIBLE, is_negligible, to_units, unit_exponent
+from deepmix.transport._exact.masses import NEGLIGIBLE, Plan, is_negligible, to_units, unit_exponent
 from deepmix.transport._exact.network import Arcs, Network
 from deepmix.transport._exact.simplex import BIG_M_RANGE, FIRST_BIG_M
 from deepmix.transport._result import Shipments, Solution
-
-Plan = tuple[Integers, Integers, Integers]  # rows, columns and units
 
 _FIRST_ARCS = 10  # for each node
 _MORE_ARCS = 4  # for each node, at each sweep

@@ -6,6 +6,8 @@ import numpy as np
 
 from deepmix.transport._checks import Floats, Integers
 
+Plan = tuple[Integers, Integers, Integers]  # rows, columns and units
+
 # Weights that are meant to add up to the same amount differ by about this share of their total.
 # So little is not worth a route, however much or little the route costs.
 NEGLIGIBLE = 2.0**-49
@@ -29,7 +31,7 @@ def to_whole_units(weights: Floats) -> Integers:
     return units
 
 
-def north_west_corner(supply: Integers, demand: Integers) -> tuple[Integers, Integers, Integers]:
+def north_west_corner(supply: Integers, demand: Integers) -> Plan:
     """The rows, columns and amounts of the plan that matches equal totals in the order given."""
     row_ends, column_ends = supply.cumsum(), demand.cumsum()
     ends = np.union1d(row_ends, column_ends)

@@ -5,10 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._exact.masses import north_west_corner
+from deepmix.transport._exact.masses import Plan, north_west_corner
 from deepmix.transport._mixtures.large.costs import CostBounds, Nodes
-
-Plan = tuple[Integers, Integers, Integers]  # rows, columns and units
 
 
 class Coarsening(NamedTuple):

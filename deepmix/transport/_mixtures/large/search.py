@@ -3,9 +3,9 @@
 import numpy as np
 
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._exact.masses import BITS, north_west_corner
+from deepmix.transport._exact.masses import BITS, Plan, north_west_corner
 from deepmix.transport._exact.network import Arcs, Network
-from deepmix.transport._mixtures.large.coarsening import Plan, coarsen, expand
+from deepmix.transport._mixtures.large.coarsening import coarsen, expand
 from deepmix.transport._mixtures.large.costs import CostBounds, Nodes
 
 _COARSEST, _GROWTH = 64, 4  # the fewest nodes of a coarse copy, and the ratio between copies
