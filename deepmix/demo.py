@@ -44,6 +44,7 @@ def _main(arguments: Sequence[str] | None = None) -> int:
 def _demonstrate(options: Namespace) -> int:
     from sklearn.datasets import load_sample_images
 
+    import deepmix.plot  # noqa: F401  (without matplotlib, it says so before any training)
     from deepmix import GaussianMixture
     from deepmix.patches import PatchDensity, sample_patches
 
