@@ -26,7 +26,7 @@ from deepmix.tables import TableMixture
 from deepmix.tables.internal import Input, settle
 
 _MAX_ROWS = 20_000  # of the sample that sets the overlaps, and any size past the search's
-_BATCH = 20_000
+_BATCH = 20_000  # rows, whose posteriors of all components are held at once
 # A few readings at the end of an instrument's range belong with their neighbours.
 _LEAST_MASS = 1 / 3
 

@@ -15,7 +15,7 @@ _GROWTH = 1.35  # Larger ones grow by this factor,
 _PATIENCE = 1  # until more than so many fail in a row.
 _CHEAP = 40_000  # rows times components, under which a size is tried however the last ones did
 _TOL = 0.004  # of those. Further iterations move rows within a cluster.
-_MAX_COMPONENTS = 250
+_MAX_COMPONENTS = 250  # It bounds the time of the fits and of the cut.
 
 
 def searched_sizes(least: int) -> list[int]:

@@ -16,8 +16,8 @@ from deepmix.tables.internal import numbers_of
 # Each variance is widened by these shares of the mean within components, and of the table's. A
 # spike then cannot stand apart, and a chain of thin components has no holes.
 _OF_COMPONENTS, _OF_TABLE = 0.02, 0.002
-_NEIGHBOURS = 6
-_RIDGE = np.r_[0, expit(np.linspace(-7, 7, 37)), 1]
+_NEIGHBOURS = 6  # of each component, to which a ridge is followed
+_RIDGE = np.r_[0, expit(np.linspace(-7, 7, 37)), 1]  # places on it, closest near its ends
 _DEPTH = np.log(3)  # A valley has under a third of the density of the lower peak.
 _CONFUSED = 0.025  # Components that overlap by a smaller share are apart, valley or none.
 

@@ -14,9 +14,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from deepmix._checks import all_or_nothing, check_jobs
 from deepmix._docstrings import shaped_like
 from deepmix._frames import rows_of
+from deepmix._frames.reading import read
 from deepmix._state import COLUMN_FIELDS, Fields, check_floats, check_probabilities, require
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture.internal import Density
+from deepmix.mixture.internal import Density, model_of
 from deepmix.selection._discriminant import choose
 from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
 from deepmix.tables import TableMixture
@@ -178,8 +179,12 @@ class MixtureClassifier(ClassifierMixin, Holder):
                 usual = np.nan if self.estimator is None else self._constants
                 rows = np.where(constant, usual, rows)
             X = as_it_came(self.estimators_[0], X, rows)
-        scores = np.column_stack([density.score_samples(X) for density in self.estimators_])
-        return log_softmax(scores + np.log(self.class_prior_), axis=1)
+        if isinstance(self.estimators_[0], TableMixture):  # All code a table alike.
+            coded = model_of(self.estimators_[0]).schema.coded(read(X))
+            scores = [model_of(density).scores(coded) for density in self.estimators_]
+        else:
+            scores = [density.score_samples(X) for density in self.estimators_]
+        return log_softmax(np.column_stack(scores) + np.log(self.class_prior_), axis=1)
 
     def __deepmix_restore__(self, fields: Fields) -> None:
         super().__deepmix_restore__(fields)

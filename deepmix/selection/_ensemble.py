@@ -24,7 +24,7 @@ _MEMBERS = [
     *product((9, 27, 81), ["diag"], [0.003, 0.1]),
 ]
 _MAX_FULL = 200  # columns, past which every member is diagonal
-_ITERATIONS = 4
+_ITERATIONS = 4  # of EM for each member, from k-means
 _LEAST_ROWS = 3  # A component with fewer is an outlier's own, and is dropped.
 _TRIMMED = 0.2  # the share of the rows, the strangest so far, that large diagonal members never see
 _SMALL = 3  # components

@@ -18,7 +18,7 @@ from deepmix.selection._race import FIRST_ITERATIONS, TO_THE_END, by_order, race
 
 _MOVES = 4  # splits and merges that are tried in a round of the local search
 _RESTARTS = 3  # in its first round
-_MAX_ROUNDS = 6
+_MAX_ROUNDS = 6  # of the local search at one size
 _LEAST_GAIN = 2.0  # On BIC's scale, a smaller difference is no evidence (Kass and Raftery, 1995).
 # Columns. In more, to split a cluster gains more than to join two loses, so moves undo clusters.
 _MAX_MOVED = 128

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from deepmix.selection._candidates import Candidate
 
-FIRST_ITERATIONS = 2
+FIRST_ITERATIONS = 2  # the fewest that show a gain
 TO_THE_END = 10**9  # iterations
 # A candidate is taken to have at most so many times its recent gain still to come.
 _OPTIMISM = 3.0

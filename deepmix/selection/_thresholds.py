@@ -18,7 +18,7 @@ from deepmix.tables import TableMixture
 from deepmix.tables.internal import Coded, Input, read_input
 
 _FALSE_ALARMS = 0.01  # the share of usual rows that contamination="auto" flags
-_MOST_STRAYS = 0.25
+_MOST_STRAYS = 0.25  # A larger share of the rows is a population of its own.
 _VALLEYS = np.arange(-8, -1.9, 0.25)  # where one may begin, on the ensemble's scale
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 20_000  # rows, past which no more folds are used

@@ -13,7 +13,7 @@ from deepmix.tables._text import as_dates, as_numbers, as_written, refuse_misrea
 from deepmix.tables._warps import IDENTITY, Warp
 
 KINDS = ("continuous", "integer", "categorical", "ignore")
-MAX_LEVELS = 10_000
+MAX_LEVELS = 10_000  # of a category. Each component holds a probability for every one.
 FEW_VALUES = 7  # as on a rating scale, whose ends are bounds
 _WELL_FILLED = 5  # rows at an end of a range, which is then a bound
 

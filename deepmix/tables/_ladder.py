@@ -22,9 +22,9 @@ from deepmix.mixture.internal import begin, estimator_of, resume, run_whole, wit
 from deepmix.tables._coded import Coded
 from deepmix.tables._model import TableModel
 
-MOST_COMPONENTS = 512
+MOST_COMPONENTS = 512  # The time to score a row grows with them.
 _MAX_ROWS = 30_000  # that the ladder is climbed on
-_HELD_OUT = 0.15
+_HELD_OUT = 0.15  # the share of the rows that judges each size
 _ROWS_EACH = 8  # the least for a component
 _ITERATIONS, _LAST_ITERATIONS = 8, 4  # at each size; and at the best, on all the rows
 _LENT_SHAPE, _LENT_SHARES = 3, 1.5  # an ancestor's rows for each column; its multiple of the usual

@@ -24,7 +24,7 @@ from deepmix._models.mixed.parents import DETERMINED
 from deepmix._state import Fields, Saveable
 from deepmix._summary import grouped, summarise
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture import GaussianMixture, Summary
+from deepmix.mixture import ColumnDistribution, GaussianMixture, Summary
 from deepmix.mixture.internal import (
     TEMPLATES,
     Density,
@@ -39,6 +39,7 @@ from deepmix.mixture.internal import (
     without_numbers,
 )
 from deepmix.tables._coded import Coded
+from deepmix.tables._distributions import CategoryDistribution
 from deepmix.tables._input import note_columns, read_input
 from deepmix.tables._ladder import MOST_COMPONENTS, Ladder
 from deepmix.tables._model import TableJob, TableModel
@@ -197,7 +198,7 @@ class TableMixture(Saveable, Density):
             fills[name] = null, column.give_to(frame.column(name), own[null], same_library)
         return filled(X, frame, fills)
 
-    def predict_column(self, X: Any, column: Any) -> Any:
+    def predict_column(self, X: Any, column: Any) -> ColumnDistribution | CategoryDistribution:  # type: ignore[override]
         """The distribution of one column in each row, given the row's other known values.
 
         Parameters

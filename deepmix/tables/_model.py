@@ -23,7 +23,7 @@ from deepmix.tables._distributions import CategoryDistribution, NumberDistributi
 from deepmix.tables._schema import Schema
 
 _FINE = 0.3  # deviations. Over an interval so narrow, the density at its middle is near its mean.
-_MAX_REDRAWS = 20
+_MAX_REDRAWS = 20  # of a row, which then takes the nearest possible values
 _NOTABLE = 0.2  # the share of the rows at a bound, for a summary to show it
 
 

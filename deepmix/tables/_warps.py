@@ -17,7 +17,7 @@ from deepmix._models.start.k_means import k_means
 
 _MOST_QUANTILES, _TAIL_ROWS = 16, 4  # The latter lie beyond the last quantile.
 _LEAST_EXPECTED = 0.2  # rows at a value, so that one or two are never a heap
-_ROUNDS, _M_STEP_ITERATIONS = 12, 4
+_ROUNDS, _M_STEP_ITERATIONS = 12, 4  # of stochastic EM; and of L-BFGS-B in each
 _MOST_COMPONENTS, _ROWS_EACH = 24, 15  # The latter is for each column.
 _STIFFNESS = 20.0  # the precision of a prior on each change of the log of a slope
 _EDGE = 1.5  # A larger change of it in the normal scores is no noise.

@@ -12,7 +12,7 @@ from deepmix._models.mixed.model import MixedModel
 from deepmix._models.start.sample import Start, one_hot
 from deepmix._models.table import Table
 
-_TRIAL = Limits(max_iter=5, tol=0.0)
+_TRIAL = Limits(max_iter=5, tol=0.0)  # of each start, before the better is chosen
 
 
 @dataclass
