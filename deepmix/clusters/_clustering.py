@@ -8,7 +8,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_integer, check_jobs
-from deepmix._docstrings import shaped_like
 from deepmix._frames import rows_of
 from deepmix._frames.reading import computed
 from deepmix._gaussians import gaussians_of, mixture_in
@@ -19,8 +18,8 @@ from deepmix._threads import single_threaded_blas
 from deepmix.clusters._components import fit_components, searched_sizes
 from deepmix.clusters._graph import cut
 from deepmix.clusters._valleys import count_clusters, landscape
-from deepmix.mixture import GaussianMixture, Summary
-from deepmix.mixture.internal import Density, model_of
+from deepmix.mixture import Summary
+from deepmix.mixture.internal import model_of
 from deepmix.selection.internal import Contest, Holder, as_it_came, check_held, fit_to
 from deepmix.tables import TableMixture
 from deepmix.tables.internal import Input, settle
@@ -98,9 +97,19 @@ class MixtureClustering(ClusterMixin, Holder):
         self.random_state = random_state
         self.verbose = verbose
 
-    @shaped_like(GaussianMixture.fit)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the mixture, and group its components. A failure leaves the earlier model whole."""
+        """Fit the mixture, and group its components. A failure leaves the earlier model whole.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y, sample_weight
+            As in `GaussianMixture.fit`.
+
+        Returns
+        -------
+        self
+        """
         if self.n_clusters is not None:
             check_integer("n_clusters", self.n_clusters, 1)
         check_jobs(self.n_jobs)
@@ -128,19 +137,43 @@ class MixtureClustering(ClusterMixin, Holder):
     def n_clusters_(self) -> int:
         return int(self.component_labels_.max()) + 1
 
-    @shaped_like(Density.predict)
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable cluster of each row."""
+        """The most probable cluster of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return np.concatenate([part.argmax(axis=1) for part in self._posteriors(X)])
 
-    @shaped_like(Density.predict_proba)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each cluster: the sum of its components'."""
+        """The probability of each cluster: the sum of its components'.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_clusters)
+        """
         return np.concatenate(list(self._posteriors(X)))
 
-    @shaped_like(Density.score_samples)
     def score_samples(self, X: Any) -> np.ndarray:
-        """The log-density of each row under the mixture."""
+        """The log-density of each row under the mixture.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         check_is_fitted(self)
         return self.estimator_.score_samples(self._checked(X))  # type: ignore[no-any-return]
 

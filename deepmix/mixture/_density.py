@@ -15,7 +15,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
-from deepmix._docstrings import shaped_like
 from deepmix._engine.rows import JobFactory, Rows, Summed, load_block
 from deepmix._frames import labels_of, place_of
 from deepmix._frames.writing import with_null_column
@@ -94,15 +93,31 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         check_is_fitted(self)
         return self._map(X, "posteriors", (self._n_features_out,), np.float64)
 
-    @shaped_like(predict_proba)
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The log of `predict_proba`, which stays accurate where that is 0."""
+        """The log of `predict_proba`, which stays accurate where that is 0.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_labels)
+        """
         check_is_fitted(self)
         return self._map(X, "log_posteriors", (self._n_features_out,), np.float64)
 
-    @shaped_like(predict_proba)
     def transform(self, X: Any) -> np.ndarray:
-        """The posteriors of `predict_proba`, as features."""
+        """The posteriors of `predict_proba`, as features.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_labels)
+        """
         return self.predict_proba(X)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -158,16 +173,34 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         total, n = self._total(X, "scores")
         return float(self._n_parameters() * np.log(n) - 2 * total)
 
-    @shaped_like(bic)
     def aic(self, X: Any) -> float:
-        """The Akaike information criterion, ``2 * n_parameters - 2 * log_likelihood``."""
+        """The Akaike information criterion.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Usually the training rows.
+
+        Returns
+        -------
+        float
+            ``2 * n_parameters - 2 * log_likelihood``. Lower is better.
+        """
         return -2 * self._total(X, "scores")[0] + 2 * self._n_parameters()
 
-    @shaped_like(bic)
     def icl(self, X: Any) -> float:
         """The integrated completed likelihood: `bic`, plus a penalty for uncertain labels.
 
-        It is ``bic(X) - 2 * predict_log_proba(X).max(axis=1).sum()``."""
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Usually the training rows.
+
+        Returns
+        -------
+        float
+            ``bic(X) - 2 * predict_log_proba(X).max(axis=1).sum()``. Lower is better.
+        """
         total, n = self._total(X, "labelled_scores")
         return float(self._n_parameters() * np.log(n) - 2 * total)
 

@@ -12,12 +12,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from deepmix._checks import all_or_nothing, check_jobs
-from deepmix._docstrings import shaped_like
 from deepmix._frames import rows_of
 from deepmix._frames.reading import read
 from deepmix._state import COLUMN_FIELDS, Fields, check_floats, check_probabilities, require
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture.internal import Density, model_of
+from deepmix.mixture.internal import model_of
 from deepmix.selection._discriminant import choose
 from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
 from deepmix.tables import TableMixture
@@ -157,20 +156,44 @@ class MixtureClassifier(ClassifierMixin, Holder):
             copies.append(Pipeline([*shared, (density.steps[-1][0], copy)]) if shared else copy)
         return copies
 
-    @shaped_like(Density.predict)
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each row."""
+        """The most probable class of each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         codes = self.predict_log_proba(X).argmax(axis=1)
         return self.classes_[codes]
 
-    @shaped_like(Density.predict_proba)
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The posterior probability of each class, in the order of ``classes_``."""
+        """The posterior probability of each class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
         return np.exp(self.predict_log_proba(X))
 
-    @shaped_like(Density.predict_proba)
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The log of `predict_proba`, which stays accurate where that is 0."""
+        """The log of `predict_proba`, which stays accurate where that is 0.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
         check_is_fitted(self)
         if not self._takes_tables:
             rows = self._read_numbers(X).astype(np.float64, copy=False)

@@ -10,13 +10,11 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_jobs
-from deepmix._docstrings import shaped_like
 from deepmix._frames.reading import read
 from deepmix._models.mixed.model import MixedModel
 from deepmix._state import COLUMN_FIELDS, Fields, check_floats, require
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture import GaussianMixture
-from deepmix.mixture.internal import Density, model_of
+from deepmix.mixture.internal import model_of
 from deepmix.selection._ensemble import ensemble_scores, fit_ensemble, quantile
 from deepmix.selection._shared import Holder, as_it_came, check_held, fit_to
 from deepmix.selection._thresholds import (
@@ -99,9 +97,19 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    @shaped_like(GaussianMixture.fit)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the density, and set the threshold. A failure leaves the earlier model whole."""
+        """Fit the density, and set the threshold. A fit that fails leaves the earlier model whole.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y, sample_weight
+            As in `GaussianMixture.fit`.
+
+        Returns
+        -------
+        self
+        """
         share = self.contamination
         if not (0 < float(share) <= 0.5 if isinstance(share, Real) else str(share) == "auto"):
             raise ValueError(
@@ -123,22 +131,47 @@ class MixtureOutlierDetector(OutlierMixin, Holder):
                 self.offset_ = threshold_of_density(self.estimator_, given)
         return self
 
-    @shaped_like(Density.predict)
     def score_samples(self, X: Any) -> np.ndarray:
-        """The lower, the stranger: the ensemble's score, or a given estimator's log-density."""
+        """The lower, the stranger: the ensemble's score, or a given estimator's log-density.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         check_is_fitted(self)
         if not self._takes_tables:
             X = as_it_came(self.estimator_, X, self._read_numbers(X))
         return self._scores(X)
 
-    @shaped_like(Density.predict)
     def decision_function(self, X: Any) -> np.ndarray:
-        """`score_samples` less ``offset_``: negative for an outlier."""
+        """`score_samples` less ``offset_``: negative for an outlier.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return self.score_samples(X) - self.offset_
 
-    @shaped_like(Density.predict)
     def predict(self, X: Any) -> np.ndarray:
-        """1 for each usual row, and -1 for each outlier."""
+        """Whether each row is usual.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            1 for a usual row, and -1 for an outlier.
+        """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def _fit_ensemble(self, given: Input) -> float:

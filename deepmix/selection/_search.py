@@ -16,13 +16,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_choice, check_integer, check_jobs
-from deepmix._docstrings import shaped_like
 from deepmix._models.table import Table
 from deepmix._state import COLUMN_FIELDS, Fields, require
 from deepmix._summary import Summary
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture import GaussianMixture
-from deepmix.mixture.internal import Density, check_enough, labels_in, read_rows
+from deepmix.mixture.internal import check_enough, labels_in, read_rows
 from deepmix.selection._choice import Contest, Folds
 from deepmix.selection._models import listed
 from deepmix.selection._results import (
@@ -194,11 +193,20 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
         left_out = [names[place] for place in self._left_out]
         return summarise(self.results_, self.criterion_, self.best_estimator_, left_out)
 
-    @shaped_like(GaussianMixture.fit_predict)
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> np.ndarray:
-        """Search, and label the same rows. ``groups`` is as in `fit`."""
+        """Search, and label the same rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight, groups
+            As in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return self.fit(X, y, sample_weight, groups).predict(X)
 
     predict = _of_best("predict")
@@ -214,9 +222,17 @@ class MixtureSearch(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMi
     predict_column = _of_best("predict_column")
     condition = _of_best("condition")
 
-    @shaped_like(Density.transform)
     def transform(self, X: Any) -> np.ndarray:
-        """The posteriors of `predict_proba`, as features."""
+        """The posteriors of `predict_proba`, as features.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_labels)
+        """
         return self.predict_proba(X)  # type: ignore[no-any-return]
 
     @property

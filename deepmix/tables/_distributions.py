@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.utils import check_random_state
 
-from deepmix._docstrings import shaped_like
 from deepmix._frames.reading import Values
 from deepmix._frames.writing import natural
 from deepmix._models.mixed.categories import batches
@@ -69,9 +68,17 @@ class CategoryDistribution:
         logs = np.column_stack([np.log(self._chances), np.full(len(self._chances), -np.inf)])
         return logs[np.arange(len(logs)), codes]
 
-    @shaped_like(ColumnDistribution.rvs)
     def rvs(self, random_state: Any = None) -> np.ndarray:
-        """One draw for each row."""
+        """One draw for each row.
+
+        Parameters
+        ----------
+        random_state : int, RandomState or None
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return self.levels[draw_places(self._chances, check_random_state(random_state))]
 
     def _filling(self, rng: np.random.RandomState | None) -> np.ndarray:

@@ -11,7 +11,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_jobs
-from deepmix._docstrings import shaped_like
 from deepmix._engine.driver import Limits
 from deepmix._engine.rows import JobFactory, Rows
 from deepmix._frames import read_weights
@@ -130,9 +129,19 @@ class TableMixture(Saveable, Density):
         self.random_state = random_state
         self.verbose = verbose
 
-    @shaped_like(GaussianMixture.fit)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit by EM. A fit that fails or is interrupted leaves the earlier model whole."""
+        """Fit by EM. A fit that fails or is interrupted leaves the earlier model whole.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+        y, sample_weight
+            As in `GaussianMixture.fit`.
+
+        Returns
+        -------
+        self
+        """
         with all_or_nothing(self):
             given = read_input(self, X, sample_weight, as_table=True)
             if len(given.kept) < 2:

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import gammaln, logsumexp, ndtr, ndtri, stdtr, stdtrit
 from sklearn.utils import check_random_state
 
-from deepmix._docstrings import shaped_like
 from deepmix._engine.rows import Block, Rows
 from deepmix._gaussians import Gaussians
 from deepmix._models.flat.model import FlatModel
@@ -104,9 +103,13 @@ class ColumnDistribution:
         """
         return self._total(self._listed.means)
 
-    @shaped_like(mean)
     def std(self) -> np.ndarray:
-        """The standard deviation, which tails of 2 or fewer degrees of freedom make infinite."""
+        """The standard deviation, which tails of 2 or fewer degrees of freedom make infinite.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         _, means, scales, dof = self._listed
         variances = scales**2
         if dof is not None:
@@ -128,9 +131,17 @@ class ColumnDistribution:
         z = (self._each(x)[self._places[0]] - means) / scales
         return self._total(ndtr(z) if dof is None else stdtr(dof, z)).clip(0, 1)
 
-    @shaped_like(cdf)
     def logpdf(self, x: Any) -> np.ndarray:
-        """The log-density at ``x``."""
+        """The log-density at ``x``.
+
+        Parameters
+        ----------
+        x : float or array-like of shape (n,)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         joint, means, scales, dof = self._parts
         logs = log_standard(((self._each(x)[:, None] - means) / scales) ** 2, dof)
         return logsumexp(joint + logs - np.log(scales), axis=1)  # type: ignore[no-any-return]
