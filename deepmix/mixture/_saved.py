@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from deepmix._checks import check_amount, check_choice, check_integer
-from deepmix._engine.moments import diagonals
 from deepmix._models.covariance.parameters import check_definite
 from deepmix._models.covariance.regularise import NAMED_AMOUNTS
 from deepmix._models.covariance.types import COVARIANCE_TYPES
@@ -76,7 +75,7 @@ def check_flat(fields: Fields, kinds: Collection[str]) -> None:
     check_floats(fields["means"], "means", (k, d), most=MAX_LENGTH)
     check_floats(fields["covariances"], "covariances", kind.shape(k, d))
     check_definite("covariances", fields["covariances"], kind, k, d)
-    variances = diagonals(kind.each(fields["covariances"], k, d))
+    variances = kind.variances(fields["covariances"], k, d)
     require(
         float(variances.min()) >= MAX_LENGTH**-2, f"variances must be at least {MAX_LENGTH**-2:g}"
     )

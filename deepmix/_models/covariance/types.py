@@ -66,6 +66,9 @@ class CovarianceType:
             return np.broadcast_to(stored, (k, d) if self.diagonal else (k, d, d))
         return stored[:, None].repeat(d, axis=1) if self.spherical else stored
 
+    def variances(self, covariances: np.ndarray, k: int, d: int) -> np.ndarray:
+        return diagonals(self.each(covariances, k, d))
+
     def constrain(
         self, covariances: np.ndarray, weights: np.ndarray, previous: np.ndarray | None = None
     ) -> np.ndarray:
