@@ -33,7 +33,7 @@ class Gaussians:
     symmetries: np.ndarray | None = None  # (n_symmetries, d, d); None is the identity alone
     symmetry_weights: np.ndarray = field(default_factory=lambda: np.ones(1))
     dof: np.ndarray | None = None  # (n_paths,)
-    names: tuple[str, ...] = ()  # of the columns, if the data had any
+    names: tuple[Any, ...] = ()  # of the columns, if the data had any
 
     @classmethod
     def listed(

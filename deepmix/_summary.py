@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from deepmix._frames import titles_of
 from deepmix._gaussians import Gaussians
 
 _MAX_COMPONENTS, _MAX_COLUMNS = 10, 10  # that are printed
@@ -56,7 +57,7 @@ def profiles_of(model: Gaussians) -> list[Profile]:
     d, every = model.n_features, slice(None)
     blocks = [model.covariances(every, slice(start, start + 16)) for start in range(0, d, 16)]
     variances = np.hstack([b if b.ndim == 2 else np.einsum("kii->ki", b) for b in blocks])
-    names = model.names or [f"x{i}" for i in range(d)]
+    names = titles_of(model.names) or [f"x{i}" for i in range(d)]
     return [Profile(names[i], None, model.means[:, i], variances[:, i]) for i in range(d)]
 
 

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -71,28 +71,6 @@ def as_frame(X: Any) -> Any:
         return nw.from_native(X, eager_only=True)
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"X has two columns of one name. Rename one. {error}") from None
-
-
-def labels_of(X: Any) -> list[Any]:
-    """Those of a frame's columns. An array has none."""
-    return list(getattr(X, "column_names", None) or getattr(X, "columns", ()))
-
-
-def column_names(X: Any) -> np.ndarray | None:
-    """A frame's labels as scikit-learn keeps them, if all are strings."""
-    names = labels_of(X)
-    return np.array(names, object) if names and all(isinstance(n, str) for n in names) else None
-
-
-def place_of(column: Any, labels: list[Any], d: int) -> int:
-    """A label's place. An integer is a position, unless some label is an integer."""
-    if column in labels:
-        return labels.index(column)
-    by_position = not any(isinstance(label, Integral) for label in labels)
-    if by_position and isinstance(column, Integral) and -d <= int(column) < d:
-        return int(column) % d
-    choices = [f"a position below {d}"] * by_position + [f"one of {labels[:50]}"] * bool(labels)
-    raise ValueError(f"There is no column {column!r}. Give {', or '.join(choices)}.")
 
 
 def rows_of(X: Any, rows: np.ndarray) -> Any:

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_choice, check_integer
 from deepmix._engine.driver import Limits
-from deepmix._frames import as_array, read_weights
+from deepmix._frames import as_array, labels_in, read_weights, titles_of
 from deepmix._frames.reading import computed
-from deepmix._gaussians import gaussians_of, mixture_in
+from deepmix._gaussians import mixture_in
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.table import Table
 from deepmix._summary import aligned
@@ -239,8 +239,8 @@ def bootstrap(
 
     sound, n_failed = _resample(resample, n_resamples, rows.size, n_jobs, random_state)
     distribution = {name: np.array([each[name] for each in sound]) for name in _PARAMETERS}
-    names = gaussians_of(mixture).names or tuple(f"x{i}" for i in range(rows.shape[1]))
-    return BootstrapResult(estimates, distribution, n_failed, names)
+    names = titles_of(labels_in(mixture)) or [f"x{i}" for i in range(rows.shape[1])]
+    return BootstrapResult(estimates, distribution, n_failed, tuple(names))
 
 
 def likelihood_ratio_test(

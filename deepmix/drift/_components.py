@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from deepmix._engine.driver import Limits
+from deepmix._frames import note_labels
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.table import Table
 from deepmix.drift._evidence import Splits
@@ -21,7 +22,7 @@ from deepmix.mixture.internal import (
     run_whole,
     without_numbers,
 )
-from deepmix.tables.internal import Coded, note_columns, table_mixture_of
+from deepmix.tables.internal import Coded, table_mixture_of
 
 _MAX_FITTED = 20_000  # rows
 _MAX_FULL = 64  # columns, past which covariances are diagonal
@@ -98,5 +99,5 @@ def sides(Z: np.ndarray, posteriors: np.ndarray, splits: Splits) -> list[list[An
 
 def in_units(model: Any, pooled: Pooled) -> Any:
     model = estimator_around(model_of(model).rescaled(pooled.scales, pooled.centres))
-    note_columns(model, pooled.schema.names * pooled.schema.named, len(pooled.centres))
+    note_labels(model, pooled.schema.names * pooled.schema.named)
     return model

@@ -18,6 +18,7 @@ from deepmix._engine import driver
 from deepmix._engine.driver import Limits, Run, Steps
 from deepmix._engine.progress import Progress
 from deepmix._engine.rows import Rows
+from deepmix._frames import labels_in
 from deepmix._models.covariance.regularise import (
     NAMED_AMOUNTS,
     rescale_constant_columns,
@@ -92,7 +93,7 @@ class Mixture(Saveable, Density):
             progress = self._progress() if self.verbose else Progress()
             run = driver.fit(steps, limits, progress, run)
             self._record(run, continues_stream=False)
-        warn_of_trouble(run, getattr(self, "feature_names_in_", ()))
+        warn_of_trouble(run, labels_in(self))
         return self
 
     def partial_fit(

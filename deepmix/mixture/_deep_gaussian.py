@@ -15,6 +15,7 @@ from deepmix._engine.driver import Limits, Run, Steps
 from deepmix._engine.progress import Bar, Progress
 from deepmix._engine.rows import JobFactory, Rows
 from deepmix._engine.symmetry import Symmetries
+from deepmix._frames import labels_in, note_labels
 from deepmix._gaussians import Gaussians
 from deepmix._models.covariance.prior import rounding_share
 from deepmix._models.covariance.regularise import RELATIVE, Regulariser
@@ -233,8 +234,7 @@ class DeepGaussianMixture(Mixture):
         """
         check_is_fitted(self)
         flat = GaussianMixture.from_parameters(*self._listable().flatten())
-        if hasattr(self, "feature_names_in_"):
-            flat.feature_names_in_ = self.feature_names_in_
+        note_labels(flat, labels_in(self))
         return flat.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
 
     def _listable(self) -> Gaussians:
@@ -267,7 +267,7 @@ class DeepGaussianMixture(Mixture):
             ending += ["", *aligned(lower_nodes(model, layer, prior))]
         if not model.symmetries.trivial:
             ending += ["", f"Symmetries: {len(model.symmetries)}, one of which acts last."]
-        top = top_nodes(model, tuple(getattr(self, "feature_names_in_", ())))
+        top = top_nodes(model, tuple(labels_in(self)))
         return summarise(heading, top.weights, profiles_of(top), "node", ending=ending)
 
     def _check_state(self, fields: Fields) -> None:

@@ -16,14 +16,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
 from deepmix._engine.rows import JobFactory, Rows, Summed, load_block
-from deepmix._frames import labels_of, place_of
+from deepmix._frames import labels_in, labels_of, note_labels, place_of
+from deepmix._frames.reading import computed
 from deepmix._frames.writing import with_null_column
 from deepmix._gaussians import Gaussians
 from deepmix._models.missing.conditioning import Known, read_known
 from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.model import job_of
 from deepmix._threads import single_threaded_blas
-from deepmix.mixture._input import check_enough, labels_in, read_rows, with_imputed
+from deepmix.mixture._input import check_enough, read_rows, with_imputed
 
 if TYPE_CHECKING:
     from deepmix._models.mixed.prediction import ColumnDistribution
@@ -226,7 +227,7 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
             return with_imputed(self, X, self._map(X, "imputed", (self._n_columns(),), np.float64))
         from deepmix._models.mixed.prediction import ColumnDistribution, conditionals
 
-        X = X.compute() if hasattr(X, "__dask_graph__") else X
+        X = computed(X)
         values, gaussians = self._in_memory(X), self.__deepmix_gaussians__()
         rng = check_random_state(random_state)
         for column in range(values.shape[1]):  # Each is drawn given those before it.
@@ -275,12 +276,10 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
             component for each path, scale and symmetry.
         """
         check_is_fitted(self)
-        known = read_known(values, labels_in(self), self._n_columns())
+        labels = labels_in(self)
+        known = read_known(values, labels, self._n_columns())
         result = self._conditional(known)
-        if hasattr(self, "feature_names_in_"):
-            result.feature_names_in_ = self.feature_names_in_[known.rest]
-        if hasattr(self, "_column_labels"):
-            result._column_labels = [self._column_labels[place] for place in known.rest]
+        note_labels(result, labels and [labels[place] for place in known.rest])
         return result.set_params(random_state=self.random_state, n_jobs=self.n_jobs)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -292,7 +291,7 @@ class Density(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityMixin, B
         return tags
 
     def __deepmix_gaussians__(self) -> Gaussians:
-        return self._model().gaussians(tuple(getattr(self, "feature_names_in_", ())))
+        return self._model().gaussians(tuple(labels_in(self)))
 
     def _job(self, rows: Rows, output: str) -> JobFactory:
         """The job that gives an ``output`` of a `Scorer`, or the "imputed" rows."""

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_choice
-from deepmix._frames import column_names
+from deepmix._frames import labels_of, note_labels
 from deepmix._models.covariance.parameters import check_definite, check_shaped, check_weights
 from deepmix._models.flat.model import FlatModel, free_type
 from deepmix._models.flat.steps import Given
@@ -171,8 +171,7 @@ class GaussianMixture(FlatMixture):
         covariances = check_definite("covariances", covariances, kind, k, d)
         centres = check_shaped("means", means, (k, d))
         model = cls._from(FlatModel.of(kind, weights, centres, covariances))
-        if (names := column_names(means)) is not None:
-            model.feature_names_in_ = names
+        note_labels(model, labels_of(means))
         return model
 
     def to_sklearn(self) -> Any:

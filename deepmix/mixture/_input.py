@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from deepmix._engine.rows import Rows
-from deepmix._frames import column_names, labels_of, nan_for_missing
+from deepmix._frames import labels_of, nan_for_missing, note_labels
 from deepmix._frames.reading import Type, Values, as_frame, read
 from deepmix._frames.writing import filled, is_numeric
 
@@ -64,9 +64,7 @@ def match_labels(estimator: Any, X: Any, reset: bool) -> Any:
     """Labels that are not text, which scikit-learn takes for positions. Only pandas has such."""
     labels = labels_of(X)
     if reset:
-        vars(estimator).pop("_column_labels", None)
-        if labels and column_names(X) is None:
-            estimator._column_labels = labels
+        note_labels(estimator, labels)
     known = getattr(estimator, "_column_labels", labels)
     if not labels or labels == known:
         return X
@@ -90,11 +88,6 @@ def was_weighted(estimator: Any, n_rows: int) -> bool:
     return hasattr(estimator, "_weighted") or (
         estimator.n_iter_ > 0 and estimator._weight_seen != n_rows
     )
-
-
-def labels_in(estimator: Any) -> list[Any]:
-    """Those of the columns that it was fitted to. An array had none."""
-    return list(getattr(estimator, "feature_names_in_", getattr(estimator, "_column_labels", ())))
 
 
 def refuse_text_on_dask(X: Any) -> None:

@@ -5,7 +5,6 @@ from deepmix.mixture._batches import BatchScorer, batch_scorer
 from deepmix.mixture._density import MAX_SAMPLE_VALUES, Density
 from deepmix.mixture._input import (
     check_enough,
-    labels_in,
     note_weights,
     read_numbers,
     read_rows,

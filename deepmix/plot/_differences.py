@@ -98,7 +98,7 @@ def _changed_columns(moves: Moves) -> tuple[list[int], str]:
 
 
 def _as_ellipses(moves: Moves, columns: Sequence[int | str], ax: Axes | None) -> Axes:
-    names = list(moves.names)
+    names = moves.names
     positions = find_columns(columns, names, moves.means.shape[2])
     labels = [names[i] if names else f"column {i}" for i in positions]
     means, roots = moves.means[..., positions], moves.roots[:, :, positions]

@@ -11,10 +11,9 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._frames import as_array, labels_of
+from deepmix._frames import as_array, labels_in, labels_of, titles_of
 from deepmix._frames.reading import read
 from deepmix._gaussians import gaussians_of, mixture_in
-from deepmix.mixture.internal import labels_in
 from deepmix.plot._axes import axes_or_new
 from deepmix.tables import TableMixture
 from deepmix.tables.internal import numbers_of
@@ -130,7 +129,7 @@ def marginal(model: Any, columns: Sequence[int | str]) -> Marginal:
             f"This model has {k:,} components, and at most {MAX_ELLIPSES:,} can be drawn. "
             "Draw its samples, or a smaller mixture fitted to them."
         )
-    names, dof = list(gaussians.names), gaussians.dof
+    names, dof = titles_of(gaussians.names), gaussians.dof
     positions = find_columns(columns, names, gaussians.n_features)
     weights, means, stored = gaussians.flatten(np.array(positions))
     shapes = stored[:, :, None] * np.eye(2) if gaussians.diagonal else stored

@@ -16,6 +16,7 @@ from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_integer
+from deepmix._frames import titles_of
 from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix.plot._axes import axes_or_new, figure_or_new
 from deepmix.plot._mixtures import draw_ellipses, find_columns, marginal, points_of
@@ -125,7 +126,7 @@ def pairs(
     posteriors = (model if grouped else mixture).predict_proba(X)
     rows = points_of(mixture, X)
     labels, doubts = posteriors.argmax(axis=1), 1 - posteriors.max(axis=1)
-    names = list(gaussians.names) or [f"column {i}" for i in range(rows.shape[1])]
+    names = titles_of(gaussians.names) or [f"column {i}" for i in range(rows.shape[1])]
     columns = _telling(rows, labels) if columns is None else columns
     chosen = find_columns(columns, names, len(names), range(1, _MAX_COLUMNS + 1))
     names = [textwrap.fill(name, _LABEL_WIDTH) for name in names]

@@ -91,8 +91,9 @@ def matching(
     matplotlib.axes.Axes
     """
     first = marginal(p, columns)
-    named = gaussians_of(p, "p").names and gaussians_of(q, "q").names
-    second = marginal(q, first.labels if named else first.positions)
+    own, other = gaussians_of(p, "p").names, gaussians_of(q, "q").names
+    named = own and set(own) == set(other)
+    second = marginal(q, [other.index(own[i]) if named else i for i in first.positions])
     if comparison is None:
         comparison = compare_mixtures(p, q)
     masses, shape = _masses(comparison), (len(first.means), len(second.means))

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from deepmix._frames import labels_in, note_labels
 from deepmix._models.start.sample import Start
 from deepmix._models.table import Table
-from deepmix.mixture.internal import labels_in, note_weights
+from deepmix.mixture.internal import note_weights
 from deepmix.selection._candidates import Candidate, Criterion, candidate_of
 from deepmix.selection._grid import Grid
 from deepmix.selection._models import Model, automatic, free_of_units, with_categories
 from deepmix.selection._race import TO_THE_END, by_order, race
 from deepmix.selection._redundancy import informative_columns
-from deepmix.tables.internal import Schema, note_columns, table_mixture_of
+from deepmix.tables.internal import Schema, table_mixture_of
 
 Folds = list[tuple[np.ndarray, ...]]  # the rows of each to train on, and those held out
 
@@ -61,7 +62,7 @@ class Contest:
         if self.schema is not None:
             seed = self.settings["random_state"]
             return table_mixture_of(self.schema, chosen.mixture, estimator, seed, holder.columns)
-        note_columns(estimator, labels_in(holder), holder.n_features_in_)
+        note_labels(estimator, labels_in(holder))
         note_weights(estimator, sample_weight)
         return estimator
 

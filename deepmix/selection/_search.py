@@ -16,12 +16,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import all_or_nothing, check_choice, check_integer, check_jobs
+from deepmix._frames import labels_in
 from deepmix._models.table import Table
 from deepmix._state import COLUMN_FIELDS, Fields, require
 from deepmix._summary import Summary
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture import GaussianMixture
-from deepmix.mixture.internal import check_enough, labels_in, read_rows
+from deepmix.mixture.internal import check_enough, read_rows
 from deepmix.selection._choice import Contest, Folds
 from deepmix.selection._models import listed
 from deepmix.selection._results import (

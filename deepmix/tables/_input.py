@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._frames import labels_of, read_weights, rows_of
+from deepmix._frames import labels_of, note_labels, read_weights, rows_of
 from deepmix._frames.reading import Frame, Values, as_frame, computed, read
 from deepmix._frames.writing import is_numeric
 from deepmix._repeats import Draws, draws_of
@@ -80,7 +80,8 @@ def read_input(estimator: Any, X: Any, sample_weight: Any, as_table: bool = Fals
     if as_table or estimator.columns is not None or _has_labels(X):
         frame = read(X)
         kinds = kinds_in(frame, estimator.columns)
-        note_columns(estimator, labels_of(X), len(frame.series))
+        estimator.n_features_in_ = len(frame.series)
+        note_labels(estimator, labels_of(X))
     else:
         X = read_numbers(estimator, X, reset=True)
     n_rows = len(X) if frame is None else frame.n_rows
@@ -90,17 +91,6 @@ def read_input(estimator: Any, X: Any, sample_weight: Any, as_table: bool = Fals
         X, weights = rows_of(X, kept), weights[kept]
         frame = frame and read(X)
     return Input(X, weights, kept, frame, kinds)
-
-
-def note_columns(estimator: Any, labels: list[Any], count: int) -> None:
-    """An array has no ``labels``."""
-    estimator.n_features_in_ = count
-    vars(estimator).pop("feature_names_in_", None)
-    vars(estimator).pop("_column_labels", None)
-    if labels and all(isinstance(label, str) for label in labels):
-        estimator.feature_names_in_ = np.array(labels, object)
-    elif labels:
-        estimator._column_labels = labels
 
 
 def _has_labels(X: Any) -> bool:

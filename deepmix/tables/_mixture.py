@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from deepmix._checks import all_or_nothing, check_jobs
 from deepmix._engine.driver import Limits
 from deepmix._engine.rows import JobFactory, Rows
-from deepmix._frames import read_weights
+from deepmix._frames import note_labels, read_weights
 from deepmix._frames.reading import Values, computed, read
 from deepmix._frames.writing import filled
 from deepmix._gaussians import Gaussians
@@ -39,7 +39,7 @@ from deepmix.mixture.internal import (
 )
 from deepmix.tables._coded import Coded
 from deepmix.tables._distributions import CategoryDistribution
-from deepmix.tables._input import note_columns, read_input
+from deepmix.tables._input import read_input
 from deepmix.tables._ladder import MOST_COMPONENTS, Ladder
 from deepmix.tables._model import TableJob, TableModel
 from deepmix.tables._saved import FIELDS, fields_of, table_model_of
@@ -344,7 +344,8 @@ class TableMixture(Saveable, Density):
         schema = model.schema
         self._fitted, self.estimator_, self.weights_ = model, estimator, model.weights
         self.columns_ = {column.name: column.kind for column in schema.columns}
-        note_columns(self, schema.names * schema.named, len(schema.columns))
+        self.n_features_in_ = len(schema.columns)
+        note_labels(self, schema.names * schema.named)
         return self
 
     def _labels(self) -> np.ndarray:

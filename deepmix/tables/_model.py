@@ -133,8 +133,7 @@ class TableModel:
         covariances = np.array([rows.T @ rows / len(rows) for rows in residuals])
         covariances += 1e-9 * np.diag(X.var(axis=0) + 1e-100)  # A pile has no spread.
         names = tuple(column.name for column in self.schema.columns if column.numeric)
-        named = all(isinstance(name, str) for name in names)
-        return Gaussians.listed(self.weights, means, covariances, names=names * named)
+        return Gaussians.listed(self.weights, means, covariances, names=names * self.schema.named)
 
     def profiles(self) -> list[Profile]:
         """Those of its components, for a summary."""

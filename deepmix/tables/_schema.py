@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from deepmix._checks import check_choice
-from deepmix._frames.reading import Frame, Values, place_of
+from deepmix._frames import place_of
+from deepmix._frames.reading import Frame, Values
 from deepmix._frames.writing import build
 from deepmix._repeats import row_weight
 from deepmix.tables._columns import KINDS, Column, infer

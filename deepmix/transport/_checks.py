@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from deepmix._frames import as_array, column_names
+from deepmix._frames import as_array, labels_of
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
@@ -127,16 +127,14 @@ def check_points(x: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
             f"x has {first.shape[1]} coordinates a point and y has {second.shape[1]}. "
             "They must lie in the same space."
         )
-    left, right = (
-        getattr(v, "columns", None) if hasattr(v, "iloc") else column_names(v) for v in (x, y)
-    )
-    if left is None or right is None:
+    left, right = labels_of(x), labels_of(y)
+    if not (left and right):
         return first, second
     if order := column_order(left, right):
         return first, second[:, order].copy()
     if any(mine != theirs and mine in right for mine, theirs in zip(left, right, strict=True)):
         raise ValueError(
-            f"x has the columns {list(left)} and y has {list(right)}. Give both the same ones, or "
+            f"x has the columns {left} and y has {right}. Give both the same ones, or "
             "pass arrays to match them by position."
         )
     return first, second

@@ -6,11 +6,12 @@ trace. A flat mixture has one site for each component.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from deepmix._frames import note_labels, titles_of
 from deepmix._gaussians import Gaussians, gaussians_of
 from deepmix.transport._checks import Floats, Integers, check_weights, column_order, exact_total
 from deepmix.transport._costs import row_slices
@@ -206,6 +207,10 @@ class ModelReader:
 def readers_of(models: Mapping[str, Any]) -> tuple[list[ModelReader], tuple[str, ...]]:
     """Line up the columns of models, by name where they have names. Returns those names too."""
     views = {name: gaussians_of(model, name) for name, model in models.items()}
+    labels = {label for view in views.values() for label in view.names}
+    for name, view in views.items():  # Beside other names, pandas' default ones are positions.
+        if not titles_of(view.names) and set(view.names) < labels:
+            views[name] = replace(view, names=())
     first = next(iter(views), "")
     named = next((name for name, view in views.items() if view.names), None)
     names = views[named].names if named else ()
@@ -234,8 +239,7 @@ def to_estimator(gaussians: Gaussians, names: tuple[str, ...]) -> "GaussianMixtu
     weights, means, covariances = gaussians.flatten()
     symmetric = (covariances + covariances.mT) / 2
     model = GaussianMixture.from_parameters(weights / weights.sum(), means, symmetric)
-    if names:
-        model.feature_names_in_ = np.array(names, object)
+    note_labels(model, names)
     return model
 
 

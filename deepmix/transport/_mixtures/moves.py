@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from deepmix._frames import titles_of
 from deepmix._gaussians import mixture_in
 from deepmix.transport._checks import Floats
 from deepmix.transport._mixtures.bures import aligned
@@ -18,7 +19,7 @@ class Moves(NamedTuple):
     weights: Floats  # (n,)
     means: Floats  # (2, n, d): in p, and in q
     roots: Floats  # (2, n, d, d)
-    names: tuple[str, ...]
+    names: list[str]
     paths: np.ndarray  # (2, n): the numbers of the components, or of a deep model's paths
     centres: Floats  # (2, d): the means of the whole mixtures
     variances: Floats  # (2, d)
@@ -57,7 +58,7 @@ def costliest_moves(p: Any, q: Any, comparison: MixtureComparison, count: int) -
     paths = np.array([from_paths[shown], to_paths[shown]])
     centres, variances = np.stack([first.column_moments(), second.column_moments()], axis=1)
     shares = totals[top] / (work.sum() or 1)
-    return Moves(shares, weights[top], means, roots, names, paths, centres, variances)
+    return Moves(shares, weights[top], means, roots, titles_of(names), paths, centres, variances)
 
 
 def _n_diagonals(model: Any) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._frames import column_names, like
+from deepmix._frames import labels_of, like, titles_of
 from deepmix._frames.reading import Values, read
 from deepmix._frames.writing import filled
 from deepmix.transport._checks import Floats, as_floats
@@ -17,7 +17,9 @@ def move_table(X: Any, names: tuple[str, ...], move: Callable[[Floats], Floats])
     """Move the columns of these names, and keep the others. With no names, all go by position."""
     from deepmix.tables.internal import Schema  # Only now, since it imports the estimators.
 
-    if not names or column_names(X) is None:
+    labels = labels_of(X)
+    has_them = set(names) <= set(labels) and list(names) != labels
+    if not (names and (has_them or (titles_of(names) and titles_of(labels)))):
         return like(X, move(as_floats(X, "X")))
     frame, fills = read(X), {}
     if absent := [name for name in names if name not in frame.series]:
