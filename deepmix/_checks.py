@@ -6,10 +6,26 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 
-def check_integer(name: str, value: Any, least: int) -> None:
+
+def check_integer(name: str, value: Any, least: int, most: float = math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}.")
+    if int(value) > most:
+        raise ValueError(f"{name} is limited to {most:,}; got {value:,}.")
+
+
+def check_above(name: str, value: Any, low: float = 0, below: float = math.inf) -> float:
+    if not isinstance(value, Real) or not low < float(value) < below:
+        high = f" and below {below}" * (below < math.inf)
+        raise ValueError(f"{name} must be a finite number above {low}{high}; got {value!r}.")
+    return float(value)
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
 
 
 def check_amount(name: str, value: Any, words: Collection[str] = ()) -> None:

@@ -13,6 +13,8 @@ from typing import TypeVar
 import joblib
 from threadpoolctl import ThreadpoolController
 
+from deepmix._checks import check_jobs
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -71,8 +73,7 @@ if hasattr(os, "register_at_fork"):
 
 def count_threads(n_jobs: int | None) -> int:
     """Integers mean what they do in joblib; None is as many as BLAS would use."""
-    if n_jobs == 0:
-        raise ValueError("n_jobs must be None or an integer but 0; got 0.")
+    check_jobs(n_jobs)
     # joblib's own count is of processes, which a pool's worker cannot start.
     if n_jobs is not None:
         return int(n_jobs) if n_jobs > 0 else max(joblib.cpu_count() + 1 + int(n_jobs), 1)

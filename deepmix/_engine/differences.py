@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deepmix._engine.posteriors import cached_parts
 from deepmix._kernels.switch import use_kernels
+from deepmix._spans import TIGHT, spans
 from deepmix._threads import in_parts
 
 _MAX_COLUMNS, _MAX_TERMS = 2**10, 1e6  # Within these, a distance in float32 is right to 1e-3.
@@ -87,7 +87,7 @@ class Differences:
         columns, out = np.ascontiguousarray(X.T), np.empty((len(self.means), len(X)))
         diagonal = self.whiten.ndim == 2
         precisions = self.whiten**2 if diagonal else np.ones(self.means.shape)
-        for part in cached_parts(len(out), X.size):
+        for part in spans(len(out), X.size, TIGHT):
             residuals = columns - self.means[part, :, None]
             if not diagonal:
                 residuals = self.whiten[part] @ residuals
@@ -98,13 +98,13 @@ class Differences:
     def _tied(self, X: np.ndarray) -> np.ndarray:
         """One matrix serves all, so each row is whitened once."""
         white = np.empty(X.shape)
-        spans = cached_parts(len(X), X.shape[1] // 8)  # They do not depend on the threads.
+        pieces = spans(len(X), X.shape[1] // 8, TIGHT)  # They do not depend on the threads.
 
         def fill(part: slice) -> None:
-            for span in spans[part]:
+            for span in pieces[part]:
                 np.matmul(X[span] - self._centre, self.whiten[0].T, out=white[span])
 
-        in_parts(fill, len(spans), X.size * X.shape[1] / len(spans))
+        in_parts(fill, len(pieces), X.size * X.shape[1] / len(pieces))
         return self._whitened(white)
 
     @property

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from deepmix._engine.differences import Differences
-from deepmix._engine.posteriors import cached_parts
 from deepmix._engine.products import MAX_PRODUCTS, Terms, product_pairs, terms_of
 from deepmix._engine.symmetry import Flips, Symmetries
 from deepmix._kernels.switch import use_kernels
+from deepmix._spans import TIGHT, spans
 
 # The largest sum of terms allowed in a distance: errors of 1e-10 in float64 and 1e-3 in float32.
 _MAX_TERMS = {np.float64: 1e6, np.float32: 2e4}
@@ -86,7 +86,7 @@ class Quadratics:
         left, right = product_pairs(d, diagonal=False)
         places, twice = left * (d + 1) + right, np.where(left == right, 1.0, 2.0)
         coefficients, sizes = np.empty((k, len(terms.mixes))), np.empty(k)
-        for part in cached_parts(k, d * d // 4):
+        for part in spans(k, d * d // 4, TIGHT):
             whiten = self.whiten[part] @ back
             affine = np.concatenate([whiten, -whiten @ residuals[part, :, None]], axis=2)
             forms = affine.mT @ affine

@@ -99,27 +99,6 @@ class Iteration:
     seconds: float  # since the run began
 
 
-class _Revivals:
-    """When dead parts may be replaced. That takes ``settling`` iterations to pay, so it must come
-    neither sooner after the last change nor later before the end."""
-
-    def __init__(self, settling: int, budget: int, changed: bool) -> None:
-        self.settling = settling
-        self.settled_from = settling if changed else 0
-        self.latest = budget - settling
-        self.count = 0
-
-    def allowed(self, done: int) -> bool:
-        return self.count < _MAX_REVIVALS and self.settled_from - 1 <= done <= self.latest
-
-    def record(self, done: int) -> None:
-        self.count += 1
-        self.settled_from = done + self.settling
-
-    def settled(self, done: int) -> bool:
-        return done > self.settled_from
-
-
 @dataclass
 class Run(Generic[Model]):
     """A model under EM from one start."""
@@ -174,17 +153,25 @@ class Run(Generic[Model]):
             self.iterations[-1].event = self.iterations[-1].event or "revived"
 
     def _converge(self, budget: int, progress: Progress) -> None:
-        """Iterate until EM stalls with no better start to escape to, or the budget is spent."""
+        """Iterate until EM stalls with no better start to escape to, or the budget is spent.
+
+        To replace dead parts takes ``settling`` iterations to pay, so it must come neither sooner
+        after the last change nor later before the end.
+        """
         self.converged, self._escaped, self._gain = False, False, np.inf
-        revivals = _Revivals(self.steps.settling, budget, changed=self._event is not None)
+        settling, n_revivals = self.steps.settling, 0
+        settled_from = 0 if self._event is None else settling
         for done in range(1, budget + 1):
             last = done == budget
             is_sparse = self._choose_pass(last)
             expected = self._iterate(1.0, progress)
-            if revivals.allowed(done) and self._revive(expected.statistics, batch=False):
-                revivals.record(done)
+            in_time = settled_from - 1 <= done <= budget - settling
+            may_revive = in_time and n_revivals < _MAX_REVIVALS
+            if may_revive and self._revive(expected.statistics, batch=False):
+                n_revivals += 1
+                settled_from = done + settling
             self._accelerate()
-            self._stalled = self._has_stalled(last) and revivals.settled(done)
+            self._stalled = self._has_stalled(last) and done > settled_from
             if self._stalled and not is_sparse:
                 self._end_or_escape(expected, last)
             if self.converged or time.perf_counter() > self.limits.deadline:

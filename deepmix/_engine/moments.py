@@ -5,9 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from deepmix._engine.posteriors import cached_parts
 from deepmix._engine.products import MAX_PRODUCTS, product_pairs
 from deepmix._kernels.switch import use_kernels
+from deepmix._spans import TIGHT, spans
 from deepmix._threads import in_parts
 
 # A row with less than this share of a component's weight is left out, by the weights' bytes.
@@ -42,7 +42,7 @@ class Moments:
         )
         shift *= np.sqrt(self.weights * share)[:, None]
         scatter = np.empty_like(self.scatter)
-        for part in cached_parts(len(weights), scatter[0].size):
+        for part in spans(len(weights), scatter[0].size, TIGHT):
             np.add(self.scatter[part], other.scatter[part], out=scatter[part])
             scatter[part] += outer(shift[part], self.diagonal)
         return Moments(weights, means, scatter)
@@ -163,7 +163,7 @@ def _plain_moments(X: np.ndarray, weights: np.ndarray, diagonal: bool) -> Moment
     k, d = len(weights), X.shape[1]
     columns, origins = np.ascontiguousarray(X.T), X[weights.argmax(axis=1)]
     sums, squares = np.empty((k, d)), np.empty((k, d) if diagonal else (k, d, d))
-    for part in cached_parts(k, X.size):
+    for part in spans(k, X.size, TIGHT):
         residuals, own = columns - origins[part, :, None], weights[part, None]
         sums[part] = np.vecdot(residuals, own)
         if diagonal:

@@ -51,12 +51,6 @@ def largest(values: np.ndarray) -> np.ndarray:
     return last - ((values == values.max(axis=0)) * countdown).max(axis=0).astype(np.intp)
 
 
-def cached_parts(count: int, values_each: int) -> list[slice]:
-    """Components in parts whose arrays stay in cache, and need no fresh pages of memory."""
-    step = max(1, 2**14 // max(values_each, 1))
-    return [slice(start, start + step) for start in range(0, count, step)]
-
-
 def log_of(weights: np.ndarray) -> np.ndarray:
     """The logarithm, with no warning for a weight of zero."""
     return np.log(weights, out=np.full(weights.shape, -np.inf), where=weights > 0)

@@ -17,7 +17,6 @@ from deepmix._threads import thread_map
 
 MAX_MAGNITUDE = 1e100  # Squares of differences, over variances, must stay finite.
 _MAX_BLOCK_VALUES = 2**22
-_MAX_LOADED = 20_000  # rows, all of which a start would hold anyway
 _MAX_COMPARED = 2**16  # rows
 _MAX_BLOCK_WORK = 2**27  # multiply-adds outside BLAS: a fraction of a second
 
@@ -110,7 +109,6 @@ class Rows:
         self.allow_nan, self.n_jobs = allow_nan, n_jobs
         self.n_features: int = X.shape[1]
         self.in_float32: bool = X.dtype == np.float32  # Scores may then use float32 products.
-        self._loaded: Block | None = None
 
     @property
     def n_rows(self) -> int:
@@ -163,22 +161,12 @@ class Rows:
     def sample(self, size: int, rng: np.random.Generator | int) -> Block:
         """At most ``size`` rows of positive weight, in memory, whatever the blocks."""
         chosen = self._positive_rows(size, rng)
-        if self._loaded and len(chosen) == self.n_rows:
-            return self._loaded._replace(codes=self.codes)
         block = load_block(*self._take(chosen), None, self.allow_nan)
         return block if self.codes is None else block._replace(codes=self.codes[chosen])
 
-    def loaded(self) -> Self:
-        """These rows, checked and converted once for many passes, if they are few and complete."""
-        small = self.n_rows <= _MAX_LOADED and self.X.size <= _MAX_BLOCK_VALUES
-        if small and isinstance(self.X, np.ndarray) and not self._loaded:
-            block = load_block(self.X, self.weights, None, self.allow_nan)
-            self._loaded = block if block.complete else None
-        return self
-
     def of_columns(self, columns: np.ndarray) -> Self:
         narrower = copy(self)
-        narrower.X, narrower._loaded = self.X[:, columns], None
+        narrower.X = self.X[:, columns]
         narrower.n_features = narrower.X.shape[1]
         return narrower
 
@@ -215,11 +203,8 @@ class Rows:
         return _cut(slice(0, n), min(count, n))
 
     def _block(self, span: slice, carried: Any) -> Block:
-        X, weights = (self._loaded or (self.X, self.weights))[:2]
-        weights, codes = (each if each is None else each[span] for each in (weights, self.codes))
-        if self._loaded:
-            return Block(X[span], weights, True, carried, codes)
-        return load_block(X[span], weights, carried, self.allow_nan)._replace(codes=codes)
+        weights, codes = (a if a is None else a[span] for a in (self.weights, self.codes))
+        return load_block(self.X[span], weights, carried, self.allow_nan)._replace(codes=codes)
 
     def _apply(self, job: Job, carried: dict, progress: bool) -> Iterator[tuple[slice, Any]]:
         def run(span: slice) -> tuple[slice, Any]:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import check_choice, check_integer
+from deepmix._checks import check_above, check_choice, check_integer
 from deepmix._engine.driver import Limits
 from deepmix._frames import as_array, labels_in, read_weights, titles_of
 from deepmix._frames.reading import computed
@@ -84,8 +83,7 @@ class BootstrapResult:
             In the shape of ``estimates[name]``.
         """
         check_choice("name", name, _PARAMETERS)
-        if not (isinstance(level, Real) and 0 < float(level) < 1):
-            raise ValueError(f"level must be above 0 and below 1, such as 0.95; got {level!r}.")
+        check_above("level", level, below=1)
         ends = [(1 - level) / 2, (1 + level) / 2]
         low, high = np.quantile(self.distribution[name], ends, axis=0, method="weibull")
         return low, high

@@ -114,10 +114,8 @@ def _margins(pooled: Pooled, splits: Splits) -> tuple[np.ndarray, list[tuple[str
 
     def flags(rows: slice) -> Any:
         places = np.column_stack([own.bins[rows] for own in pooled.columns]) + starts[:-1]
-        ones, firsts = (
-            np.ones(places.size, np.float32),
-            np.arange(len(places) + 1) * places.shape[1],
-        )
+        ones = np.ones(places.size, np.float32)
+        firsts = np.arange(len(places) + 1) * places.shape[1]
         return sparse.csr_array((ones, places.ravel(), firsts), (len(places), starts[-1]))
 
     means = splits.z(lambda rows: pooled.ranks[rows, :d])

@@ -56,9 +56,7 @@ def drift_test(
     -------
     DriftResult
     """
-    check_integer("n_resamples", n_resamples, 1)
-    if n_resamples > MAX_RESAMPLES:
-        raise ValueError(f"n_resamples is limited to {MAX_RESAMPLES:,}; got {n_resamples:,}.")
+    check_integer("n_resamples", n_resamples, 1, MAX_RESAMPLES)
     if n_resamples < LEAST_RESAMPLES:
         warnings.warn(
             f"With n_resamples={n_resamples}, no p-value is under {1 / (n_resamples + 1):.3g}, so "

@@ -224,7 +224,7 @@ class Mixture(Saveable, Density):
             if not in_stream:
                 note_weights(self, rows.weights)
             resumed = self._resume(rows, in_stream) if warm else None
-            yield self._steps(self._table(rows.loaded()), resumed), resumed and resumed.model
+            yield self._steps(self._table(rows), resumed), resumed and resumed.model
 
     def _resume(self, rows: Rows, in_stream: bool) -> Resumed:
         """A column that was constant so far gets the spread that these rows show."""

@@ -2,12 +2,11 @@
 
 import math
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from deepmix._checks import check_choice
+from deepmix._checks import check_above, check_choice
 from deepmix._models.covariance.parameters import check_definite, check_shaped
 from deepmix._models.covariance.types import COVARIANCE_TYPES, CovarianceType
 from deepmix._models.flat.model import FlatModel, free_type
@@ -25,6 +24,11 @@ from deepmix.mixture._saved import MAX_LENGTH, check_flat
 _PRIOR_TYPES = {"full": "tied", "tied": "tied", "diag": "tied_diag", "spherical": "tied_spherical"}
 _WEIGHT_PRIORS = ("dirichlet_process", "dirichlet_distribution")
 _POSITIVE = ("weight_concentration_prior", "mean_precision_prior", "degrees_of_freedom_prior")
+# The attribute that holds each field of `Priors`.
+_FITTED_PRIORS = (
+    *("_process", "weight_concentration_prior_", "mean_precision_prior_", "mean_prior_"),
+    *("degrees_of_freedom_prior_", "covariance_prior_"),
+)
 
 
 class BayesianGaussianMixture(FlatMixture):
@@ -93,14 +97,9 @@ covariance_prior_
     3
     """
 
-    _process: bool  # as fitted
     _counts: np.ndarray
     _named_amounts = ("auto",)
-    _saved = FlatMixture._saved | {
-        "process": "_process",
-        "counts": "_counts",
-        **{name: f"{name}_" for name in (*_POSITIVE, "mean_prior", "covariance_prior")},
-    }
+    _saved = FlatMixture._saved | {name.strip("_"): name for name in (*_FITTED_PRIORS, "_counts")}
 
     def __init__(
         self,
@@ -152,7 +151,7 @@ covariance_prior_
         shape = COVARIANCE_TYPES[_PRIOR_TYPES[fields["covariance_type"]]].shape(k, d)
         check_floats(np.asarray(fields["covariance_prior"]), "covariance_prior", shape)
         for name in _POSITIVE:
-            _check_above(name, fields[name], d - 1 if name == "degrees_of_freedom_prior" else 0)
+            check_above(name, fields[name], d - 1 if name == "degrees_of_freedom_prior" else 0)
 
     def _kind(self) -> CovarianceType:
         check_choice("covariance_type", self.covariance_type, _PRIOR_TYPES)
@@ -164,7 +163,7 @@ covariance_prior_
         check_choice("weight_concentration_prior_type", weight_prior, _WEIGHT_PRIORS)
         for name in _POSITIVE:
             if getattr(self, name) is not None:
-                _check_above(name, getattr(self, name), 0)
+                check_above(name, getattr(self, name))
 
     def _prior_setting(self) -> float:
         """Its own priors take the place of the one that the other mixtures share."""
@@ -180,7 +179,7 @@ covariance_prior_
         """Those given, and for the others scikit-learn's defaults."""
         d, kind = plain.rows.n_features, COVARIANCE_TYPES[_PRIOR_TYPES[self.covariance_type]]
         dof = self.degrees_of_freedom_prior or d
-        _check_above("degrees_of_freedom_prior", dof, d - 1)
+        check_above("degrees_of_freedom_prior", dof, d - 1)
         if self.mean_prior is None or self.covariance_prior is None:
             mean, covariance = _mean_and_covariance(plain)
             scale = kind.constrain(covariance[None], np.ones(1))
@@ -199,27 +198,14 @@ covariance_prior_
 
     def _set_components(self, model: Any) -> None:
         super()._set_components(model)
-        (
-            self._process,
-            self.weight_concentration_prior_,
-            self.mean_precision_prior_,
-            self.mean_prior_,
-            self.degrees_of_freedom_prior_,
-            self.covariance_prior_,
-        ) = model.priors
+        for name, prior in zip(_FITTED_PRIORS, model.priors, strict=True):
+            setattr(self, name, prior)
         self._counts, self.mean_precision_ = model.counts, model.mean_precisions
         self.weight_concentration_ = model.priors.concentrations(model.counts)
         self.degrees_of_freedom_ = model.degrees if model.kind.own_volumes else model.degrees[0]
 
     def _model(self) -> Posterior:
-        priors = Priors(
-            self._process,
-            self.weight_concentration_prior_,
-            self.mean_precision_prior_,
-            self.mean_prior_,
-            self.degrees_of_freedom_prior_,
-            self.covariance_prior_,
-        )
+        priors = Priors(*(getattr(self, name) for name in _FITTED_PRIORS))
         plain = super()._model()
         arrays = (plain.weights, plain.means, plain.covariances, plain.factors)
         return Posterior(plain.kind, *arrays, priors, self._counts)
@@ -233,11 +219,6 @@ covariance_prior_
 
     def _objective_line(self) -> str:
         return f"bound on the log-evidence, less a constant: {self.lower_bound_:.2f} nats in all"
-
-
-def _check_above(name: str, value: Any, least: float) -> None:
-    if not isinstance(value, Real) or not least < float(value) < math.inf:
-        raise ValueError(f"{name} must be a finite number above {least}; got {value!r}.")
 
 
 def _mean_and_covariance(plain: GaussianSteps) -> tuple[np.ndarray, np.ndarray]:

@@ -281,11 +281,9 @@ class DeepGaussianMixture(Mixture):
         self._label_layer(len(sizes))
         check_choice("assignment", self.assignment, ("auto", "coordinate", "hard", "soft"))
         check_integer("n_restarts", self.n_restarts, 1)
-        check_integer("n_scales", self.n_scales, 1)
+        check_integer("n_scales", self.n_scales, 1, MAX_SCALES)
         check_integer("m_step_max_iter", self.m_step_max_iter, 1)
         check_amount("prior_strength", self.prior_strength, ["auto"])
-        if self.n_scales > MAX_SCALES:
-            raise ValueError(f"n_scales is limited to {MAX_SCALES}; got {self.n_scales}.")
         if self.shortlist is not None:
             check_integer("shortlist", self.shortlist, 1)
             if self.assignment == "coordinate":

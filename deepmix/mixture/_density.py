@@ -21,8 +21,8 @@ from deepmix._frames.reading import computed
 from deepmix._frames.writing import with_null_column
 from deepmix._gaussians import Gaussians
 from deepmix._models.missing.conditioning import Known, read_known
-from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.model import job_of
+from deepmix._spans import batches
 from deepmix._threads import single_threaded_blas
 from deepmix.mixture._input import check_enough, read_rows, with_imputed
 

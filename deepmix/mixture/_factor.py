@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from deepmix._checks import check_choice, check_integer, check_unchanged
+from deepmix._checks import check_choice, check_flag, check_integer, check_unchanged
 from deepmix._engine import driver
 from deepmix._engine.driver import Limits, Run
 from deepmix._models.covariance.parameters import MAX_COVARIANCE_VALUES
@@ -129,8 +129,7 @@ class FactorMixture(FlatMixture):
     def _check_settings(self) -> None:
         super()._check_settings()
         check_integer("n_factors", self.n_factors, 1)
-        if not isinstance(self.tied_loadings, bool | np.bool_):
-            raise ValueError(f"tied_loadings must be True or False; got {self.tied_loadings!r}.")
+        check_flag("tied_loadings", self.tied_loadings)
 
     def _steps(self, table: Table, resumed: Resumed | None) -> FactorSteps:
         k, d, q = self._n_nodes(), table.rows.n_features, int(self.n_factors)

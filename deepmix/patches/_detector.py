@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from deepmix._checks import check_amount
+from deepmix._checks import check_above, check_amount
 from deepmix._pictures import list_images, masks_for
 from deepmix._state import Fields, Saveable, check_floats, require
 from deepmix._threads import thread_map
@@ -122,11 +121,7 @@ class DefectDetector(Saveable, BaseEstimator):
         -------
         self
         """
-        rate = self.false_alarm_rate
-        if not isinstance(rate, Real) or not 0 < float(rate) < 1:
-            raise ValueError(
-                f"false_alarm_rate must lie between 0 and 1, such as 0.01; got {rate!r}."
-            )
+        rate = check_above("false_alarm_rate", self.false_alarm_rate, below=1)
         if self.max_time is not None:
             check_amount("max_time", self.max_time)
         training = Training(generator(self.random_state), self.max_time, self.n_jobs, self.verbose)

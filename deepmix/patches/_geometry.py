@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from deepmix._checks import check_integer
+from deepmix._checks import check_flag, check_integer
 
 MAX_PATCH_SIZE = 32  # A covariance then has a million values, or nine in colour.
 
@@ -25,12 +25,9 @@ class Geometry:
     color: bool = False
 
     def __post_init__(self) -> None:
-        check_integer("patch_size", self.size, 2)
-        if self.size > MAX_PATCH_SIZE:
-            raise ValueError(f"patch_size is limited to {MAX_PATCH_SIZE}; got {self.size}.")
+        check_integer("patch_size", self.size, 2, MAX_PATCH_SIZE)
         object.__setattr__(self, "size", int(self.size))  # numpy's small integers overflow.
-        if not isinstance(self.color, bool | np.bool_):
-            raise ValueError(f"color must be True or False; got {self.color!r}.")
+        check_flag("color", self.color)
 
     @classmethod
     def of_width(cls, width: int) -> Self:

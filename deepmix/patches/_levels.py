@@ -8,6 +8,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from deepmix._pictures import Picture, list_images, needed_bits
+from deepmix._spans import spans
 from deepmix.patches._geometry import Geometry
 
 
@@ -56,8 +57,7 @@ class Levels:
         """Rows from a stack of patches. Noise of one level gives them a density."""
         levels = patches.reshape(-1, self.geometry.n_values)
         rows = np.empty((len(levels), self.geometry.width), dtype)
-        for start in range(0, len(levels), 1024):
-            block = slice(start, start + 1024)
+        for block in spans(len(levels), 1, 1024):
             values = rng.random(levels[block].shape, dtype)
             values += levels[block]
             np.multiply(self.geometry.to_rows(values), 2.0**-self.bits, out=rows[block])

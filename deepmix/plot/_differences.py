@@ -61,9 +61,7 @@ def differences(
     -------
     matplotlib.axes.Axes
     """
-    check_integer("n_pairs", n_pairs, 1)
-    if n_pairs > MAX_PAIRS:
-        raise ValueError(f"n_pairs is limited to {MAX_PAIRS}; got {n_pairs:,}. Draw fewer.")
+    check_integer("n_pairs", n_pairs, 1, MAX_PAIRS)
     if patches is None:
         patches = columns is None and (hasattr(p, "patch_size") or hasattr(q, "patch_size"))
     width = gaussians_of(p, "p").n_features

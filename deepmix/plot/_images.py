@@ -96,9 +96,7 @@ def sampled_patches(
     matplotlib.axes.Axes
     """
     check_is_fitted(model)
-    check_integer("n_patches", n_patches, 1)
-    if n_patches > MAX_PATCHES:
-        raise ValueError(f"n_patches is limited to {MAX_PATCHES:,}; got {n_patches:,}.")
+    check_integer("n_patches", n_patches, 1, MAX_PATCHES)
     estimator = getattr(model, "estimator_", model)
     if not hasattr(estimator, "sample"):
         raise ValueError(f"A {type(estimator).__name__} cannot be sampled. Use a mixture.")

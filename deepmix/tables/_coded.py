@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from deepmix._engine.driver import Run
-from deepmix._models.mixed.categories import CategoryPrior, batches
+from deepmix._models.mixed.categories import CategoryPrior
 from deepmix._models.mixed.intervals import redraw, truncated_normal
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.mixed.parents import DETERMINED, links_of, prior_with_parents
 from deepmix._models.table import Table
 from deepmix._repeats import row_weight
+from deepmix._spans import batches
 from deepmix.tables._columns import FEW_VALUES, Column
 from deepmix.tables._schema import Schema
 from deepmix.tables._warps import IDENTITY, learn_warps, normal_scores

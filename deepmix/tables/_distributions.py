@@ -9,9 +9,9 @@ from sklearn.utils import check_random_state
 
 from deepmix._frames.reading import Values
 from deepmix._frames.writing import natural
-from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.intervals import within
 from deepmix._models.mixed.prediction import Conditionals, draw_places, log_standard
+from deepmix._spans import batches
 from deepmix.mixture import ColumnDistribution
 from deepmix.tables._columns import Column
 

@@ -2,7 +2,6 @@
 
 import time
 from functools import partial
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -10,16 +9,16 @@ from sklearn.base import clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._checks import all_or_nothing, check_jobs
+from deepmix._checks import all_or_nothing, check_above, check_flag, check_jobs
 from deepmix._engine.driver import Limits
 from deepmix._engine.rows import JobFactory, Rows
 from deepmix._frames import note_labels, read_weights
 from deepmix._frames.reading import Values, computed, read
 from deepmix._frames.writing import filled
 from deepmix._gaussians import Gaussians
-from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.mixed.parents import DETERMINED
+from deepmix._spans import batches
 from deepmix._state import Fields, Saveable
 from deepmix._summary import grouped, summarise
 from deepmix._threads import single_threaded_blas
@@ -312,11 +311,9 @@ class TableMixture(Saveable, Density):
                 "estimator must be None, or a Gaussian, Student-t, factor or deep mixture of "
                 f"deepmix; got {self.estimator!r}."
             )
-        if not isinstance(self.warp, bool | np.bool_):
-            raise ValueError(f"warp must be True or False; got {self.warp!r}.")
-        is_positive = isinstance(self.max_time, Real) and float(self.max_time) > 0
-        if self.max_time is not None and not is_positive:
-            raise ValueError(f"max_time must be None or above 0 seconds; got {self.max_time!r}.")
+        check_flag("warp", self.warp)
+        if self.max_time is not None:
+            check_above("max_time", self.max_time)
 
     @single_threaded_blas()
     def _fit(self, coded: Coded) -> Self:

@@ -13,10 +13,10 @@ from deepmix._engine.rows import Block, Rows
 from deepmix._engine.scoring import Scorer
 from deepmix._gaussians import Gaussians
 from deepmix._models.flat.student import free_model
-from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.intervals import Remaining, given_intervals
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.mixed.prediction import Conditionals
+from deepmix._spans import batches
 from deepmix._summary import Profile, profiles_of
 from deepmix.tables._columns import Column
 from deepmix.tables._distributions import CategoryDistribution, NumberDistribution

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -161,14 +160,6 @@ def match_total(
             'its sum. To move only the smaller total, give emd or emd_points mass="min".'
         )
     return weights * (total / own)
-
-
-def check_number(value: object, name: str, *, allow_zero: bool = False) -> float:
-    number = float(value) if isinstance(value, Real) else math.nan
-    if not (0 < number < math.inf or (allow_zero and number == 0)):
-        least = "zero or more" if allow_zero else "above zero"
-        raise ValueError(f"{name} must be a finite number, {least}, but is {value!r}.")
-    return number
 
 
 class NoPlanError(ValueError):

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from deepmix._kernels.switch import use_kernels
+from deepmix._spans import spans
 from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, Integers, read_only
 
@@ -50,19 +51,19 @@ class MatrixCosts:
 
     def blocks(self, f: Floats, g: Floats) -> Iterator[Block]:
         """Yield rows, columns and their costs: at least every cost under ``f[i] + g[j]``."""
-        for part in row_slices(len(f), len(g), _BLOCK_ENTRIES << 7):
+        for part in spans(len(f), len(g), _BLOCK_ENTRIES << 7):
             yield np.arange(len(f))[part], np.arange(len(g)), self.matrix[part]
 
     def row_transform(self, g: Floats) -> Floats:
         """The largest f with ``f[i] + g[j] <= cost[i, j]``."""
         f = np.empty(len(self.matrix))
-        for part in row_slices(*self.matrix.shape):
+        for part in spans(*self.matrix.shape):
             (self.matrix[part] - g).min(axis=1, out=f[part])
         f[f == np.inf] = 0  # with no allowed route, any value will do
         return f
 
     def column_transform(self, f: Floats) -> Floats:
-        least = ((self.matrix[p] - f[p, None]).min(axis=0) for p in row_slices(*self.matrix.shape))
+        least = ((self.matrix[p] - f[p, None]).min(axis=0) for p in spans(*self.matrix.shape))
         g = reduce(np.minimum, least)
         g[g == np.inf] = 0
         return g
@@ -133,7 +134,7 @@ class PointCosts:
     def _split(self, tile: Integers, columns: Integers) -> Iterator[Block]:
         """Yield the costs from a tile to these columns, in blocks that stay in cache."""
         x = self.x[tile]
-        for part in row_slices(len(columns), len(tile)):
+        for part in spans(len(columns), len(tile)):
             yield tile, columns[part], self._distances(x, columns[part])
 
     def _distances(self, x: Floats, columns: Integers) -> Floats:
@@ -162,15 +163,9 @@ def distance_matrix(x: Floats, y: Floats, metric: str) -> Floats:
     return np.ldexp(matrix, -bits, out=matrix)
 
 
-def row_slices(n: int, m: int, entries: int = _BLOCK_ENTRIES) -> list[slice]:
-    """Split ``n`` rows of ``m`` into blocks of about ``entries``."""
-    height = max(1, entries // m)
-    return [slice(start, start + height) for start in range(0, n, height)]
-
-
 def sum_over_rows(function: Callable[[slice], Any], n: int, m: int) -> Any:
     """Add up ``function`` of blocks of rows that stay in cache, on threads if there are many."""
-    blocks = row_slices(n, m)
+    blocks = spans(n, m)
     if len(blocks) <= _BLOCKS_IN_TASK:
         return sum(map(function, blocks))
     errors: Any = np.geterr()  # which a new thread does not inherit

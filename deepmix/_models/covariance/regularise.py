@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deepmix._engine.posteriors import cached_parts
 from deepmix._gaussians import Gaussians
+from deepmix._spans import TIGHT, spans
 
 RELATIVE = 1e-6
 NAMED_AMOUNTS = ("auto", "rounding")
@@ -16,7 +16,7 @@ NAMED_AMOUNTS = ("auto", "rounding")
 def column_resolution(X: np.ndarray) -> np.ndarray:
     """The smallest difference between two values of each column; 0 for a constant one."""
     smallest = np.empty(X.shape[1])
-    for part in cached_parts(X.shape[1], len(X) // 4):
+    for part in spans(X.shape[1], len(X) // 4, TIGHT):
         columns = X.T[part].copy()
         columns.sort()
         differences = columns[:, 1:] - columns[:, :-1]

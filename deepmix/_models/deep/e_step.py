@@ -14,12 +14,13 @@ from deepmix._engine.posteriors import largest, softmax
 from deepmix._engine.rows import Block, pieces_for_missing
 from deepmix._engine.scoring import Scorer
 from deepmix._models.deep.diagonals.paths import DiagonalPaths
-from deepmix._models.deep.layers import Layers, chunks
+from deepmix._models.deep.layers import Layers
 from deepmix._models.deep.missing import IncompletePaths, component_gaussians
 from deepmix._models.deep.paths import Candidates, Entries, Paths, dense_rows
 from deepmix._models.deep.searches.ascent import CoordinateAscent
 from deepmix._models.deep.searches.beam import GaussianSelection, Summaries
 from deepmix._models.flat.model import FlatModel
+from deepmix._spans import spans
 
 # Nats below a row's best component, past which a term is lost in the rounding of each type.
 _FLOAT64_MARGIN, _FLOAT32_MARGIN = 32.0, 17.0
@@ -116,7 +117,7 @@ class _PathJob:
 
     def _incomplete(self, X: np.ndarray) -> Iterator[tuple[slice, IncompletePaths]]:
         each = self.n_gaussians * max(len(self.paths.slopes), X.shape[1])
-        for span in chunks(len(X), each, _INCOMPLETE_VALUES):
+        for span in spans(len(X), each, _INCOMPLETE_VALUES):
             yield span, IncompletePaths(X[span], self.paths, self._gaussians)
 
 

@@ -12,8 +12,9 @@ from scipy.optimize import OptimizeResult, minimize
 from deepmix._engine.moments import Moments
 from deepmix._models.covariance.prior import cholesky
 from deepmix._models.covariance.triangles import inverse_lower
-from deepmix._models.deep.layers import Layers, chunks, marginal
+from deepmix._models.deep.layers import Layers, marginal
 from deepmix._models.deep.prior import DeepPrior
+from deepmix._spans import spans
 from deepmix._threads import thread_map
 
 _STALL = 1e-3  # Stop once an iteration adds less than this share of the gain so far.
@@ -137,7 +138,7 @@ class LayerLoss(LowerLoss):
             precisions[part] = factors @ factors.mT
             return (half @ precisions[part]).sum(axis=0)
 
-        slope, parts = np.zeros((q, d, d + 1)), chunks(len(roots), q * d * d, 2**17)
+        slope, parts = np.zeros((q, d, d + 1)), spans(len(roots), q * d * d, 2**17)
         total: Any = sum(thread_map(fit, parts, self.n_jobs)) if parts[1:] else fit(parts[0])
         slope[:, :, :d] = total.reshape(q, d, d).mT
         if with_slope:

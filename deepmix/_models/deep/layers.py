@@ -171,9 +171,3 @@ def _draw(weights: np.ndarray, nodes: np.ndarray, rng: np.random.RandomState) ->
 def marginal(values: np.ndarray, axis: int) -> np.ndarray:
     """The sum over every other axis."""
     return values.sum(axis=tuple(other for other in range(values.ndim) if other != axis))
-
-
-def chunks(count: int, values_each: int, room: int = 2**16) -> list[slice]:
-    """Slices of a batch that hold about ``room`` values each. By default, they stay in cache."""
-    at_once = max(1, room // values_each)
-    return [slice(start, start + at_once) for start in range(0, count, at_once)]

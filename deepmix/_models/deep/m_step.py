@@ -16,8 +16,9 @@ from deepmix._models.deep.diagonals.fit import (
 from deepmix._models.deep.diagonals.paths import DiagonalMoments
 from deepmix._models.deep.e_step import PathStatistics
 from deepmix._models.deep.layer_fit import LayerLoss, fit_layers
-from deepmix._models.deep.layers import RESERVE, Layers, chunks
+from deepmix._models.deep.layers import RESERVE, Layers
 from deepmix._models.deep.prior import SCALE_SHARE, DeepPrior
+from deepmix._spans import spans
 
 _FEW_ROWS = 500  # With more, an E-step costs enough to pay for a finer M-step.
 _LEAST_SCALE, _MOST_SCALE = 1e-3, 1e3  # so that none collapses onto a row, or runs off
@@ -133,7 +134,7 @@ def _add_expected_moments(moments: Moments, model: Layers, counts: np.ndarray) -
     d, top, lower = model.n_features, model.sizes[0], model.lower_matrices
     weights = counts * (model.scale_weights @ model.scales**-2)[:, None]
     means = model.path_means.reshape(top, -1, d)
-    for part in chunks(top, lower.size):  # In place: the scatter of all paths is large.
+    for part in spans(top, lower.size):  # In place: the scatter of all paths is large.
         roots = (lower.reshape(-1, d) @ model.matrices[0][part]).reshape(-1, d, d)
         roots *= np.sqrt(counts[part]).reshape(-1, 1, 1)
         expected = Moments(weights[part].ravel(), means[part].reshape(-1, d), roots @ roots.mT)

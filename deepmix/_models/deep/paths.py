@@ -15,7 +15,8 @@ from deepmix._engine.distances import Quadratics
 from deepmix._engine.moments import group_by, listed_moments
 from deepmix._engine.posteriors import EXACT_FLOOR, largest, log_of, softmax
 from deepmix._kernels.switch import use_kernels
-from deepmix._models.deep.layers import Layers, chunks
+from deepmix._models.deep.layers import Layers
+from deepmix._spans import spans
 
 _MAX_WHITE = 100  # How far from the centre a path may lie, in its deviations, for float32.
 _PADDING = 256  # Bytes of the widest vector, so that a table suits every processor.
@@ -164,7 +165,7 @@ class Paths:
         factors = np.empty(len(rows))
         counts = np.zeros(self.intercepts.shape)
         sums = np.zeros(len(self.slopes))
-        for part in chunks(len(rows), len(self.slopes)):
+        for part in spans(len(rows), len(self.slopes)):
             shares = self.over_scales(distances[part], tops[part])[0]
             factors[part] = -2 * self.slopes @ shares
             shares *= weights[part]
@@ -197,7 +198,7 @@ class Paths:
 
     def _plain_spans(self, groups: Groups) -> list[slice]:
         each = groups.length * self.model.diagonals.deviations[0].size
-        return chunks(len(groups.rows), each, 2**18)
+        return spans(len(groups.rows), each, 2**18)
 
     def _plain_terms(self, Y: np.ndarray, groups: Groups) -> tuple[np.ndarray, ...]:
         """Each pair's path and ``u``; by diagonal, ``t`` and the distance; and by scale too, the

@@ -28,10 +28,8 @@ class GaussianCoordinates(Coordinates):
         if model.kind.diagonal:
             pull, stretch = precisions * shift, precisions * change * precisions
         else:
-            pull, stretch = (
-                (precisions @ shift[..., None])[..., 0],
-                precisions @ change @ precisions,
-            )
+            pull = (precisions @ shift[..., None])[..., 0]
+            stretch = precisions @ change @ precisions
         stretch += outer(pull, model.kind.diagonal)
         stretch *= per_component(weights / 2, stretch)
         parts = [weights - model.weights, weights[:, None] * pull, stretch]

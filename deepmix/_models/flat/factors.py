@@ -17,6 +17,7 @@ from deepmix._engine.scoring import Scorer
 from deepmix._gaussians import Gaussians, Index
 from deepmix._models.covariance.types import CovarianceType
 from deepmix._models.missing.conditioning import Known
+from deepmix._spans import spans
 
 _MAX_TERMS = 1e7  # of a distance by matrix products, whose error is then 1e-9
 
@@ -153,8 +154,7 @@ class FactorJob(Scorer):
 
     def _spans(self, block: Block) -> list[slice]:
         """Few enough rows that their residuals from every mean stay in cache."""
-        step = max(16, 2**17 // self.model.means.size)
-        return [slice(start, start + step) for start in range(0, len(block.X), step)]
+        return spans(len(block.X), min(self.model.means.size, 2**13), 2**17)
 
     def _project(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The joint log-densities by Woodbury's formula; the centred rows, with a column of ones;

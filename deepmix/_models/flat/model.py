@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from deepmix._engine.moments import diagonals, outer
+from deepmix._engine.moments import diagonals, group_by, outer
 from deepmix._engine.posteriors import log_of
 from deepmix._gaussians import Gaussians
 from deepmix._models.covariance.types import COVARIANCE_TYPES, SINGULAR, CovarianceType
@@ -103,11 +103,10 @@ def free_type(diagonal: bool) -> CovarianceType:
 def apply_each(matrices: np.ndarray, choices: np.ndarray, X: np.ndarray) -> np.ndarray:
     """``matrices[choices[i]] @ X[i]`` for each row."""
     out = np.empty_like(X)
-    order = np.argsort(choices, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(choices[order])) + 1):
-        if len(rows):
-            matrix = np.ascontiguousarray(matrices[choices[rows[0]]])  # to round as a saved one
-            out[rows] = X[rows] @ matrix.T
+    order, starts = group_by(choices, len(matrices))
+    for choice in np.flatnonzero(np.diff(starts)):
+        rows = order[starts[choice] : starts[choice + 1]]
+        out[rows] = X[rows] @ np.ascontiguousarray(matrices[choice]).T  # to round as a saved one
     return out
 
 

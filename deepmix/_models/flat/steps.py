@@ -9,7 +9,6 @@ import numpy as np
 from deepmix._engine.acceleration import Coordinates
 from deepmix._engine.driver import Expected
 from deepmix._engine.moments import Moments, diagonals, per_component
-from deepmix._engine.posteriors import cached_parts
 from deepmix._engine.rows import Rows
 from deepmix._models.covariance.collapse import Collapse, find_collapse, rows_needed
 from deepmix._models.covariance.prior import CovariancePrior, scaled_sizes, typical_root
@@ -20,6 +19,7 @@ from deepmix._models.flat.model import FlatModel
 from deepmix._models.mixed.categories import expected_sums
 from deepmix._models.start.sample import Start
 from deepmix._models.steps import MixtureSteps
+from deepmix._spans import TIGHT, spans
 
 _PLATEAU = 0.5  # Nats a row: a fit that gains less over one Gaussian may be stuck on it.
 
@@ -190,7 +190,7 @@ class GaussianSteps(MixtureSteps[FlatModel]):
             own = np.vecdot(old.each(old.precisions).reshape(k, -1), free.reshape(k, -1))
             sizes = scaled_sizes(traces / d, np.maximum(own, 0) * totals / d, counts, strength)
         shares, typical = per_component(strength * sizes / totals, free), self._prior().typical
-        for part in cached_parts(k, typical.size):
+        for part in spans(k, typical.size, TIGHT):
             free[part] += shares[part] * typical
 
     def _expected_of(self, model: FlatModel, n_rows: float) -> Statistics:

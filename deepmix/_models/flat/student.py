@@ -113,10 +113,8 @@ class StudentSteps(GaussianSteps):
     ) -> StudentModel:
         alive, dof, moments = has_rows(statistics.counts), old.dof.copy(), statistics.moments
         counts = np.where(alive, statistics.counts, 1.0)
-        factors, logs = (
-            np.where(alive, moments.weights, 1.0) / counts,
-            statistics.log_factors / counts,
-        )
+        factors = np.where(alive, moments.weights, 1.0) / counts
+        logs = statistics.log_factors / counts
         means = self._factor_means(old, factors, strength / counts)
         dof[alive] = _dof((factors / means - 1 - logs + np.log(means))[alive])
         scatter = moments.scatter / per_component(means, moments.scatter)

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from deepmix._engine.moments import Additive
 from deepmix._engine.rows import Block, JobFactory, Rows
+from deepmix._spans import batches
 
 
 def indicators(codes: np.ndarray, n_levels: Any) -> sparse.csr_array:
@@ -162,12 +163,6 @@ class CategoryPrior:
     def penalty(self, categories: Categories) -> float:
         ratios = self.typical.probabilities / categories.probabilities
         return float((self.lent * np.log(ratios)).sum())
-
-
-def batches(rows: np.ndarray, width: int) -> list[np.ndarray]:
-    """Few enough rows at a time that so many values for each stay small."""
-    size = max(1, 2**20 // max(width, 1))
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def expected_sums(

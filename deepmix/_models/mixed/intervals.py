@@ -13,9 +13,9 @@ from deepmix._engine.moments import diagonals
 from deepmix._engine.rows import Rows
 from deepmix._models.flat.model import apply_each
 from deepmix._models.flat.student import free_model
-from deepmix._models.mixed.categories import batches
 from deepmix._models.mixed.model import MixedModel
 from deepmix._models.mixed.prediction import draw_places, log_standard
+from deepmix._spans import batches
 from deepmix._threads import thread_map
 
 _FAR = 20.0  # deviations. An end past this cuts nothing off, and `erfcx` would overflow there.

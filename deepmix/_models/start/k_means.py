@@ -12,8 +12,10 @@ import numpy as np
 
 from deepmix._clustering import lloyd
 from deepmix._engine.posteriors import largest
+from deepmix._spans import spans
 
 _MAX_ITER = 15
+_ROOM = 2**17  # distances in hand at a time, unless that is under 256 rows
 _TOL = 3e-4  # of the squared error
 _LEAST_ERROR = 1e-4  # of the rows' squared norms, that float32 can resolve
 
@@ -46,7 +48,7 @@ def k_means(
 def nearest(Z: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The closest of ``centres (k, d)`` to each row."""
     half_norms, labels = np.vecdot(centres, centres)[:, None] / 2, np.empty(len(Z), np.intp)
-    for span in _spans(len(Z), len(centres)):
+    for span in spans(len(Z), min(len(centres), _ROOM // 256), _ROOM):
         labels[span] = largest(centres @ Z[span].T - half_norms)
     return labels
 
@@ -56,11 +58,12 @@ def _runs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The centres of each run, one after another, and the runs' errors."""
     columns = np.ascontiguousarray(rows.T)
-    weighted, spans = rows * shares[:, None], _spans(len(rows), n_runs * k)
+    weighted = rows * shares[:, None]
+    pieces = spans(len(rows), min(n_runs * k, _ROOM // 256), _ROOM)
 
     def assign(centres: np.ndarray) -> _Assignment:
         sums, errors = np.zeros_like(centres), np.zeros(n_runs, rows.dtype)
-        for span in spans:
+        for span in pieces:
             distances = centres @ columns[:, span]
             by_run = distances.reshape(n_runs, k, -1)
             least = by_run.min(axis=1)
@@ -103,8 +106,3 @@ def _seeds(
         chosen.append(picks[runs, best])
         closest = distances[runs, best]
     return as_centres[np.array(chosen).T.ravel()]
-
-
-def _spans(n: int, n_centres: int) -> list[slice]:
-    at_once = max(256, 2**17 // n_centres)
-    return [slice(start, start + at_once) for start in range(0, n, at_once)]

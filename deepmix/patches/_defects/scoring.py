@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from deepmix._engine.differences import Differences
 from deepmix._engine.posteriors import softmax
+from deepmix._spans import spans
 from deepmix.mixture import GaussianMixture
 from deepmix.mixture.internal import model_of
 from deepmix.patches._defects.surface import CELL, Surface
@@ -27,10 +28,10 @@ def loss_map(view: View, density: GaussianMixture, surface: Surface) -> np.ndarr
     """At each place of a view, minus the log-density but for its ``2 pi``; NaN off the mask."""
     valid, rows = view.features(surface)
     losses, known = np.zeros(valid.shape, np.float32), np.flatnonzero(valid)
-    model, step = model_of(density), _BLOCK // view.width
+    model = model_of(density)
     distances = Differences(model.means, model.whiten(), model.variances())
     offsets = model.offsets()
-    for places in (known[start : start + step] for start in range(0, len(known), step)):
+    for places in (known[span] for span in spans(len(known), view.width, _BLOCK)):
         found = distances(rows(*np.divmod(places, valid.shape[1])))
         losses.put(places, -softmax(found, -0.5, offsets, normalise=False, may_round=True)[1])
     if view.step == CELL:  # Places that lie so close are better averaged.

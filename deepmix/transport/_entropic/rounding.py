@@ -5,8 +5,9 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deepmix._spans import spans
 from deepmix.transport._checks import Floats, NoPlanError, as_floats, check_balanced
-from deepmix.transport._costs import MatrixCosts, row_slices
+from deepmix.transport._costs import MatrixCosts
 from deepmix.transport._exact.emd import transport
 from deepmix.transport._exact.masses import NEGLIGIBLE
 
@@ -77,7 +78,7 @@ def spread(plan: Floats, rows: Floats, columns: Floats) -> None:
     """Add what the rows and the columns lack, as an outer product."""
     if rows.any():
         shares = rows / rows.sum()
-        for part in row_slices(len(rows), len(columns), 1 << 14):  # More is slow to allocate.
+        for part in spans(len(rows), len(columns), 1 << 14):  # More is slow to allocate.
             plan[part] += np.dot(shares[part, None], columns[None])
 
 

@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 from scipy.special import entr, logsumexp
 from sklearn.exceptions import ConvergenceWarning
 
-from deepmix._checks import check_choice, check_integer
+from deepmix._checks import check_above, check_choice, check_integer
 from deepmix.transport._checks import (
     Floats,
     check_balanced,
     check_costs,
-    check_number,
     check_points,
     exact_total,
 )
@@ -77,8 +76,8 @@ def sinkhorn(
     """
     matrix = check_costs(cost)
     a, b = check_balanced(a, b, *matrix.shape)
-    epsilon = check_number(epsilon, "epsilon")
-    if check_number(tol, "tol") < _LEAST_TOL:
+    epsilon = check_above("epsilon", epsilon)
+    if check_above("tol", tol) < _LEAST_TOL:
         raise ValueError(f"tol is {tol}, which rounding puts out of reach. Use 1e-14 or more.")
     check_integer("max_iter", max_iter, 1)
     mass = exact_total(a)
@@ -196,7 +195,7 @@ def sinkhorn_divergence(
         The divergence, in the units of the ground cost.
     """
     check_choice("metric", metric, METRICS)
-    check_number(epsilon, "epsilon")
+    check_above("epsilon", epsilon)
     x, y = check_points(x, y)
     if max(len(x), len(y)) > MAX_DIVERGENCE_POINTS:
         raise ValueError(

@@ -5,12 +5,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deepmix._checks import check_choice
+from deepmix._checks import check_above, check_amount, check_choice
 from deepmix.transport._checks import (
     Floats,
     check_balanced,
     check_costs,
-    check_number,
     check_points,
     check_sides,
     exact_total,
@@ -127,7 +126,7 @@ def _check_masses(
     supply, demand = check_sides(a, b, *shape)
     if mass is None or (isinstance(mass, str) and mass == "min"):
         return supply, demand, None
-    moved, smaller = check_number(mass, 'Unless it is "min", mass'), min(supply.sum(), demand.sum())
+    moved, smaller = check_above('Unless it is "min", mass', mass), min(supply.sum(), demand.sum())
     if moved > smaller * (1 + total_tolerance(max(shape), a, b)):
         raise ValueError(f"mass is {mass}, but at most the smaller total, {smaller:.9g}, can move.")
     return supply, demand, moved
@@ -139,7 +138,8 @@ def transport(
     """Solve a problem whose weights, costs and mass are already checked."""
     smaller, larger = sorted((exact_total(a), exact_total(b)))
     moved = smaller if mass is None else min(mass, smaller)
-    price = 0.0 if penalty is None else check_number(penalty, "penalty", allow_zero=True)
+    price = 0.0 if penalty is None else penalty
+    check_amount("penalty", price)
     whole = larger - moved <= NEGLIGIBLE * moved
 
     solution, prices = _solve(a, b, costs, moved, whole)
@@ -155,7 +155,7 @@ def transport(
         prices, f, g = (np.ldexp(values, -bits) for values in (prices, f, g))
     work = float((amounts * prices).sum())
     if larger - smaller > NEGLIGIBLE * larger:
-        work += price * (larger - smaller)
+        work += float(price) * (larger - smaller)
     return TransportResult(work, work / moved, work, (f, g), True, n_pivots, solution.shipments)
 
 

@@ -11,8 +11,9 @@ import math
 import numpy as np
 
 from deepmix._kernels.interpret import unless_compiled
+from deepmix._spans import spans
 from deepmix.transport._checks import Floats, Integers, NoPlanError, read_only
-from deepmix.transport._costs import Costs, row_slices, typical_cost
+from deepmix.transport._costs import Costs, typical_cost
 from deepmix.transport._exact import pricing, small
 from deepmix.transport._exact.masses import NEGLIGIBLE, Plan, is_negligible, to_units, unit_exponent
 from deepmix.transport._exact.network import Arcs, Network
@@ -227,7 +228,7 @@ class _IntegerTransport:
         if len(short) > 1:
             guess = self._guess(base, np.random.default_rng(0))[:2][n > m]
         partners, margins = np.empty((2, len(long)), np.int64), np.empty(len(long))
-        for part in row_slices(len(long), len(short)):
+        for part in spans(len(long), len(short)):
             ends = (long[part], short) if n > m else (short, long[part])
             block = self.costs.take(*ends).dense()
             slacks = np.subtract(block if n > m else block.T, guess, order="C")

@@ -16,9 +16,9 @@ from scipy import sparse
 from deepmix._checks import check_integer
 from deepmix._clustering import lloyd, merge_greedily
 from deepmix._gaussians import Gaussians
+from deepmix._spans import spans
 from deepmix._threads import single_threaded_blas
 from deepmix.transport._checks import Floats, Integers, check_weights
-from deepmix.transport._costs import row_slices
 from deepmix.transport._exact.multi import cheapest_tuples
 from deepmix.transport._mixtures.bures import aligned
 from deepmix.transport._mixtures.factorisation import (
@@ -186,7 +186,7 @@ class _Barycenter:
         costs = ((self.means[members] - means[:, None]) ** 2).sum(axis=2) @ shares
         n, d = means.shape
         covariances = np.empty((n, d, d))
-        for part in row_slices(n, len(among) * d * d, 1 << 18):
+        for part in spans(n, len(among) * d * d, 1 << 18):
             chosen = members[part]
             owners = np.arange(len(chosen)).repeat(len(among))
             entries = np.tile(shares, len(chosen)), (owners, chosen.ravel())

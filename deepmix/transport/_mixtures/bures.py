@@ -7,9 +7,9 @@ A *shape distance* is the squared Bures distance between two covariances at trac
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from deepmix._spans import spans
 from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.factorisation import Factorisation
 
 _CANCELLED = 2e-4  # a distance under this has under 11 good digits
@@ -94,7 +94,7 @@ class ShapeDistances:
         return by_paths.swapaxes(1, 2).reshape(len(rows), len(columns))
 
     def _compute(self, i: Integers, j: Integers) -> Floats:
-        tasks = row_slices(i.size, self.p.n_features**2, _TASK_ENTRIES)
+        tasks = spans(i.size, self.p.n_features**2, _TASK_ENTRIES)
         found = thread_map(lambda task: self._task(i.flat[task], j.flat[task]), tasks, self.n_jobs)
         return np.concatenate(list(found))
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
-from deepmix._checks import check_choice
+from deepmix._checks import check_above, check_choice
 from deepmix._threads import thread_map
-from deepmix.transport._checks import Floats, check_number
+from deepmix.transport._checks import Floats
 from deepmix.transport._costs import MatrixCosts
 from deepmix.transport._entropic.sinkhorn import sinkhorn
 from deepmix.transport._exact.emd import transport
@@ -124,7 +124,7 @@ def _takes_long(model: Factorisation) -> bool:
 def _check_method(method: str, epsilon: float | None) -> None:
     check_choice("method", method, ("emd", "sinkhorn", "wmd"))
     if method == "sinkhorn":
-        check_number(epsilon, 'With method="sinkhorn", epsilon')
+        check_above('With method="sinkhorn", epsilon', epsilon)
     elif epsilon is not None:
         raise ValueError(f'method="{method}" has no epsilon. Drop it, or use method="sinkhorn".')
 

@@ -166,9 +166,7 @@ class _Density:
 
 
 def _densities(p: Any, q: Any, n_samples: int) -> tuple[Any, Any]:
-    check_integer("n_samples", n_samples, 2)
-    if n_samples > MAX_SAMPLES:
-        raise ValueError(f"n_samples is limited to {MAX_SAMPLES:,}; got {n_samples:,}. Draw fewer.")
+    check_integer("n_samples", n_samples, 2, MAX_SAMPLES)
     models = mixture_in(p), mixture_in(q)
     kinds = [getattr(model, "columns_", {}) for model in models]
     if kinds[0].keys() == kinds[1].keys() != set():

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from deepmix._spans import spans
 from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, Integers, Singles
-from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.bures import orbits
 from deepmix.transport._mixtures.factorisation import Factorisation
 
@@ -67,7 +67,7 @@ def lower_bounds(first: Singles, second: Singles, d: int) -> Singles:
 def upper_bounds(first: Embedded, second: Embedded, i: Integers, j: Integers) -> Floats:
     """An upper bound on each pair's shape distance, with all that float16 can have taken."""
     lengths = np.empty(len(i))
-    for part in row_slices(len(i), first.roots.shape[1], 1 << 18):
+    for part in spans(len(i), first.roots.shape[1], 1 << 18):
         differences = np.subtract(first.roots[i[part]], second.roots[j[part]], dtype=np.float32)
         lengths[part] = np.linalg.norm(differences, axis=1)
     return np.minimum((lengths + 1.1e-3) ** 2, 2)
@@ -157,5 +157,5 @@ def _embed(model: Factorisation, frame: _Frame, n_jobs: int | None) -> Embedded:
                 features[firsts + symmetry] = matrices.take(frame.kept, axis=1) * weights[0]
                 roots[firsts + symmetry] = matrices.take(triangle - d * d, axis=1) * weights[1]
 
-    list(thread_map(fill, row_slices(len(model.roots), d * d, 1 << 15), n_jobs))
+    list(thread_map(fill, spans(len(model.roots), d * d, 1 << 15), n_jobs))
     return Embedded(features, roots)

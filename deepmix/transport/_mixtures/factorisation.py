@@ -13,8 +13,8 @@ import numpy as np
 
 from deepmix._frames import note_labels, titles_of
 from deepmix._gaussians import Gaussians, gaussians_of
+from deepmix._spans import spans
 from deepmix.transport._checks import Floats, Integers, check_weights, column_order, exact_total
-from deepmix.transport._costs import row_slices
 
 if TYPE_CHECKING:
     from deepmix.mixture import GaussianMixture
@@ -176,7 +176,7 @@ class ModelReader:
         if not model.diagonal:
             check_size(k, d, self.name)
         roots = np.empty((k, d) if model.diagonal else (k, d, d))
-        for part in row_slices(k, roots[0].size):
+        for part in spans(k, roots[0].size):
             covariances = np.asarray(model.covariances(part, columns), np.float64)
             if not np.abs(covariances).max() < 1e300:
                 raise ValueError(f"{label} must be finite, and under 1e300.")

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from deepmix._spans import spans
 from deepmix.transport._checks import Floats
-from deepmix.transport._costs import MatrixCosts, distance_matrix, row_slices
+from deepmix.transport._costs import MatrixCosts, distance_matrix
 from deepmix.transport._exact.emd import transport
 from deepmix.transport._mixtures.bures import ShapeDistances, spread_cost
 from deepmix.transport._mixtures.embedding import embed, lower_bounds
@@ -54,7 +55,7 @@ def match(p: Factorisation, q: Factorisation, n_jobs: int | None) -> tuple[Trans
         slack = cost
         slack -= f[:, None]
         slack -= g
-        for part in row_slices(*slack.shape):
+        for part in spans(*slack.shape):
             pairs = np.ix_(rows[part], columns)
             inexact = bounded[pairs] * row_radii[part, None] * column_radii * (table[pairs] + 1e-3)
             ones = np.ones_like(inexact)
@@ -73,7 +74,7 @@ def _assemble(p: Factorisation, q: Factorisation, table: Floats) -> Floats:
     rows, _, row_radii = p.listed()
     columns, _, column_radii = q.listed()
     cost = np.empty((len(rows), len(columns)))
-    for part in row_slices(*cost.shape):
+    for part in spans(*cost.shape):
         sites, places = np.unique(rows[part], return_inverse=True)
         distances = table[np.ix_(rows[part] % p.n_shapes, columns % q.n_shapes)]
         cost[part] = cdist(p.means[sites], q.means, "sqeuclidean")[np.ix_(places, columns)]

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import gammaln
 
+from deepmix._spans import spans
 from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.bures import aligned
 from deepmix.transport._mixtures.factorisation import Factorisation, check_size, to_estimator
 from deepmix.transport._result import Shipments
@@ -34,7 +34,7 @@ def move_rows(
         X = to_estimator(p.gaussians(*p.weights.nonzero()), ()).impute(X)
     mean_map = _MeanMap(p, q, plan)
     moved = np.empty_like(X)
-    for part in row_slices(len(X), max(X.shape[1], len(mean_map.sites)), _BLOCK_VALUES):
+    for part in spans(len(X), max(X.shape[1], len(mean_map.sites)), _BLOCK_VALUES):
         moved[part] = mean_map.move(X[part], n_jobs)
     moved[missing] = np.nan
     return moved
@@ -51,7 +51,7 @@ class _MeanMap:
     def move(self, X: Floats, n_jobs: int | None) -> Floats:
         def score(site: int) -> Floats:
             standardise = self._standardiser(site)
-            parts = row_slices(len(X), X.shape[1], 1 << 15)
+            parts = spans(len(X), X.shape[1], 1 << 15)
             return np.concatenate([standardise(X[part])[1].max(axis=0) for part in parts])
 
         joints = np.array(list(thread_map(score, self.sites, n_jobs)))
@@ -126,7 +126,7 @@ class _MeanMap:
         root = p.shape_roots(np.array([site]))
         d = p.n_features
         maps = np.zeros((len(weights), d, d))  # from z, at each scale
-        for part in row_slices(len(partners), d * d):
+        for part in spans(len(partners), d * d):
             target_roots = aligned(q.shape_roots(partners[part]), root)
             maps += np.tensordot(stretches[:, part], target_roots, 1)
         for scale in np.unique(scales):

@@ -12,8 +12,8 @@ import numpy as np
 from deepmix._checks import check_integer
 from deepmix._clustering import lloyd, merge_greedily
 from deepmix._gaussians import Gaussians
+from deepmix._spans import spans
 from deepmix.transport._checks import Floats, Integers
-from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.factorisation import (
     Factorisation,
     check_size,
@@ -104,7 +104,7 @@ def _merge_by_divergence(gaussians: Gaussians, count: int) -> Gaussians:
         return joint
 
     def losses(i: int, others: Integers) -> Floats:
-        parts = row_slices(len(others), gaussians.n_features**2)
+        parts = spans(len(others), gaussians.n_features**2)
         logs = [_log_determinants(joint_covariances(i, others[part])) for part in parts]
         return (weights[i] + weights[others]) * np.concatenate(logs) - own[i] - own[others]
 
@@ -158,7 +158,7 @@ class _KMeans:
         labels = np.zeros(model.weights.shape, np.int64)
         least = np.full(model.weights.shape, np.inf)
         log_determinants = _log_determinants(covariances)
-        for part in row_slices(k, max(model.n_symmetries * d * d, len(model.means)), 1 << 21):
+        for part in spans(k, max(model.n_symmetries * d * d, len(model.means)), 1 << 21):
             precisions = np.linalg.inv(covariances[part])
             for group, precision, traces in zip(
                 range(k)[part], precisions, self._traces(precisions), strict=True

@@ -12,8 +12,9 @@ import numpy as np
 from deepmix._models.deep.diagonals.layer import Diagonals
 from deepmix._models.deep.diagonals.paths import DiagonalMoments
 from deepmix._models.deep.layer_fit import LowerLoss, descend, lower_layers, products_of
-from deepmix._models.deep.layers import Layers, chunks
+from deepmix._models.deep.layers import Layers
 from deepmix._models.deep.prior import DeepPrior
+from deepmix._spans import spans
 
 _MAX_STEP = 0.5  # of the axes, relative to themselves. Below 1, they stay invertible.
 _LEAST_CURVATURE = 0.1  # of a rotation, for each row. Where diagonals are alike, it has none.
@@ -26,7 +27,7 @@ def add_noise(moments: DiagonalMoments, model: Layers, noise: np.ndarray) -> Non
     top, lower = model.inverses
     weights = moments.weights.reshape(n_top, len(lower), -1)
     slopes = moments.slopes.reshape(n_top, len(lower), d, d + 1)
-    for part in chunks(n_top, lower.size):
+    for part in spans(n_top, lower.size):
         roots = top[part, None] @ lower * np.sqrt(noise)
         spreads = roots @ roots.mT
         precisions = model.diagonals.deviations[part] ** -2
@@ -137,7 +138,7 @@ class DiagonalLoss(LowerLoss):
         d, sums = self.old.n_features, self.sums
         changes = (lower @ self.back - np.eye(d + 1))[:, :d]
         loss, slope = 0.0, np.zeros_like(changes)
-        for part in chunks(len(self.roots), changes.size):
+        for part in spans(len(self.roots), changes.size):
             whiten, roots = self.whiten[part, None], self.roots[part, None]
             means = self.means[part, None]
             E = whiten @ changes @ roots

@@ -8,8 +8,9 @@ import numpy as np
 from deepmix._engine.moments import Additive, Moments, group_by
 from deepmix._engine.posteriors import softmax
 from deepmix._kernels.switch import use_kernels
-from deepmix._models.deep.layers import Layers, chunks
+from deepmix._models.deep.layers import Layers
 from deepmix._models.deep.paths import Candidates, Entries, Groups, Paths, RowSums, copies_needed
+from deepmix._spans import spans
 
 _MAX_BIAS = 100  # in a diagonal's own deviations, for float32
 _EXPONENTIAL = 16  # multiply-adds that one costs
@@ -39,7 +40,7 @@ class DiagonalPaths(Paths):
         super().__init__(model, in_float32 and fits)
         if noise is not None:
             top, lower = model.inverses
-            for part in chunks(len(top), lower.size):
+            for part in spans(len(top), lower.size):
                 variances = (top[part, None] @ lower) ** 2 @ noise
                 by_node = self.noise_distances.reshape(model.sizes[0], self.n_lower, -1)
                 by_node[part] = variances @ diagonals.deviations[part].mT ** -2

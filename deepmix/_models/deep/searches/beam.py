@@ -14,9 +14,10 @@ from deepmix._engine.posteriors import softmax
 from deepmix._kernels.switch import use_kernels
 from deepmix._models.covariance.triangles import inverse_lower
 from deepmix._models.deep.diagonals.layer import Diagonals
-from deepmix._models.deep.layers import Layers, chunks
+from deepmix._models.deep.layers import Layers
 from deepmix._models.deep.paths import Paths, dense_rows
 from deepmix._models.start.k_means import k_means, nearest
+from deepmix._spans import spans
 from deepmix._threads import thread_map
 
 _SIZES = 24  # scales of the summaries of a model with diagonals
@@ -67,7 +68,7 @@ class Summaries:
         size = min(size, len(places))
         chosen = np.empty((len(X), size), np.int64)
         values = np.empty((len(X), size))
-        for span in chunks(len(X), 1, dense_rows(len(places))):
+        for span in spans(len(X), 1, dense_rows(len(places))):
             distances = self.distances(X[span], nodes).reshape(len(places), -1)
             if use_kernels(distances.size * max(len(self.slopes), X.shape[1])):
                 from deepmix._models.deep.path_kernels import rank
@@ -112,7 +113,7 @@ def _node_moments(model: Layers) -> tuple[np.ndarray, np.ndarray]:
     residuals = (path_means - means[:, None]) * np.sqrt(shares)[:, :, None]
     covariances = residuals.mT @ residuals
     across = np.ascontiguousarray(lower.transpose(1, 0, 2)).reshape(-1, d)
-    for part in chunks(len(weights), lower.size):
+    for part in spans(len(weights), lower.size):
         roots = (across @ model.matrices[0][part]).reshape(-1, d, len(lower), d)
         roots *= np.sqrt(shares[part])[:, None, :, None]
         roots = roots.reshape(len(roots), d, -1)

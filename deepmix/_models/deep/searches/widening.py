@@ -8,8 +8,9 @@ import numpy as np
 
 from deepmix._engine.posteriors import softmax
 from deepmix._models.deep.e_step import paths_of
-from deepmix._models.deep.layers import Layers, chunks
+from deepmix._models.deep.layers import Layers
 from deepmix._models.deep.searches.beam import Summaries
+from deepmix._spans import spans
 
 _LEAST_SIZES = 20, 28  # without a lower layer, and with one, which makes a summary looser
 _DOUBT = 0.25  # If a list's last half holds this share, much may lie past its end,
@@ -44,7 +45,7 @@ class WideningBeam:
         """Each row's log-density, and its best component."""
         size, n_lower = min(size or self.size, self.count), self.paths.n_lower
         scores, best, doubtful = np.empty(len(X)), np.empty(len(X), np.intp), np.empty(len(X), bool)
-        for span in chunks(len(X), size * n_lower, _MAX_LISTED):
+        for span in spans(len(X), size * n_lower, _MAX_LISTED):
             found = self.paths.listed(X[span], self.summaries.rank(X[span], size)[0], n_lower)
             best[span] = found.best().components[0]
             posteriors, scores[span] = softmax(found.joint, may_round=True)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from deepmix._spans import spans
 from deepmix._threads import thread_map
 from deepmix.transport._checks import Floats, Integers, Singles
-from deepmix.transport._costs import row_slices
 from deepmix.transport._mixtures.bures import ShapeDistances, spread_cost
 from deepmix.transport._mixtures.embedding import embed, lower_bounds, upper_bounds
 from deepmix.transport._mixtures.factorisation import Factorisation
@@ -60,7 +60,7 @@ class CostBounds:
         if not self.exact and n * m <= _STORED:
             left, right = (side.features for side in self._embedded)
             bound = partial(lower_bounds, second=right, d=p.n_features)
-            blocks = [left[part] for part in row_slices(len(left), m, _BLOCK)]
+            blocks = [left[part] for part in spans(len(left), m, _BLOCK)]
             self._table = np.vstack(list(thread_map(bound, blocks, n_jobs)))
 
     def upper_distances(self, i: Integers, j: Integers) -> Floats:
@@ -80,7 +80,7 @@ class CostBounds:
         """The cost from each of ``rows`` to its counterpart, at these shape distances."""
         p, q = self.sides
         squares = np.empty(len(rows.sites))
-        for part in row_slices(len(squares), p.n_features):
+        for part in spans(len(squares), p.n_features):
             steps = p.means[rows.sites[part]] - q.means[columns.sites[part]]
             squares[part] = np.einsum("ij,ij->i", steps, steps)
         if self.means_only:
@@ -127,7 +127,7 @@ class CostBounds:
             ends = starts[part.start : part.stop + 1]
             cheapest(*tables, ends, sources.radii, searched, values, partners)
 
-        parts = row_slices(len(sites), len(target_sites), max(_BLOCK, 64 * len(target_sites)))
+        parts = spans(len(sites), len(target_sites), max(_BLOCK, 64 * len(target_sites)))
         list(thread_map(search, parts, self.n_jobs))
         return values, partners
 
