@@ -62,3 +62,22 @@ def test_a_frame_may_lack_the_column_and_bad_requests_are_named(clusters):
         model.predict_column(frame, "d")
     with pytest.raises(ValueError, match="from 0 to 1"):
         given.ppf(95)
+
+
+@pytest.mark.parametrize("n_rows", [1, 20_000], ids=["plain", "compiled"])
+@pytest.mark.parametrize("kind", ["full", "diag"])
+@pytest.mark.parametrize("wild", [1e6, 999_999_999, 1e12])
+def test_one_wild_cell_leaves_the_spread_as_it_is(kind, wild, n_rows):
+    X = np.random.default_rng(0).normal(size=(500, 4))
+    model = GaussianMixture(covariance_type=kind).fit(X)
+    given = model.predict_column(np.tile([wild, 0, np.nan, np.nan], (n_rows, 1)), 2)
+    exact = model.condition({0: wild, 1: 0})
+    assert_allclose(given.mean(), exact.means_[0, 0], rtol=1e-9)
+    assert_allclose(given.std() ** 2, exact.covariances_.flat[0], rtol=1e-9)
+
+
+def test_a_column_that_was_constant_may_hold_anything():
+    X = np.random.default_rng(0).normal(size=(500, 2)) * [0, 1] + [0, 50]
+    model = GaussianMixture(3, random_state=0).fit(X)
+    assert abs(model.predict_column([[1e6, np.nan]], 1).mean() - 50) < 3
+    assert abs(model.impute([[1e6, np.nan]], sample=True, random_state=0)[0, 1] - 50) < 6

@@ -79,16 +79,13 @@ class GaussianJob(Scorer):
         return pieces_for_missing(X, len(self.offsets)) if not self.model.kind.diagonal else 1
 
     def joint(self, block: Block) -> np.ndarray:
-        rows = self._measure(block)
+        return self.joint_of(self._measure(block))
+
+    def joint_of(self, rows: Complete | Incomplete) -> np.ndarray:
         energies, constant = self._energies(rows)
         joint = np.multiply(energies, -0.5, dtype=np.float64)
         joint += self.offsets[:, None] + constant
         return rows.restore(joint)
-
-    def distances(self, block: Block) -> np.ndarray:
-        """The squared Mahalanobis distances ``(k, n)`` of the known values."""
-        rows = self._measure(block)
-        return rows.restore(rows.distances)
 
     def scores(self, block: Block) -> np.ndarray:
         rows = self._measure(block)

@@ -24,6 +24,7 @@ class Incomplete:
     """
 
     distances: np.ndarray  # (k, n)
+    log_dets: np.ndarray  # (k, n): of P[M, M]
 
     def __init__(self, X: np.ndarray, model: FlatModel) -> None:
         (n, d), missing, self._diagonal = X.shape, np.isnan(X), model.kind.diagonal
@@ -38,12 +39,12 @@ class Incomplete:
         residuals[:, self._holed] -= (self._spreads @ pulls[..., None])[..., 0]
         self._filled = np.where(missing, model.means[:, None] + residuals, X)
         self._X, self.distances = X, ((residuals @ whiten.mT) ** 2).sum(axis=2)
-        self._log_dets = np.zeros_like(self.distances)
-        self._log_dets[:, self._holed] = np.linalg.slogdet(padded)[1]
+        self.log_dets = np.zeros_like(self.distances)
+        self.log_dets[:, self._holed] = np.linalg.slogdet(padded)[1]
 
     def marginal(self, energies: np.ndarray) -> np.ndarray:
         """Add, in place, what turns each log-determinant into that of the observed columns."""
-        energies += self._log_dets
+        energies += self.log_dets
         return energies
 
     def arrange(self, values: np.ndarray) -> np.ndarray:
@@ -72,6 +73,10 @@ class Incomplete:
         """The rows ``(d, n)`` with each NaN replaced by its conditional mean."""
         means = np.einsum("kn,kni->ni", posteriors, self._filled)
         return np.where(np.isnan(self._X), means, self._X).T
+
+    def means(self, column: int) -> np.ndarray:
+        """The conditional means ``(k, n)`` of a column that every row lacks."""
+        return self._filled[:, :, column]
 
 
 class _Holes(NamedTuple):
@@ -107,9 +112,9 @@ class _Grouped(Incomplete):
         self._precisions = np.array(model.each(model.precisions), order="C").reshape(k, d, -1)
         self._fills = np.empty((k, 0 if self._diagonal else len(columns)))
         gaussians = self._means, whiten, self._precisions
-        self.distances, self._log_dets = kernels.distances(self._holes, *gaussians, self._fills)
+        self.distances, self.log_dets = kernels.distances(self._holes, *gaussians, self._fills)
         if self._diagonal:
-            self._log_dets = np.log(self._precisions[:, :, 0]) @ self._missing.T
+            self.log_dets = np.log(self._precisions[:, :, 0]) @ self._missing.T
 
     def moments(self, posteriors: np.ndarray, factors: np.ndarray | None = None) -> Moments:
         from deepmix._models.missing import kernels
@@ -132,3 +137,7 @@ class _Grouped(Incomplete):
         if not self._diagonal:
             X[rows, columns] += np.einsum("kf,kf->f", posteriors[:, rows], self._fills)
         return X.T
+
+    def means(self, column: int) -> np.ndarray:
+        means = self._means[:, column, None].repeat(len(self.order), axis=1)
+        return means if self._diagonal else means + self._fills[:, self._holes.columns == column]

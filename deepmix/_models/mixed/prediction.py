@@ -1,16 +1,17 @@
 """The distribution of one column in each row, given the row's other known values."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, ndtr, ndtri, stdtr, stdtrit
+from scipy.special import gammaln, log_softmax, logsumexp, ndtr, ndtri, stdtr, stdtrit
 from sklearn.utils import check_random_state
 
 from deepmix._engine.rows import Block, Rows
 from deepmix._gaussians import Gaussians
 from deepmix._models.flat.model import FlatModel
 from deepmix._models.flat.student import free_model
+from deepmix._models.missing.incomplete import measure_incomplete
 from deepmix._models.mixed.model import job_of
 
 MAX_VALUES = 2**27  # rows times Gaussians, and Gaussians times columns squared
@@ -27,8 +28,7 @@ class Conditionals(NamedTuple):
 
 
 def conditionals(gaussians: Gaussians, X: np.ndarray, column: int) -> Conditionals:
-    """A squared distance is a parabola in the column's value, so three values give its centre and
-    its width. The engine's scorer then serves, whatever else is missing."""
+    """The column is measured as one more missing value, whatever else is missing."""
     k, d = gaussians.count, gaussians.n_features
     if k * max(len(X), d if gaussians.diagonal else d * d) > MAX_VALUES:
         raise ValueError(
@@ -36,35 +36,34 @@ def conditionals(gaussians: Gaussians, X: np.ndarray, column: int) -> Conditiona
             f"{MAX_VALUES:,} values. Give the rows in batches, or use a smaller model."
         )
     model = free_model(*gaussians.flatten(), gaussians.dof)
-    centre = model.weights @ model.means[:, column]
-    step = np.sqrt(model.weights @ (model.variances() + (model.means - centre) ** 2)[:, column])
-    rows = Rows(X, allow_nan=True, n_jobs=None)
-    values = rows.map(lambda: _Parabolas(model, column, centre, step), (4, k), np.float64)
-    joint, below, middle, above = values.swapaxes(0, 1)
-    curvatures = np.maximum((above + below) / 2 - middle, 1e-300)
-    offsets = (below - above) / (4 * curvatures)
-    variances, dof = step**2 / curvatures, gaussians.dof
+    job, dof = partial(_Unknown, model, column), gaussians.dof
+    values = Rows(X, allow_nan=True, n_jobs=None).map(job, (4, k), np.float64)
+    joint, others, means, variances = values.swapaxes(0, 1)
     if dof is not None:
-        others = np.maximum(middle - curvatures * offsets**2, 0)
         n_others = np.delete(~np.isnan(X), column, axis=1).sum(axis=1, keepdims=True)
         variances, dof = variances * (dof + others) / (dof + n_others), dof + n_others
-    return Conditionals(joint, centre + step * offsets, np.sqrt(variances), dof)
+    return Conditionals(joint, means, np.sqrt(variances), dof)
 
 
-class _Parabolas:
-    def __init__(self, model: FlatModel, column: int, centre: float, step: float) -> None:
+class _Unknown:
+    """Each row's joint log-densities and distances without a column, and that one's moments."""
+
+    def __init__(self, model: FlatModel, column: int) -> None:
         self.job: Any = job_of(model, False, "")()
-        self.block_rows, self.column = self.job.block_rows, column
-        self.values = centre - step, centre, centre + step
+        self.model, self.column, self.block_rows = model, column, self.job.block_rows
 
     def __call__(self, block: Block) -> np.ndarray:
-        X = block.X
-        X[:, self.column] = np.nan
-        results = [self.job.joint(block._replace(complete=False))]
-        for value in self.values:
-            X[:, self.column] = value
-            results.append(self.job.distances(block._replace(complete=not np.isnan(X).any())))
-        return np.transpose(results, (2, 0, 1))
+        X, column = block.X, self.column
+        X[:, column] = np.nan
+        rows = measure_incomplete(X, self.model)
+        # Its variance is the ratio of the observed columns' determinants, with it and without.
+        log_variances = -rows.restore(rows.log_dets)
+        found = [self.job.joint_of(rows), *map(rows.restore, [rows.distances, rows.means(column)])]
+        X[:, column] = 0.0
+        if np.isnan(X).any():
+            rows = measure_incomplete(X, self.model)
+            log_variances += rows.restore(rows.log_dets)
+        return np.transpose([*found, np.exp(log_variances)], (2, 0, 1))
 
 
 class ColumnDistribution:
@@ -92,7 +91,7 @@ class ColumnDistribution:
 
     def __init__(self, parts: Conditionals) -> None:
         self.n_rows = len(parts.joint)
-        self._parts = parts._replace(joint=parts.joint - logsumexp(parts.joint, 1, keepdims=True))
+        self._parts = parts._replace(joint=log_softmax(parts.joint, axis=1))
 
     def mean(self) -> np.ndarray:
         """The mean.
