@@ -18,8 +18,8 @@ def check_integer(name: str, value: Any, least: int, most: float = math.inf) -> 
 
 def check_above(name: str, value: Any, low: float = 0, below: float = math.inf) -> float:
     if not isinstance(value, Real) or not low < float(value) < below:
-        high = f" and below {below}" * (below < math.inf)
-        raise ValueError(f"{name} must be a finite number above {low}{high}; got {value!r}.")
+        span = f"between {low} and {below}" if below < math.inf else f"above {low}"
+        raise ValueError(f"{name} must be a finite number {span}; got {value!r}.")
     return float(value)
 
 

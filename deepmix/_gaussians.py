@@ -1,7 +1,7 @@
 """The one view of a fitted mixture's Gaussians, which transport, restoring and the plots read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from deepmix._checks import check_choice
-from deepmix._frames import as_array
+from deepmix._frames import as_array, labels_in
 
 Index = np.ndarray | slice
 
@@ -82,9 +82,10 @@ def mixture_in(model: Any) -> Any:
 
 def gaussians_of(model: Any, name: str = "model") -> Gaussians:
     """The Gaussians of a fitted mixture, ours or scikit-learn's, or of a model that holds one."""
-    model = mixture_in(model)
+    labels, model = tuple(labels_in(model)), mixture_in(model)  # A holder may give it bare arrays.
     if hasattr(model, "__deepmix_gaussians__") and hasattr(model, "weights_"):
-        return model.__deepmix_gaussians__()
+        own = model.__deepmix_gaussians__()
+        return own if own.names else replace(own, names=labels)
     if not all(hasattr(model, attribute) for attribute in ("weights_", "means_", "covariances_")):
         raise NotFittedError(
             f"{name}, of type {type(model).__name__}, is not a fitted mixture: it lacks weights_, "
@@ -101,7 +102,7 @@ def gaussians_of(model: Any, name: str = "model") -> Gaussians:
         means,
         _each(covariances, getattr(model, "covariance_type", "full"), means.shape, name),
         dof=as_array(model.dof_, f"{name}.dof_") if hasattr(model, "dof_") else None,
-        names=tuple(getattr(model, "feature_names_in_", ())),
+        names=tuple(labels_in(model)) or labels,
     )
 
 

@@ -11,7 +11,7 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 from sklearn.utils.validation import check_is_fitted
 
-from deepmix._frames import as_array, labels_in, labels_of, titles_of
+from deepmix._frames import as_array, labels_of, titles_of
 from deepmix._frames.reading import read
 from deepmix._gaussians import gaussians_of, mixture_in
 from deepmix.plot._axes import axes_or_new
@@ -184,10 +184,10 @@ def find_columns(columns: Any, names: list[str], d: int, counts: range = range(2
 
 def points_of(model: Any, X: Any) -> np.ndarray:
     """The columns of ``X`` that the model's Gaussians are over, in their order."""
-    model = mixture_in(model)
+    labels, model = gaussians_of(model).names, mixture_in(model)
     if isinstance(model, TableMixture):
         return numbers_of(model, X)
-    if labels_of(X) and (labels := labels_in(model)):
+    if labels and labels_of(X):
         frame = read(X)
         if missing := [label for label in labels if label not in frame.series]:
             raise ValueError(f"X lacks the columns {missing}, which the model was fitted to.")

@@ -124,7 +124,7 @@ def pairs(
     X = X.iloc[::step] if hasattr(X, "iloc") else X[::step]
     mixture, grouped = mixture_in(model), hasattr(model, "component_labels_")
     posteriors = (model if grouped else mixture).predict_proba(X)
-    rows = points_of(mixture, X)
+    rows = points_of(model, X)
     labels, doubts = posteriors.argmax(axis=1), 1 - posteriors.max(axis=1)
     names = titles_of(gaussians.names) or [f"column {i}" for i in range(rows.shape[1])]
     columns = _telling(rows, labels) if columns is None else columns

@@ -5,8 +5,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from deepmix import DeepGaussianMixture, GaussianMixture, TableMixture
-from deepmix.transport import compare_mixtures, kl_divergence, mixture_barycenter, reduce_mixture
+from deepmix import DeepGaussianMixture, GaussianMixture, MixtureOutlierDetector, TableMixture
+from deepmix.transport import (
+    compare_mixtures,
+    emd_multi,
+    kl_divergence,
+    mixture_barycenter,
+    reduce_mixture,
+)
 
 ROWS = np.random.default_rng(0).normal(size=(300, 3)) + [0, 10, 100]
 
@@ -23,6 +29,17 @@ def test_models_are_compared_by_their_labels(frames):
     assert kl_divergence(p, q).value == pytest.approx(0, abs=1e-9)
     p, q = (TableMixture(GaussianMixture(), warp=False).fit(frame) for frame in frames)
     assert compare_mixtures(p, q).distance < 0.1
+
+
+def test_a_holder_lends_its_labels_to_its_mixture(frames):
+    p, q = (MixtureOutlierDetector(GaussianMixture()).fit(frame) for frame in frames)
+    assert compare_mixtures(p, q).distance == pytest.approx(0, abs=1e-6)
+
+
+def test_histograms_in_different_orders_are_refused():
+    bins = pd.Series([1.0, 0, 0], list("xyz"))
+    with pytest.raises(ValueError, match="different orders"):
+        emd_multi([bins, bins, bins[::-1]])
 
 
 def test_rows_are_moved_by_their_labels(frames):

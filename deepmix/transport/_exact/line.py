@@ -1,6 +1,7 @@
 """Transport along a line, where the best plan matches equal quantiles."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,14 +30,19 @@ def emd_1d(a: ArrayLike | None, b: ArrayLike | None, positions: ArrayLike | None
     """
     if a is None and b is None and positions is None:
         raise ValueError("a, b and positions are all None, so the number of bins is unknown.")
-    left, right = (list(getattr(v, "index", ())) if hasattr(v, "iloc") else [] for v in (a, b))
-    if left != right and set(left) == set(right):
-        raise ValueError("a and b list their bins in different orders. Call sort_index on both.")
+    check_same_order([a, b], "a and b")
     known = next(values for values in (a, b, positions) if values is not None)
     size = max(1, math.prod(np.shape(known)))
     first, second = check_balanced(a, b, size, size)
     order, spacings = order_bins(positions, size)
     return float(np.abs((first - second)[order].cumsum()[:-1]) @ spacings)
+
+
+def check_same_order(histograms: Any, names: str) -> None:
+    """Series with the same labels must list them alike, since bins are matched by position."""
+    orders = {tuple(each.index) for each in histograms if hasattr(each, "iloc")}
+    if len(set(map(frozenset, orders))) < len(orders):
+        raise ValueError(f"{names} list their bins in different orders. Call sort_index on each.")
 
 
 def order_bins(positions: ArrayLike | None, size: int) -> tuple[Integers, Floats]:

@@ -15,7 +15,7 @@ from deepmix.transport._checks import (
     exact_total,
     match_total,
 )
-from deepmix.transport._exact.line import order_bins
+from deepmix.transport._exact.line import check_same_order, order_bins
 
 MAX_TUPLES = 100_000
 _TOLERANCE = 1e-10  # the finest that HiGHS takes
@@ -54,6 +54,7 @@ def emd_multi(
     table = as_floats(histograms, "histograms")
     if table.ndim != 2 or not table.size:
         raise ValueError(f"histograms has shape {table.shape}, but must have a row for each.")
+    check_same_order(histograms if isinstance(histograms, list | tuple) else [], "The histograms")
     rows = [check_weights(row, f"histograms[{i}]") for i, row in enumerate(table)]
     mass = exact_total(rows[0])
     k, n = table.shape
