@@ -59,16 +59,21 @@ class StudentJob(GaussianJob):
     def _energies(self, rows: Complete | Incomplete) -> tuple[np.ndarray, Any]:
         dof, (d, places) = self.model.dof[:, None], _distinct_widths(rows)
         constants = d * np.log(dof * np.pi) + 2 * (gammaln(dof / 2) - gammaln((dof + d) / 2))
-        energies = (dof + rows.n_observed) * np.log1p(rows.distances / dof)
+        energies = rows.distances / dof
+        energies += 1
+        np.log(energies, out=energies)  # Without AVX-512, log1p takes several times as long.
+        energies *= dof + rows.n_observed
         energies += constants[:, places]
         return rows.marginal(energies), 0.0
 
     def _sums(self, rows: Complete | Incomplete, weights: np.ndarray, total: float) -> Statistics:
         dof, (d, places) = self.model.dof[:, None], _distinct_widths(rows)
-        rates = (dof + rows.distances.clip(0, np.finfo(rows.distances.dtype).max)) / 2
-        shapes = (dof + rows.n_observed) / 2
-        logs = np.einsum("kn,kn->k", weights, digamma((dof + d) / 2)[:, places] - np.log(rates))
-        moments = rows.moments(weights, shapes / rates)
+        # A factor's posterior is chi-squared, of ``dof + n_observed`` degrees, over its divisor.
+        divisors = dof + rows.distances.clip(0, np.finfo(rows.distances.dtype).max)
+        log_factors = np.log(divisors)
+        np.subtract(digamma((dof + d) / 2)[:, places] + np.log(2), log_factors, out=log_factors)
+        logs = np.einsum("kn,kn->k", weights, log_factors)
+        moments = rows.moments(weights, np.divide(dof + rows.n_observed, divisors, out=divisors))
         return StudentStatistics(moments, weights.sum(axis=1), total, logs)
 
 
