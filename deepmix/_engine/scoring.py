@@ -30,6 +30,7 @@ class Scorer(ABC):
 
     def log_posteriors(self, block: Block) -> np.ndarray:
         joint = self.joint(block)
+        joint = joint - joint.max(axis=0)  # The total of a far row would round its posteriors away.
         return (joint - softmax(joint.copy(), normalise=False)[1]).T
 
     def labels(self, block: Block) -> np.ndarray:

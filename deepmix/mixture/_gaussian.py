@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from deepmix._checks import check_choice
-from deepmix._frames import labels_of, note_labels
+from deepmix._frames import labels_in, labels_of, note_labels
 from deepmix._models.covariance.parameters import check_definite, check_shaped, check_weights
 from deepmix._models.flat.model import FlatModel, free_type
 from deepmix._models.flat.steps import Given
@@ -229,7 +229,13 @@ class GaussianMixture(FlatMixture):
             weights = check_weights("weights_init", self.weights_init, k)
         if self.means_init is not None:
             means = check_shaped("means_init", self.means_init, (k, n_features))
+            given, known = labels_of(self.means_init), labels_in(self)
+            if given != known and set(given) == set(known):
+                raise ValueError(
+                    "means_init has the columns of X in another order. Give it, and any "
+                    f"precisions_init, in the order {known[:20]}."
+                )
         if self.precisions_init is not None:
-            given = check_definite("precisions_init", self.precisions_init, kind, k, n_features)
-            covariances = kind.invert(given)[1]
+            inverses = check_definite("precisions_init", self.precisions_init, kind, k, n_features)
+            covariances = kind.invert(inverses)[1]
         return Given(weights, means, covariances)

@@ -270,3 +270,16 @@ def test_small_numpy_integers_are_settings_like_any_other(clusters, name):
     X = np.tile(clusters[0], (14, 1))
     small = fit(name, X, k=np.int8(3), max_iter=np.int8(127), n_init=np.int8(1))
     assert small.bic(X) == fit(name, X).bic(X) and len(small.sample(np.int8(127))[0]) == 127
+
+
+def test_log_posteriors_of_a_far_row_sum_to_one():
+    model = GaussianMixture.from_parameters([0.5, 0.5], [[0, -1], [0, 1]], [1, 1], "spherical")
+    assert_allclose(np.exp(model.predict_log_proba([[1e10, 0]])), [[0.5, 0.5]])
+
+
+def test_starting_means_in_another_order_of_columns_are_refused():
+    X = pd.DataFrame(np.random.default_rng(0).normal([0, 50], size=(40, 2)), columns=["a", "b"])
+    model = GaussianMixture(means_init=X.loc[:0, ["b", "a"]], fixed=("means",))
+    with pytest.raises(ValueError, match=r"another order.*\['a', 'b'\]"):
+        model.fit(X)
+    assert_allclose(model.set_params(means_init=X[:1]).fit(X).means_, X[:1])
