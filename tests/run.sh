@@ -1,6 +1,6 @@
 #!/bin/sh
 # Set up a virtual environment in .venv and run the tests. Arguments go to pytest.
-# `-m slow` runs the few long ones instead.
+# `-m slow` runs the long ones instead.
 set -eu
 cd "$(dirname "$0")/.."
 [ -x .venv/bin/pip ] || python3 -m venv .venv

@@ -20,6 +20,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_demo_ranks_three_models_and_finds_a_retouching_and_three_defects(capsys, monkeypatch):
     ticks = itertools.count()  # A clock of our own makes the training the same on any machine.
     monkeypatch.setattr(_stream, "time", SimpleNamespace(perf_counter=lambda: next(ticks) / 40))

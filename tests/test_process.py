@@ -100,6 +100,7 @@ def test_a_child_forked_beside_a_busy_thread_neither_hangs_nor_keeps_its_limit()
     assert python(code) == "0" * 12
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_follows_a_change_in_another_file(tmp_path):
     head = "from deepmix._kernels.compile import kernel\n"
     tail = "from inner import f\n@kernel\ndef g(): return f()"
@@ -112,6 +113,7 @@ def test_a_cached_kernel_follows_a_change_in_another_file(tmp_path):
     assert results == ["1 0", "1 1", "22 0"]
 
 
+@pytest.mark.slow
 def test_numba_is_switched_off_by_its_own_settings_too():
     code = """if True:
         import numba, numpy as np

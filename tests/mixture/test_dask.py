@@ -101,6 +101,7 @@ def test_bad_input_is_named(client, X):
 
 
 @pytest.mark.stops_early
+@pytest.mark.slow
 def test_losing_a_worker_in_mid_fit_changes_nothing(client, X, monkeypatch):
     lazy = da.from_array(X, chunks=(4000, 4))
     expected = short(MODELS[3]).fit(lazy).score_samples(X)

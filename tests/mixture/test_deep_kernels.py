@@ -59,6 +59,7 @@ def test_statistics_equal_the_reference(both_ways, case, search):
         assert_allclose(compiled[name], reference[name], atol=1e-8, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_job_scores_alike_on_a_processor_with_other_vectors(case, tmp_path):
     """Dask sends a job from one worker to another, with the tables that it has built."""
     model, X = case

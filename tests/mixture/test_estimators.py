@@ -107,6 +107,7 @@ def test_bad_weights(clusters, model, weights, message):
 
 
 @pytest.mark.parametrize("batch", [50, 1000])
+@pytest.mark.slow
 def test_a_stream_ends_near_the_batch_fit(overlapping, model, batch, request):
     is_hard = getattr(model, "assignment", None) in ("hard", "coordinate")
     X = overlapping(30_000 if batch > 50 else 12_000, 4, 3)

@@ -154,6 +154,7 @@ def test_units_and_constant_columns_do_not_matter():
 
 
 @pytest.mark.parametrize("share", [0, 0.1])
+@pytest.mark.slow
 def test_nothing_is_square_in_the_columns(share):
     X, labels = planes(45, 4000, apart=1)
     X, model = punch(X, share), FactorMixture(3, 2, noise="tied_diag", random_state=0, n_jobs=1)

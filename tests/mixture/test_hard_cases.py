@@ -223,6 +223,7 @@ def test_sampling(clusters, name):
         DeepGaussianMixture((25, 20), max_iter=1, n_jobs=2),
     ],
 )
+@pytest.mark.slow
 def test_no_array_of_rows_by_components(model):
     X = np.random.default_rng(0).standard_normal((100_000, 2))
     model.fit(X[:5000]).score_samples(X[:5000])

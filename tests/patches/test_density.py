@@ -140,6 +140,7 @@ def test_the_default_model_is_seeded_and_learns_contrast():
     assert deep.score(unseen) > flat.score(unseen) + 2
 
 
+@pytest.mark.slow
 def test_inertia_and_momentum_improve_a_wide_model_on_a_photograph(monkeypatch):
     photograph = load_sample_image("china.jpg")
 

@@ -155,6 +155,7 @@ def test_a_bad_shortlist_is_refused(density, shortlist):
             method(FLOWER, shortlist=shortlist)
 
 
+@pytest.mark.slow
 def test_a_large_batch_ranks_fewer_nodes_and_learns_as_much(wide, monkeypatch):
     X = sample_patches(FLOWER, 165_000, patch_size=4, random_state=0).astype(np.float32)
     batch, held_out = X[:160_000], X[160_000:]
