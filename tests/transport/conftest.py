@@ -1,6 +1,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.optimize import linprog
@@ -73,6 +74,18 @@ def gaussians():
         return GaussianMixture.from_parameters(weights, means, roots @ roots.mT)
 
     return draw
+
+
+@pytest.fixture(scope="session")
+def reordered():
+    """The same mixture with named columns, in another order."""
+
+    def reorder(model, order):
+        covariances = model.covariances_[:, order][:, :, order]
+        means = pd.DataFrame(model.means_[:, order], columns=[f"c{i}" for i in order])
+        return GaussianMixture.from_parameters(model.weights_, means, covariances)
+
+    return reorder
 
 
 @pytest.fixture(scope="session")
